@@ -1,0 +1,1 @@
+"""Complete audit Events for Kubernetes aggregated API servers."""

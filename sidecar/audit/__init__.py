@@ -1,0 +1,1 @@
+"""Kubernetes' audit model as plain values and functions: no sockets, no reactor."""

@@ -1,0 +1,94 @@
+"""The audit.k8s.io/v1 Event, with its fields in kube-apiserver's order."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+API_VERSION = "audit.k8s.io/v1"
+
+EVENT_ID = "audit-sidecar/event-id"
+BODY_OMITTED = "audit-sidecar/body-omitted"
+
+# A Raw field cannot be optional, so this very object stands for "absent" and is left out when encoding.
+NO_OBJECT = Raw()
+
+
+class Level(StrEnum):
+    NONE = "None"
+    METADATA = "Metadata"
+    REQUEST = "Request"
+    REQUEST_RESPONSE = "RequestResponse"
+
+
+class Stage(StrEnum):
+    REQUEST_RECEIVED = "RequestReceived"
+    RESPONSE_STARTED = "ResponseStarted"
+    RESPONSE_COMPLETE = "ResponseComplete"
+    PANIC = "Panic"
+
+
+class _Model(Struct, omit_defaults=True, rename="camel", gc=False):
+    """Never changed once an Event that holds it has been submitted."""
+
+
+class User(_Model):
+    username: str = ""
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+    extra: dict[str, list[str]] = {}
+
+
+class ObjectRef(_Model):
+    resource: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    api_group: str = ""
+    api_version: str = ""
+    resource_version: str = ""
+    subresource: str = ""
+
+
+class ResponseStatus(_Model):
+    metadata: dict[str, Any]
+    status: str = ""
+    message: str = ""
+    reason: str = ""
+    details: dict[str, Any] | None = None
+    code: int = 0
+
+
+class Event(_Model, kw_only=True):
+    kind: str
+    api_version: str
+    level: Level
+    audit_id: str = field(name="auditID")
+    stage: Stage
+    request_uri: str = field(name="requestURI")
+    verb: str
+    user: User
+    impersonated_user: User | None = None
+    source_ips: tuple[str, ...] = field(name="sourceIPs", default=())
+    user_agent: str = ""
+    object_ref: ObjectRef | None = None
+    response_status: ResponseStatus | None = None
+    request_object: Raw = NO_OBJECT
+    response_object: Raw = NO_OBJECT
+    request_received_timestamp: str
+    stage_timestamp: str
+    annotations: dict[str, str] = {}
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def encode_line(event: Event) -> bytes:
+    """One line of JSON with its newline. The objects must already be compact, valid UTF-8 JSON."""
+    line = _encode(event)
+    if not line.isascii():
+        # Some readers end a line at these, which JSON leaves unescaped.
+        for separator in "\u0085\u2028\u2029":
+            line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return line + b"\n"
