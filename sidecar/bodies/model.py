@@ -1,0 +1,38 @@
+"""What goes into an examination of bodies, and what comes out."""
+
+from msgspec import Raw, Struct
+
+from sidecar.audit.event import ObjectRef, ResponseStatus
+from sidecar.audit.request_info import RequestInfo
+
+# Holds on the wire and again after unpacking.
+MAX_BODY_BYTES = 20 * 1024 * 1024
+
+
+class Body(Struct, gc=False):
+    """A body as it was on the wire, with its raw header values (empty if absent)."""
+
+    data: bytes
+    content_type: bytes = b""
+    content_encoding: bytes = b""
+
+
+class Job(Struct, gc=False):
+    info: RequestInfo
+    code: int
+    request: Body | None
+    response: Body | None
+    record_request: bool
+    record_response: bool
+    omit_managed_fields: bool
+
+
+class Findings(Struct, gc=False):
+    """The event's fields. `omitted` says why the "request" or the "response" is missing."""
+
+    request_object: Raw
+    response_object: Raw
+    object_ref: ObjectRef | None
+    response_status: ResponseStatus
+    omitted: dict[str, str]
+    annotations: dict[str, str]
