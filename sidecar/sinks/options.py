@@ -1,0 +1,95 @@
+"""Checks the flags as a whole, and assembles the sinks they ask for."""
+
+import math
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from twisted.internet.task import LoopingCall
+
+from sidecar.errors import ConfigError
+from sidecar.sinks import flags
+from sidecar.sinks.backend import MIB, Backend
+from sidecar.sinks.backups import Backups
+from sidecar.sinks.flags import add_flags
+from sidecar.sinks.legacy import legacy_line
+from sidecar.sinks.linefile import LineFile
+from sidecar.sinks.logfile import LogFile
+from sidecar.sinks.sinks import Sink, Sinks
+from sidecar.sinks.stream import LogStream
+
+__all__ = ["Sinks", "add_flags", "build_sinks"]
+
+_TIDY_SECONDS = 3600
+
+
+def build_sinks(args: Namespace, reactor: Any) -> Sinks:
+    sinks = []
+    if args.audit_log_path:
+        log = _Options(args, "log")
+        reformat = legacy_line if log.format == "legacy" else None
+        sinks.append(Sink("log", _open_log(log, reactor), log.strict, log.max_event_bytes, reformat))
+    if args.audit_webhook_config_file:
+        webhook = _Options(args, "webhook")
+        backend = _start_webhook(webhook, args.pki_dir, reactor)
+        sinks.append(Sink("webhook", backend, webhook.strict, webhook.max_event_bytes))
+    if not sinks:
+        raise ConfigError(
+            "events have nowhere to go: give --audit-log-path (- for stdout), --audit-webhook-config-file or both"
+        )
+    return Sinks(sinks)
+
+
+class _Options:
+    """One backend's flags, as attributes without their prefix."""
+
+    def __init__(self, args: Namespace, backend: str) -> None:
+        self._args, self._backend = args, backend
+        self.require_positive("truncate_max_event_size")
+        if self.truncate_max_event_size > self.truncate_max_batch_size:
+            raise ConfigError(
+                f"{self.flag('truncate_max_event_size')} must not exceed {self.flag('truncate_max_batch_size')}"
+            )
+        self.strict: bool = self.mode == "blocking-strict"
+        self.max_event_bytes: int | None = self.truncate_max_event_size if self.truncate_enabled else None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._args, f"audit_{self._backend}_{name}")
+
+    def flag(self, name: str) -> str:
+        return f"--audit-{self._backend}-{name.replace('_', '-')}"
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ConfigError(f"{self.flag(name)} must be greater than 0, not {value}")
+
+
+def _open_log(options: _Options, reactor: Any) -> Backend:
+    path = Path(options.path).absolute()
+    try:
+        if options.path in ("-", "/dev/stdout"):
+            fd = sys.stdout.fileno()
+        elif path.exists() and not path.is_file():
+            fd = os.open(path, os.O_RDWR)  # unlike O_WRONLY, does not wait for a named pipe's reader
+        else:
+            return _open_log_file(path, options, reactor)
+        options.require_positive("batch_buffer_size")
+        return LogStream(reactor, fd, options.batch_buffer_size)
+    except OSError as error:
+        raise ConfigError(f"--audit-log-path: cannot write to {path}: {error.strerror}") from None
+
+
+def _open_log_file(path: Path, options: _Options, reactor: Any) -> Backend:
+    backups = Backups(path, options.maxbackup, options.maxage, options.compress)
+    file = LineFile(path, options.maxsize * MIB or math.inf, backups)
+    tidying = LoopingCall(backups.tidy)  # a quiet log's backups grow old too
+    tidying.clock = reactor
+    tidying.start(_TIDY_SECONDS)
+    return LogFile(file)
+
+
+def _start_webhook(options: _Options, pki_dir: Path, reactor: Any) -> Backend:
+    raise ConfigError("the webhook backend is not built yet")
