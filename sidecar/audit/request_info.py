@@ -1,0 +1,96 @@
+"""What a request asks for, read from its method and URL as the server's RequestInfoFactory does."""
+
+import re
+from urllib.parse import unquote, unquote_plus
+
+from msgspec import Struct
+
+from sidecar.audit.list_options import selected_name, wants_watch
+
+_VERBS = {
+    "POST": "create",
+    "GET": "get",
+    "HEAD": "get",
+    "PUT": "update",
+    "PATCH": "patch",
+    "DELETE": "delete",
+}
+_STREAMING_SUBRESOURCES = frozenset({"attach", "exec", "log", "portforward", "proxy"})
+_BROKEN_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
+_MOST_PARAMETERS = 10_000
+
+
+class UnparsableRequest(ValueError):
+    """A Go server answers this request with an error before it audits anything."""
+
+
+class RequestInfo(Struct, gc=False):
+    is_resource: bool
+    path: str
+    verb: str
+    api_group: str = ""
+    api_version: str = ""
+    namespace: str = ""
+    resource: str = ""
+    subresource: str = ""
+    name: str = ""
+    long_running: bool = False
+
+
+def parse_request(method: str, target: str) -> RequestInfo:
+    """`target` is the path and query as sent, still escaped."""
+    path, _, query = target.partition("?")
+    if "%" in path:
+        if _BROKEN_ESCAPE.search(path):
+            raise UnparsableRequest("invalid percent escape in the URL's path")
+        path = unquote(path)
+
+    # Nothing beyond /apis/group/version/watch/namespaces/a/resource/name/subresource has a meaning.
+    parts = path.strip("/").split("/", 9)
+    if parts[0] == "apis" and len(parts) > 3:
+        group, version, rest = parts[1], parts[2], parts[3:]
+    elif parts[0] == "api" and len(parts) > 2:
+        group, version, rest = "", parts[1], parts[2:]
+    else:
+        return RequestInfo(False, path, method.lower(), long_running=path.startswith("/debug/pprof/"))
+
+    if rest[0] in ("watch", "proxy"):
+        verb = rest.pop(0)
+        if not rest:
+            raise UnparsableRequest("unable to determine kind and namespace from url")
+    else:
+        verb = _VERBS.get(method, "")
+
+    namespace = ""
+    if rest[0] == "namespaces" and len(rest) > 1:
+        namespace = rest[1]
+        if len(rest) > 2 and rest[2] not in ("status", "finalize"):
+            del rest[:2]
+    name = rest[1] if len(rest) > 1 else ""
+    subresource = rest[2] if len(rest) > 2 and verb != "proxy" else ""
+
+    if not name and verb == "get":
+        options = parse_query(query)
+        verb, name = "watch" if wants_watch(options) else "list", selected_name(options)
+    elif not name and verb == "delete":
+        verb = "deletecollection"
+
+    long_running = verb in ("watch", "proxy") or subresource in _STREAMING_SUBRESOURCES
+    return RequestInfo(True, path, verb, group, version, namespace, rest[0], subresource, name, long_running)
+
+
+def parse_query(query: str) -> dict[str, list[str]]:
+    """The parameters that Go's url.ParseQuery yields: it drops what it dislikes and reads the rest."""
+    parameters: dict[str, list[str]] = {}
+    if query.count("&") >= _MOST_PARAMETERS:
+        return parameters
+    for pair in query.split("&"):
+        if not pair or ";" in pair:
+            continue
+        key, _, value = pair.partition("=")
+        if "%" in pair or "+" in pair:
+            if _BROKEN_ESCAPE.search(pair):
+                continue
+            key, value = unquote_plus(key), unquote_plus(value)
+        parameters.setdefault(key, []).append(value)
+    return parameters
