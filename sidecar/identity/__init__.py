@@ -1,0 +1,1 @@
+"""Who is calling, and how the server comes to believe the sidecar."""

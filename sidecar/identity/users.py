@@ -1,0 +1,50 @@
+"""Users as Kubernetes' authenticators make them."""
+
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.x509.oid import NameOID
+from msgspec.structs import replace
+
+from sidecar.audit.event import User
+
+_UID = x509.ObjectIdentifier("1.3.6.1.4.1.57683.2")
+
+
+def authenticated(user: User) -> User:
+    """`user` in the group system:authenticated, by the rules of AuthenticatedGroupAdder."""
+    if (
+        user.username == "system:anonymous"
+        or "system:authenticated" in user.groups
+        or "system:unauthenticated" in user.groups
+    ):
+        return user
+    return replace(user, groups=(*user.groups, "system:authenticated"))
+
+
+def common_name(certificate: x509.Certificate) -> str:
+    """Of several, Go keeps the last."""
+    names = _subject_values(certificate, NameOID.COMMON_NAME)
+    return names[-1] if names else ""
+
+
+def user_of(certificate: x509.Certificate) -> User | None:
+    """The holder of a verified certificate, as in CommonNameUserConversion. ValueError for a bad UID."""
+    name = common_name(certificate)
+    if not name:
+        return None
+    uids = _subject_values(certificate, _UID)
+    if len(uids) > 1 or "" in uids:
+        raise ValueError("a certificate may hold one UID, which may not be empty")
+    credential = f"X509SHA256={certificate.fingerprint(SHA256()).hex()}"
+    return authenticated(
+        User(
+            username=name,
+            uid=uids[0] if uids else "",
+            groups=_subject_values(certificate, NameOID.ORGANIZATION_NAME),
+            extra={"authentication.kubernetes.io/credential-id": [credential]},
+        )
+    )
+
+
+def _subject_values(certificate: x509.Certificate, oid: x509.ObjectIdentifier) -> tuple[str, ...]:
+    return tuple(str(attribute.value) for attribute in certificate.subject.get_attributes_for_oid(oid))

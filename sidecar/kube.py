@@ -1,0 +1,153 @@
+"""Raw, blocking calls to the Kubernetes API.
+
+The `kubernetes` package finds the credentials and sets up TLS. It is slow to import and its generated
+classes are large, so it is loaded by the first call and they are never used.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+
+TIMEOUT_SECONDS = 10
+_CREDENTIALS_MAX_AGE = 60
+
+
+class ApiError(Exception):
+    """A call failed. `code` is the HTTP status, or 0 if there was none. The message holds no credential."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def in_cluster() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST") and os.environ.get("KUBERNETES_SERVICE_PORT"))
+
+
+def default_kubeconfig() -> str | None:
+    """What kubectl would read; None in a pod that has no kubeconfig, where it uses the service account."""
+    home = Path("~/.kube/config").expanduser()
+    return os.environ.get("KUBECONFIG") or (None if in_cluster() and not home.exists() else str(home))
+
+
+class Client:
+    """Safe to share between threads. Every failure is an ApiError.
+
+    `kubeconfig` is a path, or several as in $KUBECONFIG; None means the pod's service account. Keys embedded
+    in a kubeconfig are unpacked into `scratch_dir`, by default the system's temporary directory.
+    """
+
+    def __init__(
+        self, kubeconfig: str | None, context: str | None = None, scratch_dir: Path | None = None
+    ) -> None:
+        self._kubeconfig, self._context, self._scratch_dir = kubeconfig, context, scratch_dir
+        self._lock = threading.Lock()
+        self._rest: Any = None
+        self._stale_at = 0.0
+
+    def get(self, path: str, **query: str) -> Any:
+        with self._response("GET", path, query) as response:
+            return msgspec.json.decode(response.data)
+
+    def post(self, path: str, body: object) -> Any:
+        with self._response("POST", path, {}, body) as response:
+            return msgspec.json.decode(response.data)
+
+    def watch(self, path: str, seconds: int, **query: str) -> Iterator[Any]:
+        """The events of one watch, which the server ends after `seconds`."""
+        query |= {"watch": "true", "timeoutSeconds": str(seconds)}
+        with self._response("GET", path, query, silence=seconds + TIMEOUT_SECONDS) as response:
+            for line in response:
+                event = msgspec.json.decode(line)
+                if event["type"] == "ERROR":
+                    raise ApiError(f"watching {path}: {event['object'].get('message')}")
+                yield event
+
+    @contextmanager
+    def _response(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        body: object = None,
+        silence: int = TIMEOUT_SECONDS,
+    ) -> Iterator[Any]:
+        with self._lock:  # the package's circular imports can deadlock two threads
+            from kubernetes.client import ApiException
+            from urllib3.exceptions import HTTPError
+
+        target = f"{path}?{urlencode(query)}" if query else path
+        try:
+            response = self._send(method, target, body, silence)
+            if response.status == 401:
+                response.close()
+                self._stale_at = 0.0  # the token may have been rotated
+                response = self._send(method, target, body, silence)
+            with response:
+                if response.status >= 300:
+                    raise ApiError(f"{method} {path}: {_explain(response)}", response.status)
+                yield response
+        except (ApiException, HTTPError, OSError, msgspec.DecodeError) as error:
+            self._stale_at = 0.0
+            raise ApiError(f"{method} {path}: {' '.join(str(error).split())}") from None
+
+    def _send(self, method: str, target: str, body: object, silence: int) -> Any:
+        with self._lock:
+            if time.monotonic() >= self._stale_at:
+                self._rest = self._load()
+                self._stale_at = time.monotonic() + _CREDENTIALS_MAX_AGE
+            rest = self._rest
+        headers = {
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": "audit-sidecar",
+        }
+        if authorization := rest.configuration.api_key.get("BearerToken", "").strip():
+            # http.client would refuse this too, but quote the token.
+            if not (authorization.isascii() and authorization.isprintable()):
+                raise ApiError("the token for the Kubernetes API is not a single line of ASCII")
+            headers["Authorization"] = authorization
+        url = rest.configuration.host + target
+        return rest.request(method, url, headers, body, None, (TIMEOUT_SECONDS, silence)).response
+
+    def _load(self) -> Any:
+        import yaml
+        from kubernetes import client
+
+        config: Any = import_module("kubernetes.config")  # it has no annotations
+        settings = client.Configuration()
+        settings.retries = False  # which also keeps the credentials from following a redirect
+        source = self._kubeconfig or "the pod's service account"
+        try:
+            if self._kubeconfig is None:
+                config.load_incluster_config(settings)
+            else:
+                # Of several files' current contexts kubectl takes the first, and the package the last.
+                files = config.kube_config.KubeConfigMerger(self._kubeconfig).config_files.values()
+                context = self._context or next(filter(None, (f.get("current-context") for f in files)), None)
+                scratch_dir = self._scratch_dir and str(self._scratch_dir)
+                config.load_kube_config(self._kubeconfig, context, settings, temp_file_path=scratch_dir)
+        except (config.ConfigException, OSError) as error:
+            # The package names an entry by printing it whole, credentials included.
+            raise ApiError(f"{source}: {str(error).partition('/{')[0]}") from None
+        except yaml.MarkedYAMLError as error:
+            line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise ApiError(f"{source}: invalid YAML{line}") from None
+        except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
+            raise ApiError(f"{source}: not a valid kubeconfig") from None
+        return client.rest.RESTClientObject(settings)
+
+
+def _explain(response: Any) -> str:
+    try:
+        return f"{response.status} {msgspec.json.decode(response.data)['message']}"
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return f"{response.status} {response.reason}"
