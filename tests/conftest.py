@@ -1,4 +1,28 @@
+"""Fixtures for every suite. The classes behind them are described in tests/support/."""
+
+import pytest
 from hypothesis import settings
+
+from tests.support.sidecar import Pod
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def start_pod(tmp_path):
+    """`start_pod(*flags, handler=..., policy=..., env=...)` gives a running Pod that ends with the test."""
+    pods = []
+
+    def start(*flags, **options):
+        pods.append(Pod(tmp_path / f"pod-{len(pods)}", *flags, **options))
+        return pods[-1].start()
+
+    yield start
+    for pod in pods:
+        pod.close()
+
+
+@pytest.fixture
+def pod(start_pod):
+    return start_pod()

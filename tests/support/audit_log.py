@@ -1,0 +1,33 @@
+"""Reading an audit log, ours or kube-apiserver's, and writing the policy that fills it."""
+
+import json
+
+from sidecar.demo.launcher import read_events
+from tests.support.waiting import wait_until
+
+
+def write_policy(path, level, **fields):
+    """A policy that audits everything at `level`, at every stage unless `omitStages` is among the fields."""
+    policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": level}], **fields}
+    path.write_text(json.dumps(policy))
+    return path
+
+
+class AuditLog:
+    """For a class with a `log_path`. Filters are top-level fields: `auditID=..., stage=..., verb=...`."""
+
+    def events(self, **filters):
+        """The matching events that are in the log right now, as dicts."""
+        return [e for e in read_events(self.log_path) if all(e.get(k) == v for k, v in filters.items())]
+
+    def wait_for_events(self, count=1, **filters):
+        """All matching events, once there are at least `count`."""
+        return wait_until(
+            lambda: len(found := self.events(**filters)) >= count and found,
+            f"{count} events with {filters} in {self.log_path}",
+        )
+
+    def event_for(self, reply, stage="ResponseComplete"):
+        """Waits for the one event at `stage` of the request that got `reply`."""
+        [event] = self.wait_for_events(auditID=reply.audit_id, stage=stage)
+        return event

@@ -1,0 +1,30 @@
+"""Finding the programs that cluster tests need. Call these inside a test or a fixture."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+def program(name):
+    """The path of a program on PATH. Without it the test is skipped, or fails when CI=true."""
+    if path := shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin"):
+        return path
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return give_up(f"{name} is not on PATH")
+
+
+def hand_built(variable):
+    """The program named by an environment variable such as WARDLE_BINARY. Skips without it, in CI too."""
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    return os.environ[variable]
+
+
+def upstream(name):
+    """A folder of upstream manifests beside the checkout. Skips without it, in CI too."""
+    folder = Path(__file__).resolve().parents[3] / "shared" / "upstream" / name
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent")
+    return folder
