@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import settings
 
+from tests.support.control_plane import ControlPlane
 from tests.support.sidecar import Pod
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,3 +27,10 @@ def start_pod(tmp_path):
 @pytest.fixture
 def pod(start_pod):
     return start_pod()
+
+
+@pytest.fixture(scope="session")
+def front(tmp_path_factory):
+    """The one ControlPlane that all cluster tests share."""
+    with ControlPlane(tmp_path_factory.mktemp("front")).running() as control_plane:
+        yield control_plane

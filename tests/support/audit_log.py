@@ -6,9 +6,10 @@ from sidecar.demo.launcher import read_events
 from tests.support.waiting import wait_until
 
 
-def write_policy(path, level, **fields):
-    """A policy that audits everything at `level`, at every stage unless `omitStages` is among the fields."""
-    policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": level}], **fields}
+def write_policy(path, rules, **fields):
+    """Writes a policy from a list of rules, or from one level for everything, and returns `path`."""
+    rules = [{"level": rules}] if isinstance(rules, str) else rules
+    policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules, **fields}
     path.write_text(json.dumps(policy))
     return path
 

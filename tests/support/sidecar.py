@@ -82,7 +82,7 @@ class Sidecar(Launcher, AuditLog):
 class Pod:
     """A sidecar in front of a StandInServer, trusting `front_proxy_ca` and `client_ca` by flag.
 
-    `policy` is a level for everything, at all stages (the file is `policy_file`); None is the default policy.
+    `policy` is a level for everything or a list of rules, kept in `policy_file`. None is the default policy.
     """
 
     def __init__(self, directory, *flags, handler=default_handler, policy=None, env=None):
