@@ -69,10 +69,11 @@ def _leads_to(anchor: x509.Certificate, chain: Certificates, now: float) -> bool
         verified = crypto.X509StoreContext(store, leaf, intermediates).get_verified_chain()
     except crypto.X509StoreContextError:
         return False
-    # The store lets these three pass, and Go does not.
+    # The store lets these pass, and Go does not. It counts the whole second of expiry as in date.
     path = [certificate.to_cryptography() for certificate in verified]
     return (
-        all(map(_permits_clients, path))
+        now < min(map(expiry, path))
+        and all(map(_permits_clients, path))
         and all(map(_may_issue, path[1:]))
         and all(map(_is_strongly_signed, path[:-1]))
     )

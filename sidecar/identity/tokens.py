@@ -67,7 +67,7 @@ class Tokens:
         self._valid: dict[bytes, _Cached] = {}
         self._invalid: dict[bytes, _Cached] = {}
         self._pending: dict[bytes, list[Deferred[Review]]] = {}
-        self._allowance_spent_until = 0.0
+        self._allowance, self._allowance_at = float(MAX_PENDING), reactor.seconds()
         self._pool = _DaemonPool(0, THREADS, "tokens")
         self._pool.start()
 
@@ -95,11 +95,11 @@ class Tokens:
 
     def _admit_stranger(self, now: float) -> bool:
         """A steady rate, after a burst as large as the queue."""
-        burst_seconds = MAX_PENDING / REVIEWS_PER_SECOND
-        self._allowance_spent_until = min(max(self._allowance_spent_until, now - burst_seconds), now)
-        if len(self._pending) >= MAX_PENDING or self._allowance_spent_until + 1 / REVIEWS_PER_SECOND > now:
+        earned = max(now - self._allowance_at, 0) * REVIEWS_PER_SECOND
+        self._allowance, self._allowance_at = min(self._allowance + earned, MAX_PENDING), now
+        if self._allowance < 1 or len(self._pending) >= MAX_PENDING:
             return False
-        self._allowance_spent_until += 1 / REVIEWS_PER_SECOND
+        self._allowance -= 1
         return True
 
     def _ask(self, client: kube.Client, token: bytes, queued_at: float) -> Review:
