@@ -62,7 +62,7 @@ class _Reader:
 
     def documents(self) -> Iterator[Any]:
         try:
-            self._next_event()  # the start of the stream
+            _check_no_inner_mark(self._data.decode(self._next_event().encoding, "replace"))
             while isinstance(self._next_event(), yaml.DocumentStartEvent):
                 self._anchors.clear()
                 document = self._node(self._next_event(), 0)
@@ -155,10 +155,20 @@ def _check_depth(depth: int, event: Any) -> None:
         raise _error(event, f"nested more than {MAX_DEPTH} levels deep")
 
 
+def _check_no_inner_mark(text: str) -> None:
+    """libyaml skips a byte order mark that begins a line, where Go reads it as part of a key."""
+    if "\ufeff" in text and (mark := re.search("[\r\n\x85\u2028\u2029]\ufeff", text)):
+        line = text.count("\n", 0, mark.end()) + 1
+        raise YamlError(f"line {line}: a byte order mark in the middle of the text")
+
+
 def _scalar(event: Any) -> Any:
     text, tag = event.value, event.tag
     if tag is None:
         return _resolve(text) if event.implicit[0] else text
+    if not text and not event.style:
+        # In `{a: !x,b: c}` libyaml ends the tag at the comma and Go does not, so they see different keys.
+        raise _error(event, "a tag with no value after it")
     if tag == f"{_TAG}binary":
         try:
             return base64.b64decode(re.sub("[\r\n]", "", text), validate=True).decode(errors="replace")

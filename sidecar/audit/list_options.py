@@ -14,7 +14,7 @@ _DNS_LABEL = "[a-z0-9]++(?:-++[a-z0-9]++)*+"
 _DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*+")
 
 _FIELD_TERM = re.compile(r"(?:[^\\,]|\\.?)++", re.DOTALL)
-_FIELD_TEST = re.compile(r"([^=]*?)(!=|==|=)((?:[^\\,=]|\\[\\,=])*+)")
+_FIELD_TEST = re.compile(r"(?>([^=]*?)(!=|==|=))((?:[^\\,=]|\\[\\,=])*+)")
 _ESCAPED = re.compile(r"\\(.)")
 
 _LABEL_NAME = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
@@ -69,7 +69,9 @@ def _is_int64(text: str) -> bool:
 
 
 def _is_label_selector(selector: str) -> bool:
-    selector, position = selector.rstrip(" \t\r\n"), 0
+    # Go's lexer swallows a NUL that ends a token, and takes any other for the end of the text.
+    selector = re.sub(r"(?<=[^ \t\r\n\0])\0", " ", selector).partition("\0")[0].rstrip(" \t\r\n")
+    position = 0
     while position < len(selector):
         requirement = _LABEL_REQUIREMENT.match(selector, position)
         if requirement is None:
