@@ -1,13 +1,17 @@
 """`audit-sidecar serve` as a child process on loopback, with all its files in one directory."""
 
-import json
+import http.client
+import os
 import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Self, TypeVar
+
+from sidecar.demo.client import Reply, receive
 
 T = TypeVar("T")
 
@@ -24,12 +28,6 @@ def wait_until(condition: Callable[[], T | None], what: str = "a condition", tim
     return result
 
 
-def read_events(log: Path) -> list[dict[str, Any]]:
-    """The events in an audit log that may be missing yet, or in the middle of a line."""
-    lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
-    return [json.loads(line) for line in lines]
-
-
 class Launcher:
     """Later flags override the ones given here. Ports are chosen at the first start, and then kept."""
 
@@ -42,8 +40,22 @@ class Launcher:
         self.backend_port = backend_port
         self.flags = list(flags)
         self.port = self.admin_port = 0
+        # If we run in a pod ourselves, its cluster is none of this sidecar's business.
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("KUBE")}
 
-    def spawn(self, env: dict[str, str] | None = None) -> None:
+    def start(self, ready: bool = True) -> Self:
+        """Returns once /readyz passes or, with ready=False, once both ports listen."""
+        self.spawn()
+        try:
+            self.wait_for_ports()
+            if ready:
+                wait_until(lambda: self.admin("/readyz").status == 200, "the sidecar's /readyz")
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def spawn(self) -> None:
         command = [
             *(sys.executable, "-m", "sidecar", "serve"),
             "--bind-address=127.0.0.1",
@@ -56,11 +68,16 @@ class Launcher:
             *self.flags,
         ]
         with (self.directory / "stdout").open("wb") as out, (self.directory / "stderr").open("wb") as err:
-            self.process = subprocess.Popen(command, stdout=out, stderr=err, cwd=self.directory, env=env)
+            self.process = subprocess.Popen(command, stdout=out, stderr=err, cwd=self.directory, env=self.env)
 
     def wait_for_ports(self) -> None:
         self.port = int(self.wait_for_stderr(r"listening on port (\d+)")[1])
         self.admin_port = int(self.wait_for_stderr(r"admin on port (\d+)")[1])
+
+    def admin(self, path: str) -> Reply:
+        with closing(http.client.HTTPConnection("127.0.0.1", self.admin_port, timeout=30)) as connection:
+            connection.request("GET", path)
+            return receive(connection)
 
     def stderr(self) -> str:
         """What the current process has logged so far."""
@@ -82,4 +99,8 @@ class Launcher:
         try:
             return self.process.wait(30)
         finally:
-            self.process.kill()
+            self.kill()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()

@@ -2,7 +2,6 @@
 
 import json
 
-from sidecar.demo.launcher import read_events
 from tests.support.waiting import wait_until
 
 
@@ -12,6 +11,15 @@ def write_policy(path, rules, **fields):
     policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules, **fields}
     path.write_text(json.dumps(policy))
     return path
+
+
+def read_events(log, offset=0):
+    """The events from byte `offset` on, of a log that may be missing yet or in the middle of a line."""
+    if not log.exists():
+        return []
+    with log.open("rb") as file:
+        file.seek(offset)
+        return [json.loads(line) for line in file.read().split(b"\n")[:-1]]
 
 
 class AuditLog:

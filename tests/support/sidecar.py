@@ -7,46 +7,30 @@ def test_create(start_pod):                       # fixtures `pod` and `start_po
     assert pod.server.requests[0].values("X-Remote-User") == ["ana"]
 """
 
-import http.client
-import os
 import signal
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from sidecar.demo.client import receive
 from sidecar.demo.launcher import Launcher
 from tests.support.audit_log import AuditLog, write_policy
 from tests.support.client import Client, identity
 from tests.support.pki import Authority
 from tests.support.server import StandInServer, default_handler
-from tests.support.waiting import free_port, wait_until
+from tests.support.waiting import free_port
 
 
 class Sidecar(Launcher, AuditLog):
     """`Sidecar(directory, backend_port, *flags).start()`. The flags must say whom to trust.
 
-    From Launcher: port, admin_port, pki_dir, backend_pki_dir, log_path, flags, process, stderr(),
-    wait_for_stderr(pattern), stop(). From AuditLog: events(), wait_for_events(), event_for(reply).
+    From Launcher: port, admin_port, pki_dir, backend_pki_dir, log_path, flags, process, start(ready=True),
+    admin(path), stderr(), wait_for_stderr(pattern), stop(), kill().
+    From AuditLog: events(), wait_for_events(), event_for(reply).
     """
 
     def __init__(self, directory, backend_port, *flags, env=None):
         super().__init__(directory, backend_port, *flags)
         self.port, self.admin_port = free_port(), free_port()
-        # The suite may itself run in a pod, whose cluster is none of its business.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("KUBE")}
-        self.env = inherited | (env or {})
-
-    def start(self, ready=True):
-        """Returns once /readyz passes or, with ready=False, once both ports listen."""
-        self.spawn(self.env)
-        try:
-            self.wait_for_ports()
-            if ready:
-                wait_until(lambda: self.admin("/readyz").status == 200, "the sidecar's /readyz")
-        except BaseException:
-            self.kill()
-            raise
-        return self
+        self.env |= env or {}
 
     def restart(self, how=signal.SIGTERM):
         """Ends the process with a signal and starts another with the same files, ports and `flags`."""
@@ -57,20 +41,8 @@ class Sidecar(Launcher, AuditLog):
     def signal(self, number):
         self.process.send_signal(number)
 
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
     def stdout(self):
         return (self.directory / "stdout").read_bytes()
-
-    def admin(self, path):
-        connection = http.client.HTTPConnection("127.0.0.1", self.admin_port, timeout=30)
-        try:
-            connection.request("GET", path)
-            return receive(connection)
-        finally:
-            connection.close()
 
     def metric(self, name, **labels):
         """The sum of the samples called `name` that have these labels; 0 if there are none."""
