@@ -12,28 +12,31 @@ import os
 import sys
 import tempfile
 import traceback
-from contextlib import nullcontext
-from functools import partial
+from contextlib import ExitStack, nullcontext
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
+from tests.benchmark import in_cluster
+from tests.benchmark.contenders import CONTENDERS
 from tests.benchmark.measure import prepared
 from tests.benchmark.profiling import profiled
 from tests.benchmark.report import Result, markdown
 from tests.benchmark.setting import BenchmarkError, Setting, on_core
 from tests.benchmark.workloads import WORKLOADS
+from tests.support.control_plane import ControlPlane
 
 
 def parse(argv):
     parser = argparse.ArgumentParser(
         prog="python -m tests.benchmark", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    names = [*WORKLOADS]
+    names = [*WORKLOADS, *in_cluster.TRIALS]
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="default: all of\n" + "\n".join(names))
     add("--peer", default=os.environ.get("PEER_BINARY"), help="the peer's binary (default: $PEER_BINARY)")
-    add("--contender", action="append", help="sidecar, peer, nginx or direct; may be repeated")
+    add("--contender", action="append", choices=CONTENDERS, help="only this one; may be repeated")
     add("--rounds", type=int, default=3, help="runs of each contender, taken in turn (default: 3)")
     add("--seconds", type=float, default=1, help="the length of a run (default: 1)")
     add("--profile", type=Path, metavar="FILE", help="sample the sidecar with py-spy, which slows it")
@@ -44,38 +47,40 @@ def parse(argv):
     return args
 
 
-def take_turns(args, title, contenders, measure):
+def take_turns(args, trial):
     """Interleaved, so that a slow minute of the machine falls on all of them."""
-    result = Result(title, {contender: [] for contender in contenders})
+    left_out = CONTENDERS.keys() - (args.contender or CONTENDERS) | (set() if args.peer else {"peer"})
+    result = Result(trial.title, {name: [] for name in trial.contenders if name not in left_out})
     for _ in range(args.rounds):
-        for contender in contenders:
-            print(f"{title}: {contender}", file=sys.stderr)
-            result.samples[contender].append(measure(contender))
+        for contender, samples in result.samples.items():
+            print(f"{trial.title}: {contender}", file=sys.stderr)
+            samples.append(trial.measure(contender))
     return result
-
-
-def run_workload(args, setting, name):
-    workload = WORKLOADS[name]
-    contenders = args.contender or [c for c in ("sidecar", *workload.rivals) if c != "peer" or args.peer]
-    observer = partial(profiled, args.profile) if args.profile else nullcontext
-    with prepared(setting, workload, args.seconds, observer) as measure:
-        return take_turns(args, workload.title, contenders, measure)
 
 
 def main(argv=None):
     args = parse(argv)
     if not args.peer:
         print("Leaving out the peer: give --peer or set PEER_BINARY.", file=sys.stderr)
+    observer = partial(profiled, args.profile) if args.profile else nullcontext
     results, failed = {}, []
-    with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
-        setting = Setting(Path(directory), args.peer)
-        with on_core(setting.rig_core):
-            for name in args.workloads:
-                try:
-                    results[name] = run_workload(args, setting, name)
-                except (BenchmarkError, pytest.skip.Exception) as error:
-                    print(f"{name}:", *traceback.format_exception_only(error), file=sys.stderr)
-                    failed.append(name)
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-")))
+        setting = Setting(directory, args.peer, args.seconds, observer)
+        stack.enter_context(on_core(setting.rig_core))
+        front = cache(lambda: stack.enter_context(ControlPlane(directory / "front").running()))
+        # The control plane comes last, so that it takes no CPU from the rest.
+        for name in sorted(args.workloads, key=lambda name: name in in_cluster.TRIALS):
+            try:
+                if name in WORKLOADS:
+                    preparation = prepared(setting, WORKLOADS[name])
+                else:
+                    preparation = in_cluster.TRIALS[name](setting, front())
+                with preparation as trial:
+                    results[name] = take_turns(args, trial)
+            except (BenchmarkError, pytest.skip.Exception) as error:
+                print(f"{name}:", *traceback.format_exception_only(error), file=sys.stderr)
+                failed.append(name)
     print(markdown(results))
     if failed:
         print(f"**No figures for {', '.join(failed)}:** the reasons are on standard error.")

@@ -18,9 +18,9 @@ class Contender:
     process = None
     audited_methods = ()
 
-    def __init__(self, setting, directory, sink="log", flags=(), port=None):
+    def __init__(self, setting, directory, sink="log", flags=()):
         self.setting, self.directory, self.sink, self.flags = setting, directory, sink, flags
-        self.port, self.backend_port, self.receiver_port = port or free_port(), free_port(), free_port()
+        self.port, self.backend_port, self.receiver_port = free_port(), free_port(), free_port()
         self.webhook_config = setting.webhook_config(directory / "webhook.json", self.receiver_port)
         self.server_endpoint = endpoint(setting.serving, setting.authority)
 
@@ -66,13 +66,6 @@ class Direct(Contender):
 class OurSidecar(Contender):
     audited_methods = ("GET", "POST", "PUT", "PATCH")
 
-    def trust_flags(self):
-        """The header names are those that a cluster's ConfigMap gives."""
-        return [
-            f"--requestheader-client-ca-file={self.setting.front_proxy_ca_file}",
-            "--requestheader-uid-headers=X-Remote-Uid",
-        ]
-
     def spawn(self):
         webhook = [
             "--audit-log-path=",
@@ -85,11 +78,11 @@ class OurSidecar(Contender):
             f"--secure-port={self.port}",
             f"--tls-cert-file={self.setting.serving.cert_file}",
             f"--tls-private-key-file={self.setting.serving.key_file}",
-            *self.trust_flags(),
+            *self.setting.trust_flags,
             *(webhook if self.sink == "webhook" else ()),
             *self.flags,
         )
-        self.sidecar.spawn(self.sidecar.env)
+        self.sidecar.spawn()
         self.process = self.sidecar.process
         files = {"Cert": "tls.crt", "Key": "tls.key", "CA": "ca.crt"}
         self.server_endpoint = {key: str(self.sidecar.backend_pki_dir / name) for key, name in files.items()}

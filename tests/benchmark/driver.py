@@ -16,7 +16,7 @@ class Rig:
     """Sends `traffic_file` to `client`, an endpoint at `port`. With a `proxy`, also stands behind that."""
 
     def __init__(self, setting, directory, traffic_file, port, client, proxy=None):
-        self._batches = directory / "batches"
+        self.setting, self._batches = setting, directory / "batches"
         plan = {"Traffic": str(traffic_file), "Batches": str(self._batches), "Client": _at(port, client)}
         if proxy:
             plan["Server"] = _at(proxy.backend_port, proxy.server_endpoint)

@@ -1,7 +1,8 @@
 """One run of one workload through one contender."""
 
 import time
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,15 @@ class Sample:
     start: float | None = None
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A workload that is ready to be run, by any of the contenders named."""
+
+    title: str
+    contenders: tuple[str, ...]
+    measure: Callable[[str], Sample]
+
+
 class Run:
     """Load on a proxy, with every event accounted for."""
 
@@ -49,11 +59,14 @@ class Run:
     def _cpu(self):
         return usage.cpu_seconds(self.proxy.process.pid) if self.proxy.process else 0
 
-    def timed(self, seconds, observer=nullcontext, **load):
+    def _peak_mib(self):
+        return usage.memory_mib(self.proxy.process.pid, "VmHWM")
+
+    def timed(self, seconds, **load):
         """Warms up, which opens the connections and starts any worker, and then measures."""
         self.load(Seconds=seconds / 4, **load)
         self.await_delivery()
-        with observer(self.proxy):
+        with self.rig.setting.observer(self.proxy):
             cpu, rig_cpu = self._cpu(), usage.own_cpu_seconds(self.rig.process.pid)
             report = self.load(Seconds=seconds, **load)
             rig_cpu = usage.own_cpu_seconds(self.rig.process.pid) - rig_cpu
@@ -64,16 +77,17 @@ class Run:
         sample = Sample(requests / seconds, p50=report["p50"], p99=report["p99"], rig_busy=rig_cpu / seconds)
         if self.proxy.process:
             sample.cpu, sample.proxy_busy = cpu / requests, busy / seconds
+            sample.peak_mib = self._peak_mib()
         return sample
 
-    def drained(self, backlog, observer):
+    def drained(self, backlog):
         self.rig.order(Refuse=True)
         self.load(Connections=16, Requests=backlog)
-        with observer(self.proxy):
+        with self.rig.setting.observer(self.proxy):
             cpu = self._cpu()
             self.rig.order(Refuse=False)
             seconds = self.await_delivery()
-            return Sample(backlog / seconds, (self._cpu() - cpu) / backlog)
+            return Sample(backlog / seconds, (self._cpu() - cpu) / backlog, peak_mib=self._peak_mib())
 
     def verify(self):
         if self.audited:
@@ -91,8 +105,8 @@ def await_events(events, exchanges, requests, keeps_managed_fields=False):
 
 
 @contextmanager
-def prepared(setting, workload, seconds, observer):
-    """Makes the workload's traffic once, and gives a function that measures a contender on it."""
+def prepared(setting, workload):
+    """Makes the workload's traffic once, for all its runs."""
     exchanges = workload.exchanges()
 
     def measure(contender):
@@ -105,12 +119,10 @@ def prepared(setting, workload, seconds, observer):
             if workload.idle_watches:
                 rig.order(Hold=workload.idle_watches)
             if workload.backlog:
-                sample = run.drained(workload.backlog, observer)
+                sample = run.drained(workload.backlog)
             else:
                 load = {"Connections": workload.connections, "Reconnect": workload.reconnect}
-                sample = run.timed(seconds, observer, **load, Pause=workload.pause)
-            if proxy.process:
-                sample.peak_mib = usage.memory_mib(proxy.process.pid, "VmHWM")
+                sample = run.timed(setting.seconds, **load, Pause=workload.pause)
             if workload.per_byte:
                 sample.moved_mib = (len(exchanges[0].request) + len(exchanges[0].response)) / usage.MIB
             run.verify()
@@ -121,5 +133,7 @@ def prepared(setting, workload, seconds, observer):
         traffic.write_traffic(traffic_file, exchanges + traffic.watches(2 * traffic.KIB, 1, "idle"))
         flags = []
         if workload.policy:
-            flags.append(f"--audit-policy-file={write_policy(Path(shared, 'policy'), '', **workload.policy)}")
-        yield measure
+            usual = {"omitStages": ["RequestReceived"], "omitManagedFields": True}
+            policy_file = write_policy(Path(shared, "policy"), workload.policy, **usual)
+            flags.append(f"--audit-policy-file={policy_file}")
+        yield Trial(workload.title, ("sidecar", *workload.rivals), measure)

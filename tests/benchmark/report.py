@@ -68,7 +68,7 @@ def _targets(results):
 
 
 _FIGURES = ["Work", "Contender", "CPU µs/request", "Spread", "CPU µs/MiB", "Requests/s", "p50 µs", "p99 µs"]
-_FIGURES += ["Added p50 µs", "Added p99 µs", "Peak MiB", "Its core busy", "Rig busy"]
+_FIGURES += ["Added p50 µs", "Added p99 µs", "Peak MiB", "Its core busy", "Rig busy", "Start s"]
 
 
 def _figures(results):
@@ -86,6 +86,7 @@ def _figures(results):
                 *(_number(result.added(contender, percentile), 1e6) for percentile in ("p50", "p99")),
                 _number(sample.peak_mib),
                 *(_number(share, 100, "%") for share in (sample.proxy_busy, sample.rig_busy)),
+                _number(sample.start),
             ]
 
 

@@ -25,14 +25,21 @@ def endpoint(credential, authority):
 
 
 class Setting:
-    def __init__(self, directory, peer_binary=None):
+    """`seconds` is the length of a run, and `observer(proxy)` a context manager around its measured part."""
+
+    def __init__(self, directory, peer_binary, seconds, observer):
         self.directory, self.peer_binary = directory, peer_binary
+        self.seconds, self.observer = seconds, observer
         cores = sorted(os.sched_getaffinity(0))
         self.rig_core, self.proxy_core = cores[0], cores[-1]
         self.authority = Authority(directory / "authority")
         self.serving = self.authority.serving()
         self.client = self.authority.issue("front-proxy-client")
         self.front_proxy_ca_file = self.authority.cert_file
+        self.trust_flags = [
+            f"--requestheader-client-ca-file={self.front_proxy_ca_file}",
+            "--requestheader-uid-headers=X-Remote-Uid",
+        ]
         self.rig_binary = directory / "rig"
         build = [program("go"), "build", "-buildvcs=false", "-o", self.rig_binary]
         subprocess.run(build, cwd=Path(__file__).with_name("rig"), check=True)

@@ -91,6 +91,7 @@ def write_traffic(path, exchanges):
                 "ResponseSize": len(each.response),
             }
             file.writelines([as_json(description), each.request, each.response])
+    return path
 
 
 def caller(seed):
@@ -153,6 +154,17 @@ def creates(size, secrets=False):
         replace(_write(seed, "POST", _collection(document) + query, document, 201), secrets=secrets)
         for seed, document in enumerate(documents)
     ]
+
+
+def dry_runs(by, namespace):
+    """Creates for a real server, whose answers cannot be known beforehand."""
+
+    def dry_run(document):
+        document["metadata"]["namespace"] = namespace
+        target, name = f"{_collection(document)}?dryRun=All", document["metadata"]["name"]
+        return Exchange(by, "POST", target, encode(document), status=201, style="unknown", name=name)
+
+    return [dry_run(flunder(seed, KIB)) for seed in _seeds(KIB)]
 
 
 def updates(size):

@@ -18,7 +18,7 @@ class Workload:
     connections: int = 16
     pause: float = 0  # between a connection's requests, so that none waits for the last one's event
     reconnect: bool = False
-    policy: dict | None = None
+    policy: list[dict] | None = None
     idle_watches: int = 0
     backlog: int = 0  # measure only the delivery of this many events, spooled during an outage
     per_byte: bool = False
@@ -38,11 +38,7 @@ def _long_policy(rules):
         lambda n: {"nonResourceURLs": [f"/debug/{n}/*"]},
     ]
     passed_by = [{"level": "Metadata"} | kinds[n % len(kinds)](n) for n in range(rules - 1)]
-    return {
-        "rules": [*passed_by, {"level": "RequestResponse"}],
-        "omitStages": ["RequestReceived"],
-        "omitManagedFields": True,
-    }
+    return [*passed_by, {"level": "RequestResponse"}]
 
 
 def _workloads(times):

@@ -54,10 +54,10 @@ func main() {
 	generator := &client{address: p.Client.Address, config: p.Client.config(), traffic: exchanges}
 	webhook := &receiver{file: must(os.Create(p.Batches))}
 	if p.Server != nil {
-		go serve(p.Server.listen(), exchanges)
+		go serve(p.Server.listen(), p.Server.offer(), exchanges)
 	}
 	if p.Receiver != nil {
-		go webhook.serve(p.Receiver.listen())
+		go webhook.serve(tls.NewListener(p.Receiver.listen(), p.Receiver.offer()))
 	}
 	check(reports.Encode(report{}))
 
@@ -97,11 +97,15 @@ func (e endpoint) config() *tls.Config {
 	}
 }
 
-// listen offers HTTP/2 as real servers do. A Go proxy that is denied it keeps only two idle connections.
-func (e endpoint) listen() net.Listener {
+// offer includes HTTP/2, as real servers do. A Go proxy that is denied it keeps only two idle connections.
+func (e endpoint) offer() *tls.Config {
 	config := e.config()
 	config.NextProtos = []string{"h2", "http/1.1"}
-	return must(tls.Listen("tcp", e.Address, config))
+	return config
+}
+
+func (e endpoint) listen() net.Listener {
+	return must(net.Listen("tcp", e.Address))
 }
 
 func check(err error) {

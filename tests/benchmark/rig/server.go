@@ -26,12 +26,13 @@ var usualHeaders = [][2]string{
 }
 
 // serve stands in for the aggregated server. net/http takes the connections that choose HTTP/2.
-func serve(listener net.Listener, t *traffic) {
+func serve(listener net.Listener, config *tls.Config, t *traffic) {
 	http2 := handOver{listener, make(chan net.Conn)}
 	server := http.Server{Handler: t, ErrorLog: log.New(io.Discard, "", 0)}
 	go server.Serve(http2)
 	for {
-		conn := must(listener.Accept()).(*tls.Conn)
+		socket := &corked{Conn: must(listener.Accept())}
+		conn := tls.Server(socket, config)
 		go func() {
 			if conn.Handshake() == nil && conn.ConnectionState().NegotiatedProtocol == "h2" {
 				http2.conns <- conn
@@ -39,7 +40,7 @@ func serve(listener net.Listener, t *traffic) {
 			}
 			defer conn.Close()
 			w, out := newWire(conn), bufio.NewWriterSize(conn, connectionBuffer)
-			for t.answer(w, out) {
+			for t.answer(w, out, socket) {
 			}
 		}()
 	}
@@ -51,6 +52,28 @@ type handOver struct {
 }
 
 func (h handOver) Accept() (net.Conn, error) { return <-h.conns, nil }
+
+// corked can gather TLS records into fewer writes. A system call for each event of a busy watch would
+// cost the rig more than passing the event on costs a proxy.
+type corked struct {
+	net.Conn
+	gathered *bufio.Writer
+}
+
+func (c *corked) cork() (uncork func()) {
+	c.gathered = bufio.NewWriterSize(c.Conn, 32<<10)
+	return func() {
+		c.gathered.Flush()
+		c.gathered = nil
+	}
+}
+
+func (c *corked) Write(data []byte) (int, error) {
+	if c.gathered != nil {
+		return c.gathered.Write(data)
+	}
+	return c.Conn.Write(data)
+}
 
 // decide finds the answer to a request, which must have arrived exactly as it was sent.
 func (t *traffic) decide(h head, readBody func(io.Writer) error) *exchange {
@@ -99,7 +122,7 @@ func (e *exchange) eachPiece(write func(piece []byte, flush bool)) {
 }
 
 // answer serves one HTTP/1.1 request, and says whether the connection may have another.
-func (t *traffic) answer(w *wire, out *bufio.Writer) bool {
+func (t *traffic) answer(w *wire, out *bufio.Writer, socket *corked) bool {
 	h, err := w.readHead()
 	if err != nil {
 		return false
@@ -125,6 +148,9 @@ func (t *traffic) answer(w *wire, out *bufio.Writer) bool {
 		fmt.Fprintf(out, "Content-Length: %d\r\n\r\n%s", len(e.response), e.response)
 	default:
 		out.WriteString("Transfer-Encoding: chunked\r\n\r\n")
+		if e.Style == "watch" {
+			defer socket.cork()()
+		}
 		e.eachPiece(func(piece []byte, flush bool) {
 			fmt.Fprintf(out, "%x\r\n", len(piece))
 			out.Write(piece)

@@ -34,7 +34,7 @@ type traffic struct {
 const noAuditID = "00000000-0000-0000-0000-000000000000"
 
 // idleNumber marks the audit IDs of idle watches.
-const idleNumber = 1<<48 - 1
+const idleNumber = 1<<32 - 1
 
 // readTraffic reads exchanges, each a line of JSON followed by its two bodies.
 func readTraffic(path string) *traffic {
@@ -69,7 +69,7 @@ func auditID(number uint64) string {
 
 // identified is nil for requests that the rig did not make.
 func (t *traffic) identified(id string) *exchange {
-	if len(id) != len(noAuditID) {
+	if len(id) != len(noAuditID) || id[24:28] != "0000" {
 		return nil
 	}
 	number, err := strconv.ParseUint(id[24:], 16, 64)
