@@ -17,7 +17,8 @@ class LineFile:
     def __init__(self, path: Path, max_bytes: float, backups: Backups) -> None:
         self.path, self._max_bytes, self._backups = path, max_bytes, backups
         self._recheck_at = 0.0
-        self._fd = -1
+        self._fd, self._size = -1, 0
+        self._torn = False
         self._open()
 
     def append(self, line: bytes) -> None:

@@ -10,14 +10,22 @@ from typing import Any
 from twisted.internet.task import LoopingCall
 
 from sidecar.errors import ConfigError
-from sidecar.sinks import flags
 from sidecar.sinks.backend import MIB, Backend
 from sidecar.sinks.backups import Backups
-from sidecar.sinks.flags import add_flags
+from sidecar.sinks.flags import (
+    BATCH_EVENTS,
+    BORROWED_SPOOL_MIB,
+    SPOOL_MIB,
+    THROTTLE_BURST,
+    THROTTLE_QPS,
+    add_flags,
+)
 from sidecar.sinks.legacy import legacy_line
 from sidecar.sinks.linefile import LineFile
 from sidecar.sinks.logfile import LogFile
+from sidecar.sinks.pacing import Backoff, Pacing, Throttle
 from sidecar.sinks.sinks import Sink, Sinks
+from sidecar.sinks.spool import MAX_SEGMENT_BYTES, Spool
 from sidecar.sinks.stream import LogStream
 
 __all__ = ["Sinks", "add_flags", "build_sinks"]
@@ -37,7 +45,7 @@ def build_sinks(args: Namespace, reactor: Any) -> Sinks:
         sinks.append(Sink("webhook", backend, webhook.strict, webhook.max_event_bytes))
     if not sinks:
         raise ConfigError(
-            "events have nowhere to go: give --audit-log-path (- for stdout), --audit-webhook-config-file or both"
+            "events have nowhere to go: give --audit-log-path (- is stdout) or --audit-webhook-config-file"
         )
     return Sinks(sinks)
 
@@ -49,9 +57,8 @@ class _Options:
         self._args, self._backend = args, backend
         self.require_positive("truncate_max_event_size")
         if self.truncate_max_event_size > self.truncate_max_batch_size:
-            raise ConfigError(
-                f"{self.flag('truncate_max_event_size')} must not exceed {self.flag('truncate_max_batch_size')}"
-            )
+            event, batch = self.flag("truncate_max_event_size"), self.flag("truncate_max_batch_size")
+            raise ConfigError(f"{event} must not exceed {batch}")
         self.strict: bool = self.mode == "blocking-strict"
         self.max_event_bytes: int | None = self.truncate_max_event_size if self.truncate_enabled else None
 
@@ -92,4 +99,36 @@ def _open_log_file(path: Path, options: _Options, reactor: Any) -> Backend:
 
 
 def _start_webhook(options: _Options, pki_dir: Path, reactor: Any) -> Backend:
-    raise ConfigError("the webhook backend is not built yet")
+    # treq and twisted.web's client cost start-up time and memory, which a log alone should not pay.
+    from sidecar.sinks.client import ENVELOPE_BYTES, Client
+    from sidecar.sinks.courier import Courier, DeadLetters
+    from sidecar.sinks.kubeconfig import load_kubeconfig
+    from sidecar.sinks.webhook import Webhook
+
+    options.require_positive("spool_maxsize", "initial_backoff")
+    batch_bytes = options.truncate_max_batch_size if options.truncate_enabled else MAX_SEGMENT_BYTES
+    pacing = _pacing(options, batch_bytes - ENVELOPE_BYTES)
+    destination = load_kubeconfig(options.config_file)
+    directory = options.spool_dir or pki_dir / "spool"
+    total = MIB * (options.spool_maxsize or (SPOOL_MIB if options.spool_dir else BORROWED_SPOOL_MIB))
+    try:
+        spool = Spool(directory, total - total // 8)
+    except OSError as error:
+        raise ConfigError(f"--audit-webhook-spool-dir: cannot use {directory}: {error.strerror}") from None
+    destination.follow(reactor)
+    courier = Courier(Client(reactor, destination), DeadLetters(directory / "dead-letters.jsonl", total // 8))
+    return Webhook(reactor, spool, courier, pacing, blocking=options.mode != "batch")
+
+
+def _pacing(options: _Options, max_bytes: int) -> Pacing:
+    backoff = Backoff(options.initial_backoff)
+    if options.mode != "batch":
+        return Pacing(BATCH_EVENTS, max_bytes, 0, Throttle(), backoff)
+    options.require_positive("batch_max_size")
+    qps, burst = options.batch_throttle_qps, options.batch_throttle_burst
+    throttle = Throttle()
+    # kube-apiserver throttles by default, so flags pasted from it give a rate without the switch.
+    if options.batch_throttle_enable or (options.batch_throttle_enable is None and (qps or burst)):
+        options.require_positive("batch_throttle_qps", "batch_throttle_burst")
+        throttle = Throttle(qps or THROTTLE_QPS, burst or THROTTLE_BURST)
+    return Pacing(options.batch_max_size, max_bytes, options.batch_max_wait, throttle, backoff)
