@@ -15,6 +15,7 @@ class Body(Struct, gc=False):
     data: bytes
     content_type: bytes = b""
     content_encoding: bytes = b""
+    cut: bool = False  # `data` is only the beginning of a body above MAX_BODY_BYTES
 
 
 class Job(Struct, gc=False):
