@@ -1,0 +1,1 @@
+"""Putting the sidecar into an existing pod (`overlay`), and asking whether that worked (`check`)."""
