@@ -1,5 +1,6 @@
 """The rotated copies of a file: their names, their compression and their end."""
 
+import contextlib
 import gzip
 import logging
 import os
@@ -47,7 +48,9 @@ class Backups:
         found: dict[datetime, list[Path]] = {}
         for path in sorted(self._path.parent.iterdir(), reverse=True):
             if match := self._pattern.fullmatch(path.name):
-                found.setdefault(datetime.strptime(match[1], _STAMP).replace(tzinfo=UTC), []).append(path)
+                with contextlib.suppress(ValueError):  # no such date, so not one of ours
+                    when = datetime.strptime(match[1], _STAMP).replace(tzinfo=UTC)
+                    found.setdefault(when, []).append(path)
         return found
 
     def _prune(self) -> None:

@@ -41,6 +41,7 @@ class Reply:
     status: int = 0
     retry_after: float = 0
     hung_up: bool = False
+    timed_out: bool = False
 
     @property
     def accepted(self) -> bool:
@@ -68,7 +69,7 @@ class Client:
             return await exchange
         except Exception as error:
             if not deadline.active():
-                return Reply(f"{peer} did not answer within {TIMEOUT_SECONDS:g}s")
+                return Reply(f"{peer} did not answer within {TIMEOUT_SECONDS:g}s", timed_out=True)
             return _explain(error, peer)
         finally:
             if deadline.active():

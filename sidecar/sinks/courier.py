@@ -28,6 +28,7 @@ class Outage(Exception):
     def __init__(self, reply: Reply) -> None:
         super().__init__(reply.description)
         self.retry_after = reply.retry_after
+        self.too_slow = reply.timed_out or reply.status in (408, 504)
 
 
 class DeadLetters:
@@ -64,7 +65,7 @@ class Courier:
         reply = await self._client.post(lines)
         if reply.accepted:
             return True
-        refused = reply.status in (400, 413) or (reply.hung_up and len(lines) > _LARGE_BODY_BYTES)
+        refused = reply.status in (400, 413, 422) or (reply.hung_up and len(lines) > _LARGE_BODY_BYTES)
         # A wrong URL answers 400 as well, and must not turn the whole queue into dead letters.
         if refused and (await self._client.post(b"")).accepted:
             return False

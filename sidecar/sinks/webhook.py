@@ -14,7 +14,7 @@ from twisted.internet.interfaces import IDelayedCall
 from sidecar.sinks.backend import Outcome, report_lost
 from sidecar.sinks.courier import Courier, Outage
 from sidecar.sinks.pacing import Pacing
-from sidecar.sinks.spool import Spool
+from sidecar.sinks.spool import Batch, Spool
 from sidecar.sinks.waiters import Waiters
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Webhook:
         self._reactor, self._spool, self._courier, self._pacing = reactor, spool, courier, pacing
         self._blocking = blocking
         self._waiters = Waiters(reactor, PATIENCE_SECONDS)
-        self._batch_events = pacing.max_events  # fewer for a while after a refusal
+        self._batch_events = pacing.max_events  # fewer for a while after a refusal or a timeout
         self._due = 0.0 if spool.events else math.inf  # when the oldest unsent event has waited enough
         self._failed_at = self._retry_at = 0.0
         self._closing = False
@@ -107,7 +107,7 @@ class Webhook:
         if not batch.lines:
             report_lost("webhook", "a file in the spool is damaged or gone", batch.events)
             delivered = False
-        elif await self._courier.offer(batch.lines):
+        elif await self._offer(batch):
             delivered = True
             self._batch_events = min(self._batch_events * 5 // 4 + 1, self._pacing.max_events)
         elif batch.events > 1:
@@ -121,6 +121,14 @@ class Webhook:
             log.info("the webhook works again, with %d events queued", self._spool.events)
             self._failed_at = self._retry_at = 0.0
             self._pacing.backoff.reset()
+
+    async def _offer(self, batch: Batch) -> bool:
+        try:
+            return await self._courier.offer(batch.lines)
+        except Outage as outage:
+            if outage.too_slow:  # or a slow receiver would be sent the same batch for ever
+                self._batch_events = max(batch.events // 2, 1)
+            raise
 
     def _back_off(self, retry_after: float = 0) -> None:
         self._failed_at, self._due = self._reactor.seconds(), 0.0

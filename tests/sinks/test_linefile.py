@@ -54,9 +54,10 @@ def test_rotation_keeps_every_line_whole_and_in_order(lengths, limit):
 def test_only_the_newest_backups_stay_and_none_looks_like_a_log(path):
     file = open_file(path, 2, max_count=2)
     (path.parent / "audit.log.mine").touch()
+    (path.parent / "audit.log.9999-99-99T99-99-99.999").touch()
     for number in range(6):
         file.append(b"%d\n" % number)
-    assert [each.read_bytes() for each in backups_of(path)] == [b"3\n", b"4\n", b""]
+    assert [each.read_bytes() for each in backups_of(path)] == [b"3\n", b"4\n", b"", b""]
     assert list(path.parent.glob("*.log")) == [path]
 
 

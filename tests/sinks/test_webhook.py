@@ -109,6 +109,15 @@ def test_a_receiver_that_hangs_is_given_up_on_and_tried_again(rig, receiver, sta
     assert numbers(receiver.events) == [0]
 
 
+@pytest.mark.parametrize("too_slow", [HANG, 504])
+def test_a_receiver_too_slow_for_a_whole_batch_gets_smaller_ones(rig, receiver, start, too_slow):
+    receiver.answer = lambda post: too_slow if len(post.events) > 5 else 200
+    record(start(), range(16))
+    rig.run_until(drained(rig), speed=500)
+    assert list(dict.fromkeys(numbers(receiver.events))) == list(range(16))
+    assert rig.lost("webhook") == 0
+
+
 def test_a_response_body_that_never_comes_does_not_stop_delivery(rig, receiver, start, caplog):
     receiver.answer = lambda post: (500, {"Content-Length": "10"}) if len(receiver.posts) == 1 else 200
     record(start(), [0])
@@ -146,8 +155,9 @@ def test_a_size_limit_splits_batches_and_costs_one_event_its_bodies(
     assert (rig.lost("webhook"), rig.metric("audit_sidecar_dead_letters_total")) == (0, 1)
 
 
-def test_one_bad_event_never_blocks_the_rest(rig, receiver, start, dead_letters):
-    receiver.answer = lambda post: 400 if 777 in numbers(post.events) else 200
+@pytest.mark.parametrize("refusal", [400, 422])
+def test_one_bad_event_never_blocks_the_rest(rig, receiver, start, dead_letters, refusal):
+    receiver.answer = lambda post: refusal if 777 in numbers(post.events) else 200
     record(start(), range(2000))
     rig.run_until(drained(rig))
     assert numbers(receiver.events) == [number for number in range(2000) if number != 777]
