@@ -6,7 +6,7 @@ from typing import Any
 
 from OpenSSL import SSL
 from treq.client import HTTPClient
-from twisted.internet.defer import CancelledError, Deferred, succeed
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
 from twisted.internet.error import ConnectingCancelledError, ConnectionClosed
 from twisted.internet.interfaces import IConsumer
@@ -23,6 +23,7 @@ from sidecar.sinks.pacing import parse_retry_after
 TIMEOUT_SECONDS = 30.0
 _IDLE_CONNECTION_SECONDS = 60  # under Go's usual 90, so that we close first
 _LONGEST_REPLY_BYTES = 64 * 1024
+_PIECE_BYTES = 120 * 1024  # small enough to stay in the CPU's cache and out of malloc's mmap
 
 _OPENING = b'{"kind":"EventList","apiVersion":"audit.k8s.io/v1","metadata":{},"items":['
 _CLOSING = b"]}"
@@ -116,20 +117,34 @@ def _explain(error: Exception, peer: str) -> Reply:
 
 @implementer(IBodyProducer)
 class _EventList:
-    """The lines as they are, with commas for their newlines."""
+    """The lines with commas for their newlines, in pieces as the socket takes them."""
 
     def __init__(self, lines: bytes) -> None:
-        self._body = b"".join((_OPENING, memoryview(lines.replace(b"\n", b","))[:-1], _CLOSING))
-        self.length = len(self._body)
+        self._lines, self._sent = lines, 0
+        self._end = max(len(lines) - 1, 0)  # no comma after the last
+        self.length = self._end + ENVELOPE_BYTES
+        self._paused = False
+        self._finished: Deferred[None] = Deferred()
 
     def startProducing(self, consumer: IConsumer) -> Deferred[None]:
-        consumer.write(self._body)
-        return succeed(None)
+        self._consumer = consumer
+        consumer.write(_OPENING)
+        self.resumeProducing()
+        return self._finished
+
+    def resumeProducing(self) -> None:
+        self._paused = False
+        while not (self._paused or self._finished.called):
+            start, self._sent = self._sent, min(self._sent + _PIECE_BYTES, self._end)
+            self._consumer.write(self._lines[start : self._sent].replace(b"\n", b","))
+            if self._sent == self._end:
+                self._consumer.write(_CLOSING)
+                self._finished.callback(None)
 
     def pauseProducing(self) -> None:
-        """There is nothing left to hold back."""
+        self._paused = True
 
-    resumeProducing = stopProducing = pauseProducing
+    stopProducing = pauseProducing
 
 
 class _Discard(Protocol):

@@ -1,13 +1,12 @@
 import base64
 import shutil
-import ssl
 
 import pytest
 
 from sidecar.errors import ConfigError
 from sidecar.sinks.kubeconfig import load_kubeconfig
 from tests.support.pki import Authority
-from tests.support.receiver import Receiver
+from tests.support.receiver import HANG, HANG_UP, Receiver, serving
 from tests.support.sinks import event, numbers
 
 AS_PEOPLE_WRITE_IT = """\
@@ -28,15 +27,6 @@ current-context: default-context
 preferences: {}
 users: []
 """
-
-
-def serving(credential, client_ca=None):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(credential.cert_file, credential.key_file)
-    if client_ca:
-        context.load_verify_locations(client_ca.cert_file)
-        context.verify_mode = ssl.CERT_REQUIRED
-    return context
 
 
 def embedded(path):
@@ -218,3 +208,20 @@ def test_a_name_that_leads_nowhere_is_refused(tmp_path, old, new, complaint):
     (tmp_path / "config").write_text(AS_PEOPLE_WRITE_IT.replace(old, new))
     with pytest.raises(ConfigError, match=complaint):
         load_kubeconfig(tmp_path / "config")
+
+
+@pytest.mark.parametrize("answer", [413, HANG_UP, HANG])
+def test_a_receiver_that_stops_reading_in_mid_post(rig, receiver, ca, tmp_path, answer):
+    """The event is larger than the sockets' buffers, so the answer comes while it is being sent."""
+    answers = [HANG] if answer == HANG else [answer] * 2
+    receiver.answer_early = lambda length: length > 1 << 20 and answers and answers.pop()
+    kubeconfig = receiver.write_kubeconfig(tmp_path, {"certificate-authority": ca.cert_file})
+    sinks = rig.build(f"--audit-webhook-config-file={kubeconfig}")
+    sinks.record(event(0, 16 << 20), wait=True)
+    sinks.record(event(1), wait=True)
+    if answer == HANG:
+        rig.run_until(lambda: not answers)
+        rig.skip(30)
+    rig.close(sinks)
+    assert numbers(receiver.events) == [0, 1]
+    assert ("responseObject" in receiver.events[0]) == (answer == HANG)

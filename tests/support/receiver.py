@@ -11,6 +11,7 @@
 import contextlib
 import json
 import socket
+import ssl
 import threading
 from dataclasses import dataclass
 from email.message import Message
@@ -19,6 +20,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HANG = "hang"  # say nothing until the receiver stops
 HANG_UP = "hang up"  # close the connection without a word
+
+
+def serving(credential, client_ca=None):
+    """TLS for a Receiver, which demands a client certificate if there is a `client_ca`."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(credential.cert_file, credential.key_file)
+    if client_ca:
+        context.load_verify_locations(client_ca.cert_file)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
 
 
 @dataclass
@@ -39,12 +50,14 @@ class Receiver:
     """`posts` is every request seen. `events` is those of the requests answered 2xx, in order.
 
     `answer(post)` returns a status, a pair of status and headers, HANG or HANG_UP.
+    `answer_early(length)` may return the same, which is then given without reading the body.
     `tls` is a server-side ssl.SSLContext, and may be replaced at any time.
     """
 
     def __init__(self, tls=None):
         self.tls = tls
         self.answer = lambda post: 200
+        self.answer_early = lambda length: None
         self.posts = []
         self.events = []
         self._changed = threading.Condition()
@@ -125,12 +138,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         receiver = self.server.receiver
         length = int(self.headers["Content-Length"])
-        post = Post(self.path, self.headers, self.rfile.read(length), self._client_name())
         self.close_connection = True
-        if len(post.body) < length:
-            return
-        receiver.posts.append(post)
-        answer = receiver.answer(post)
+        answer = early = receiver.answer_early(length)
+        if not early:
+            post = Post(self.path, self.headers, self.rfile.read(length), self._client_name())
+            if len(post.body) < length:
+                return
+            receiver.posts.append(post)
+            answer = receiver.answer(post)
         if answer == HANG:
             receiver._stopped.wait()
         if answer in (HANG, HANG_UP):
@@ -140,7 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
             with receiver._changed:
                 receiver.events += post.events
                 receiver._changed.notify_all()
-        self.close_connection = False
+        self.close_connection = bool(early)
         self.send_response(status)
         for name, value in {"Content-Length": "0", **headers}.items():
             self.send_header(name, value)
