@@ -43,6 +43,10 @@ class YamlError(ValueError):
     pass
 
 
+class TooDeep(YamlError):
+    pass
+
+
 def load(data: bytes, *, unique_keys: bool = False) -> Any:
     """The first document, or None. Like the server, this does not look at what follows it."""
     return next(_Reader(data, unique_keys).documents(), None)
@@ -152,7 +156,7 @@ def _error(event: Any, cause: str) -> YamlError:
 
 def _check_depth(depth: int, event: Any) -> None:
     if depth >= MAX_DEPTH:
-        raise _error(event, f"nested more than {MAX_DEPTH} levels deep")
+        raise TooDeep(*_error(event, f"nested more than {MAX_DEPTH} levels deep").args)
 
 
 def _check_no_inner_mark(text: str) -> None:

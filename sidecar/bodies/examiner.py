@@ -1,64 +1,95 @@
-"""Examines a request's bodies."""
+"""Examines a request's bodies: at once where that is quick, and otherwise in the worker process."""
 
-import zlib
+import logging
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
-import msgspec
-from msgspec import Raw
 from twisted.internet.defer import Deferred
 
-from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus
+from sidecar.bodies.effort import Effort, TooSlow
+from sidecar.bodies.findings import WRITES_TO_ONE, Examination, without_bodies
 from sidecar.bodies.model import Findings, Job
-from sidecar.bodies.redaction_file import Redaction
+from sidecar.bodies.query import redact_query
+from sidecar.bodies.rules import Redaction
+from sidecar.bodies.worker import Worker
 from sidecar.reloading import Reloading
+
+log = logging.getLogger(__name__)
+
+# How long one body may keep the reactor from other requests, by the prices in `effort`.
+REACTOR_NANOSECONDS = 4_000_000
+MAX_QUEUED_BYTES = 64 * 2**20
+MAX_QUEUED_JOBS = 512
+
+_briefly = partial(Effort, REACTOR_NANOSECONDS)
 
 
 class Examiner:
     def __init__(self, reactor: Any, redaction: Reloading[Redaction]) -> None:
-        self._redaction = redaction
+        self._reactor, self._redaction = reactor, redaction
+        self._worker = Worker()
+        self._queue = ThreadPoolExecutor(1, "bodies")
+        self._queued_jobs = self._queued_bytes = 0
+        self._closed = False
 
     def examine(self, job: Job) -> Findings | Deferred[Findings]:
-        info, ref = job.info, None
-        if info.is_resource:
-            ref = ObjectRef(
-                info.resource,
-                info.namespace,
-                info.name,
-                "",
-                info.api_group,
-                info.api_version,
-                "",
-                info.subresource,
-            )
-        found = Findings(NO_OBJECT, NO_OBJECT, ref, ResponseStatus({}, code=job.code), {}, {})
-        for side, body, record in (
-            ("request", job.request, job.record_request),
-            ("response", job.response, job.record_response),
-        ):
-            if body is None or not body.data:
-                continue
-            try:
-                tree = msgspec.json.decode(
-                    zlib.decompress(body.data, 31) if body.content_encoding else body.data
-                )
-            except (ValueError, RecursionError, zlib.error):
-                found.omitted[side] = "invalid"
-                continue
-            if record:
-                setattr(found, f"{side}_object", Raw(msgspec.json.encode(tree)))
-            if (
-                ref
-                and job.request
-                and isinstance(tree, dict)
-                and isinstance(meta := tree.get("metadata"), dict)
-            ):
-                ref.name = info.name or meta.get("name", ref.name)
-                ref.uid = meta.get("uid", ref.uid)
-                ref.resource_version = meta.get("resourceVersion", ref.resource_version)
-        return found
+        """Never raises and never fails: what cannot be examined is reported as omitted."""
+        if job.request is None and job.response is None and not (job.code and job.info.verb in WRITES_TO_ONE):
+            return without_bodies(job)
+        try:
+            return self._examine_here(job, _briefly)
+        except TooSlow:
+            return self._enqueue(job)
 
     def redact_uri(self, target: str) -> str:
-        return target
+        return redact_query(target, self._redaction.current) if "=" in target else target
 
     def close(self) -> None:
-        pass
+        """Jobs that still wait for the worker end without their slow bodies."""
+        if not self._closed:
+            self._closed = True
+            self._worker.interrupt()
+            self._queue.submit(self._worker.reap)
+            self._queue.shutdown()
+
+    def _examine_here(self, job: Job, effort: Callable[[], Effort]) -> Findings:
+        try:
+            return Examination(job, self._redaction.current, effort).findings()
+        except TooSlow:
+            raise
+        except Exception as error:
+            # The exception's own message may quote the body.
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            log.error("could not examine a body: %s at %s:%s", type(error).__name__, *where[:2])
+            found = without_bodies(job)
+            bodies = {"request": job.request, "response": job.response}
+            found.omitted = {side: "internal error" for side, body in bodies.items() if body}
+            return found
+
+    def _make_do(self, job: Job, excuse: str) -> Findings:
+        """Everything that can be had without the worker, such as the other body and the object's name."""
+        return self._examine_here(job, partial(_briefly, excuse))
+
+    def _enqueue(self, job: Job) -> Findings | Deferred[Findings]:
+        size = sum(len(body.data) for body in (job.request, job.response) if body)
+        if self._closed:
+            return self._make_do(job, "the decoder stopped")
+        if self._queued_jobs >= MAX_QUEUED_JOBS or self._queued_bytes + size > MAX_QUEUED_BYTES:
+            return self._make_do(job, "too many bodies are waiting to be decoded")
+        self._queued_jobs += 1
+        self._queued_bytes += size
+        result: Deferred[Findings] = Deferred()
+
+        def finish(work: Future[Findings]) -> None:
+            self._queued_jobs -= 1
+            self._queued_bytes -= size
+            if error := work.exception():
+                log.warning("the process that decodes large bodies stopped: %s", error)
+            result.callback(self._make_do(job, "the decoder stopped") if error else work.result())
+
+        work = self._queue.submit(self._worker.examine, job, self._redaction.current)
+        work.add_done_callback(partial(self._reactor.callFromThread, finish))
+        return result

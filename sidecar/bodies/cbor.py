@@ -1,0 +1,65 @@
+"""Kubernetes' CBOR encoding as JSON values."""
+
+import base64
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import cbor2
+
+from sidecar.bodies.jsontext import as_text
+
+_MAX_DEPTH = 400
+_BINARY_AS_TEXT: dict[int, Callable[[bytes], bytes]] = {
+    21: lambda data: base64.urlsafe_b64encode(data).rstrip(b"="),
+    22: base64.b64encode,
+    23: lambda data: data.hex().encode(),
+}
+
+
+def _untag(tag: int, value: Any, _immutable: bool) -> Any:
+    return _BINARY_AS_TEXT[tag](value) if tag in _BINARY_AS_TEXT and type(value) is bytes else value
+
+
+class _EveryTag(Mapping[int, Any]):
+    """Stands in for cbor2's own decoders, which would build dates, regular expressions and cycles."""
+
+    def __getitem__(self, tag: int) -> Any:
+        return partial(_untag, tag)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+
+def load(data: bytes) -> Any:
+    """Raises ValueError or RecursionError."""
+    try:
+        return _plain(cbor2.loads(data, semantic_decoders=_EveryTag(), max_depth=_MAX_DEPTH))
+    except cbor2.CBORDecodeError as error:
+        raise RecursionError if "nesting depth" in str(error) else ValueError from None
+
+
+def _plain(value: Any) -> Any:
+    """Kubernetes writes text as byte strings."""
+    kind = type(value)
+    if kind is bytes:
+        return as_text(value)
+    if kind is dict:
+        return {_key(key): _plain(each) for key, each in value.items()}
+    if kind is list:
+        return [_plain(each) for each in value]
+    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+        return value
+    raise ValueError("a value that JSON cannot hold")
+
+
+def _key(key: Any) -> str:
+    if type(key) is bytes:
+        return as_text(key)
+    if type(key) is str:
+        return key
+    raise ValueError("a key that is not text")

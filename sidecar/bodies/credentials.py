@@ -1,0 +1,58 @@
+"""The names under which credentials are kept, whatever the resource."""
+
+import re
+
+from sidecar.bodies.scanner import Scanner
+
+MARKER = "[REDACTED]"
+
+NAMES = (
+    *("token", "access token", "api token", "auth token", "bearer token", "id token", "refresh token"),
+    *("session token", "secret", "client secret", "api key", "private key", "secret key"),
+    *("secret access key", "client key data", "tls key", "authorization", "connection string"),
+    *("kubeconfig", ".dockerconfigjson", ".dockercfg"),
+)
+# These mean the same at the end of any key: adminPassword.
+ENDINGS = ("password", "passwd", "passphrase")
+
+_NAME = "|".join(name.replace(".", r"\.").replace(" ", "[-_. ]?") for name in NAMES)
+_ENDING = "|".join(ENDINGS)
+_LONGEST_NAME = 32
+
+# Also after a prefix, as in example.com/token, and at the end of a variable's name, as in GITHUB_TOKEN.
+_KEY = re.compile(rf"(?:^|/|_(?=(?-i:[A-Z_]+)\Z))(?:{_NAME})\Z|(?:{_ENDING})\Z", re.IGNORECASE | re.ASCII)
+
+# What JSON text must contain if the built-in rules are to find anything in it. Backslashes come before a
+# quote where JSON is nested in a string.
+_CLUES = Scanner(
+    [
+        rf'["/_](?:{_NAME})\\*"',
+        rf'(?:{_ENDING})\\*"',
+        r'(?-i:Secret)\\*"',
+        # An escape can spell any of the above. Go itself writes only those of &, < and >.
+        r"\\u00(?:2[0-57-9a-f]|3[0-9abdf]|[4-7])",
+    ]
+)
+_MENTIONS = Scanner([_NAME, _ENDING])
+
+may_hold_credentials = _CLUES.finds
+mentions_credentials = _MENTIONS.finds
+
+
+class _Verdicts(dict[str, bool]):
+    """Remembers the answer for short keys, since the same few recur in every object."""
+
+    def __missing__(self, key: str) -> bool:
+        verdict = _KEY.search(key, max(0, len(key) - _LONGEST_NAME)) is not None
+        if len(self) >= 4096:
+            self.clear()
+        if len(key) <= 128:
+            self[key] = verdict
+        return verdict
+
+
+is_credential = _Verdicts().__getitem__
+
+
+def is_password(key: str) -> bool:
+    return key.lower().endswith(ENDINGS)

@@ -1,0 +1,29 @@
+"""How much work a body may cost where it is being read, and the ways in which reading ends early."""
+
+from msgspec import Struct
+
+# Rough prices, in nanoseconds a byte.
+SKIMMING = 1  # JSON that is checked but not decoded
+UNPACKING = 2
+DECODING = 40  # anything that becomes Python objects, and is then walked
+PARSING_YAML = 200
+
+
+class Unreadable(Exception):
+    """The body is left out. The message goes into the event, so it never quotes the body."""
+
+
+class TooSlow(Exception):
+    """The job must start again in the worker process."""
+
+
+class Effort(Struct, gc=False):
+    """An allowance for one body. With an `excuse` there is no worker to turn to when it runs out."""
+
+    nanoseconds: float
+    excuse: str = ""
+
+    def spend(self, nanoseconds: int) -> None:
+        if nanoseconds > self.nanoseconds:
+            raise Unreadable(self.excuse) if self.excuse else TooSlow
+        self.nanoseconds -= nanoseconds

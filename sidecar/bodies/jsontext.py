@@ -1,0 +1,149 @@
+"""JSON as Go reads it, decoded no further than is needed. What stays undecoded is a `Raw`."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from sidecar.bodies.effort import DECODING, SKIMMING, Effort
+
+encode = msgspec.json.Encoder().encode
+
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_elements = msgspec.json.Decoder(list[Raw]).decode
+_decode_string = msgspec.json.Decoder(str).decode
+# A float would round, so such numbers stay as they were written.
+_decode_tree = msgspec.json.Decoder(float_hook=Raw).decode
+
+_NANOSECONDS_PER_ELEMENT = 2000
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_ESCAPE = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
+
+
+class JsonReader:
+    """Reads the parts of one body. Its methods raise ValueError or RecursionError."""
+
+    __slots__ = ("effort", "saw_duplicates")
+
+    def __init__(self, effort: Effort) -> None:
+        self.effort = effort
+        self.saw_duplicates = False
+
+    def document(self, text: bytes) -> dict[str, Raw] | list[Raw]:
+        """The top level of a body. Every `Raw` in it is valid JSON in valid UTF-8, on one line."""
+        self.effort.spend(len(text) * SKIMMING)
+        text = text.strip(b" \t\r\n")
+        try:
+            return self._top_level(text)
+        except ValueError:
+            self.effort.spend(len(text) * DECODING)
+            return self._top_level(_repair(text))
+
+    def _top_level(self, text: bytes) -> dict[str, Raw] | list[Raw]:
+        if not text.isascii():
+            text.decode()  # msgspec does not check the text that it skips
+        if 0x0A in text or 0x0D in text:
+            text = msgspec.json.format(text, indent=-1)
+        return self.elements(text) if text[:1] == b"[" else self.members(text)
+
+    def members(self, text: bytes | Raw) -> dict[str, Raw]:
+        members = _decode_members(text)
+        # Only spaces, escapes and a key that occurs twice make the text longer than what was read from it.
+        if len(encode(members)) != len(text):
+            text = msgspec.json.format(text, indent=-1)
+            members = _decode_members(text)
+            if len(encode(members)) != len(text):
+                members = _decode_members(encode(self.tree(text)))
+        return members
+
+    def elements(self, text: bytes | Raw) -> list[Raw]:
+        elements = _decode_elements(text)
+        self.effort.spend(len(elements) * _NANOSECONDS_PER_ELEMENT)
+        return elements
+
+    def tree(self, text: bytes | Raw) -> Any:
+        """All of `text`, decoded."""
+        self.effort.spend(len(text) * DECODING)
+        try:
+            tree = _decode_tree(text)
+            if len(encode(tree)) == len(text):
+                return tree
+        except msgspec.ValidationError:
+            pass  # an integer of thousands of digits
+        return json.loads(bytes(text), object_pairs_hook=self._merge, parse_float=Raw, parse_int=_integer)
+
+    def _merge(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        merged = dict(pairs)
+        if len(merged) < len(pairs):
+            self.saw_duplicates = True
+            merged = {}
+            for key, value in pairs:
+                merged[key] = _overlay(merged.get(key), value)
+        return merged
+
+
+def _overlay(earlier: Any, later: Any) -> Any:
+    """Go decodes a repeated key into the same struct, so what the first occurrence set takes effect too."""
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        for key, value in later.items():
+            earlier[key] = _overlay(earlier.get(key), value)
+        return earlier
+    return earlier if later is None else later
+
+
+def _integer(digits: str) -> int | Raw:
+    return int(digits) if len(digits) < 20 else Raw(digits)
+
+
+def _repair(text: bytes) -> bytes:
+    """With U+FFFD for each byte that is not UTF-8 and each half of a surrogate pair that stands alone."""
+    return _ESCAPE.sub(lambda escape: escape[1] or "\ufffd", as_text(text)).encode()
+
+
+def as_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return _STRAY_BYTE.sub("\ufffd", data.decode(errors="surrogateescape"))
+
+
+def opens_with(value: Raw | None, brackets: bytes) -> bool:
+    return value is not None and memoryview(value)[0] in brackets
+
+
+def string(value: Raw | None) -> str:
+    """Empty for anything but a string."""
+    try:
+        return "" if value is None else _decode_string(value)
+    except msgspec.ValidationError:
+        return ""
+
+
+def upper_levels(text: bytes, levels: int) -> bytes:
+    """JSON that is too deep or cut short, made readable: deeper values are null and the end is closed."""
+    kept, closers = bytearray(), bytearray()
+    depth = start = 0
+    whole_until, closing = 0, b""
+    for token in _TOKEN.finditer(text):
+        mark = text[token.start()]
+        if mark in b"[{":
+            depth += 1
+            if depth <= levels:
+                closers.append(mark + 2)  # in ASCII each closing bracket is two after its opening one
+            elif depth == levels + 1:
+                kept += text[start : token.start()] + b"null"
+        elif mark in b"]}":
+            depth -= 1
+            if depth == levels:
+                start = token.end()
+            elif depth <= 0:
+                return bytes(kept) + text[start : token.end()]
+            elif depth < levels:
+                closers.pop()
+        elif mark in b"," and depth <= levels:
+            kept += text[start : token.start()]
+            start, whole_until, closing = token.start(), len(kept), bytes(closers[::-1])
+    return bytes(kept[:whole_until]) + closing

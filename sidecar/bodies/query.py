@@ -1,0 +1,43 @@
+"""Takes credentials out of a request's query string."""
+
+import re
+from urllib.parse import quote, quote_plus, unquote_plus
+
+from sidecar.bodies.credentials import MARKER, is_credential
+from sidecar.bodies.rules import Redaction
+
+# These are credentials in a URL, though not as keys of an object.
+PARAMETERS = frozenset({"auth", "jwt", "sig", "signature", "x-amz-signature", "x-amz-security-token"})
+
+# A term of a selector, an argument of a command, or a parameter of a URL inside the value.
+_INNER = re.compile(r"(?<![\w-])-*+(?P<key>[\w-]++) *(?:==?|!=)")
+_INNER_VALUE = re.compile("[^,&]*")
+
+
+def redact_query(target: str, redaction: Redaction) -> str:
+    path, mark, query = target.partition("?")
+    return path + mark + "&".join([_redact_pair(pair, redaction) for pair in query.split("&")])
+
+
+def _redact_pair(pair: str, redaction: Redaction) -> str:
+    written, _, value = pair.partition("=")
+    if not value:
+        return pair
+    name = unquote_plus(written) if "%" in written or "+" in written else written
+    if _is_secret(name.rpartition(";")[2], redaction):
+        return f"{written}={quote(MARKER)}"
+    if "=" not in value and "%3" not in value:
+        return pair
+    text, position, pieces = unquote_plus(value), 0, []
+    for inner in _INNER.finditer(text):
+        if inner.start() >= position and _is_secret(inner["key"], redaction):
+            pieces += [text[position : inner.end()], MARKER]
+            position = secret.end() if (secret := _INNER_VALUE.match(text, inner.end())) else len(text)
+    return f"{written}={quote_plus(''.join(pieces) + text[position:])}" if pieces else pair
+
+
+def _is_secret(name: str, redaction: Redaction) -> bool:
+    lower = name.lower()
+    if lower in redaction.kept_parameters:
+        return False
+    return is_credential(name) or lower in PARAMETERS or lower in redaction.redacted_parameters

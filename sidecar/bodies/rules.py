@@ -1,0 +1,70 @@
+"""Which redaction rules apply to a resource."""
+
+import re
+from functools import lru_cache
+
+from msgspec import Struct
+
+from sidecar.bodies.paths import Pattern, Place, Verdict, place_of
+from sidecar.bodies.scanner import Scanner
+
+SECRET_FIELDS = ("data", "stringdata")
+
+# A path starts at the object, wherever a response holds it.
+_HOLDERS = ((), ("items",), ("rows", "object"))
+
+
+class Rule(Struct, frozen=True):
+    group: str
+    resources: frozenset[str]
+    patterns: tuple[Pattern, ...]
+
+    def covers(self, group: str, resource: str, subresource: str) -> bool:
+        names = {"*", resource, f"{resource}/{subresource}", f"*/{subresource}", f"{resource}/*"}
+        return self.group in ("*", group) and not self.resources.isdisjoint(names)
+
+
+class Redaction(Struct, frozen=True, cache_hash=True):
+    """What the operator adds to the built-in rules, or lifts from them."""
+
+    rules: tuple[Rule, ...] = ()
+    redacted_parameters: frozenset[str] = frozenset()
+    kept_parameters: frozenset[str] = frozenset()
+
+
+class Scope(Struct, frozen=True):
+    """The path rules for one resource."""
+
+    root: Place
+    last_keys: frozenset[str]  # of the paths that redact
+    clues: Scanner | None  # finds something in every text in which one of those paths can match
+
+
+def scope_of(redaction: Redaction, group: str, resource: str, subresource: str) -> Scope:
+    # Callers choose these words, so long ones are kept out of the cache. No real name is that long.
+    return _scope_of(redaction, group[:254], resource[-254:], subresource[:254])
+
+
+@lru_cache(maxsize=1024)
+def _scope_of(redaction: Redaction, group: str, resource: str, subresource: str) -> Scope:
+    rules = [rule for rule in redaction.rules if rule.covers(group, resource, subresource)]
+    patterns = [pattern for rule in rules for pattern in rule.patterns]
+    if resource.endswith("secrets"):
+        patterns += [Pattern((field,), Verdict.REDACT, rank=-1) for field in SECRET_FIELDS]
+    return _compile(tuple(patterns))
+
+
+@lru_cache(maxsize=256)
+def _compile(patterns: tuple[Pattern, ...]) -> Scope:
+    root = place_of(
+        Pattern(holder + each.steps, each.verdict, each.rank) for each in patterns for holder in _HOLDERS
+    )
+    paths = [each.steps for each in patterns if each.verdict is Verdict.REDACT]
+    clues = Scanner([_clue(steps) for steps in paths]) if paths else None
+    return Scope(root, frozenset(steps[-1] for steps in paths), clues)
+
+
+def _clue(steps: tuple[str, ...]) -> str:
+    """The last word of a path. Other characters may be escaped, in more than one way."""
+    words = re.findall("[a-z0-9]+", " ".join(steps))
+    return words[-1][-32:] if words else "."
