@@ -1,8 +1,11 @@
 """The names under which credentials are kept, whatever the resource."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from sidecar.bodies.scanner import Scanner
+from sidecar.memo import Memo
 
 MARKER = "[REDACTED]"
 
@@ -39,19 +42,12 @@ may_hold_credentials = _CLUES.finds
 mentions_credentials = _MENTIONS.finds
 
 
-class _Verdicts(dict[str, bool]):
-    """Remembers the answer for short keys, since the same few recur in every object."""
-
-    def __missing__(self, key: str) -> bool:
-        verdict = _KEY.search(key, max(0, len(key) - _LONGEST_NAME)) is not None
-        if len(self) >= 4096:
-            self.clear()
-        if len(key) <= 128:
-            self[key] = verdict
-        return verdict
+def _is_credential(key: Any) -> bool:
+    return _KEY.search(key, max(0, len(key) - _LONGEST_NAME)) is not None
 
 
-is_credential = _Verdicts().__getitem__
+# The same few keys recur in every object.
+is_credential: Callable[[Any], bool] = Memo(_is_credential).__getitem__
 
 
 def is_password(key: str) -> bool:

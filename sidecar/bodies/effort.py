@@ -7,10 +7,16 @@ SKIMMING = 1  # JSON that is checked but not decoded
 UNPACKING = 2
 DECODING = 40  # anything that becomes Python objects, and is then walked
 PARSING_YAML = 200
+# And in nanoseconds apiece.
+PER_VALUE = 1000
 
 
 class Unreadable(Exception):
     """The body is left out. The message goes into the event, so it never quotes the body."""
+
+
+class Invalid(Unreadable):
+    """The body is not an API object at all, so the server did not read one from it either."""
 
 
 class TooSlow(Exception):

@@ -10,7 +10,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from sidecar.bodies.effort import Effort, TooSlow
-from sidecar.bodies.findings import WRITES_TO_ONE, Examination, without_bodies
+from sidecar.bodies.findings import Examination, without_bodies, writes_one_object
 from sidecar.bodies.model import Findings, Job
 from sidecar.bodies.query import redact_query
 from sidecar.bodies.rules import Redaction
@@ -37,7 +37,7 @@ class Examiner:
 
     def examine(self, job: Job) -> Findings | Deferred[Findings]:
         """Never raises and never fails: what cannot be examined is reported as omitted."""
-        if job.request is None and job.response is None and not (job.code and job.info.verb in WRITES_TO_ONE):
+        if job.request is None and job.response is None and not (job.code and writes_one_object(job.info)):
             return without_bodies(job)
         try:
             return self._examine_here(job, _briefly)

@@ -2,20 +2,31 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
 
 from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus
+from sidecar.audit.request_info import RequestInfo
 from sidecar.bodies.credentials import mentions_credentials
 from sidecar.bodies.decoding import TOO_DEEP, TOO_HEAVY, Document, read
 from sidecar.bodies.effort import Effort, Unreadable
 from sidecar.bodies.jsontext import encode
 from sidecar.bodies.messages import Scrubber
-from sidecar.bodies.model import Findings, Job
-from sidecar.bodies.objects import Identity, drop_managed_fields, identity_in, identity_returned, is_status
-from sidecar.bodies.redactor import Redactor, Trail, may_hold_secrets, spell
+from sidecar.bodies.model import Body, Findings, Job
+from sidecar.bodies.nesting import is_too_deep
+from sidecar.bodies.objects import (
+    UNNAMED,
+    Identity,
+    drop_managed_fields,
+    identity_in,
+    identity_returned,
+    is_status,
+)
+from sidecar.bodies.redactor import Redactor, Secret, Trail, may_hold_secrets, spell
 from sidecar.bodies.rules import Redaction, scope_of
+from sidecar.bodies.status import messages_in, response_status, scrub
 
 REDACTED = "audit-sidecar/redacted"
 BODY_PARTIAL = "audit-sidecar/body-partial"
@@ -25,11 +36,15 @@ OBJECT_REF_INCOMPLETE = "audit-sidecar/object-ref-incomplete"
 MOST_PATHS = 50
 _LONGEST_PATH = 200
 
-WRITES_TO_ONE = frozenset({"create", "update", "patch", "delete"})
+_WRITES_TO_ONE = frozenset({"create", "update", "patch", "delete"})
 _REFUSED_UNREAD = frozenset({401, 413, 415, 429})
 _NOT_API_OBJECTS = ("/healthz", "/livez", "/readyz", "/metrics", "/openapi/", "/version")
 _NOT_AUTHORIZED = re.compile(r'forbidden: User ".{0,1024}?" cannot ')
 _FAILURES = (Unreadable, RecursionError, MemoryError, ValueError)
+
+
+def writes_one_object(info: RequestInfo) -> bool:
+    return info.verb in _WRITES_TO_ONE and not info.long_running
 
 
 def without_bodies(job: Job) -> Findings:
@@ -55,7 +70,7 @@ class Examination:
     Raises TooSlow if such an allowance runs out and has no excuse.
     """
 
-    __slots__ = ("_effort", "_found", "_job", "_redacted", "_request", "_scope", "_secrets")
+    __slots__ = ("_effort", "_found", "_job", "_redacted", "_request", "_scope", "_sent_secrets")
 
     def __init__(self, job: Job, redaction: Redaction, effort: Callable[[], Effort]) -> None:
         info = job.info
@@ -64,35 +79,37 @@ class Examination:
         self._found = without_bodies(job)
         self._request: Document | None = None
         self._redacted: list[Trail] = []
-        self._secrets: list[Any] | None = None  # of the request, once it has been searched
+        self._sent_secrets: list[Secret] | None = None
 
     def findings(self) -> Findings:
         job, found = self._job, self._found
-        response = read(job.response, self._effort()) if job.response and job.response.data else None
-
-        if job.record_request and job.request and job.request.data:
+        if job.record_request and job.request:
             if job.code in _REFUSED_UNREAD:
                 found.omitted["request"] = f"the server answered {job.code}"
             else:
-                found.request_object = self._record("request", self._read_request(), job.info.verb != "patch")
+                request = self._read_request(job.request)
+                found.request_object = self._record("request", request, job.info.verb != "patch")
+        response = read(job.response, self._effort()) if job.response else None
         if response:
-            if type(response.top) is dict and is_status(response.top):
+            if type(response.top) is dict and is_status(response.top) and not response.problem:
                 self._take_status(response, response.top)
-            elif response.problem and job.code >= 400 and not response.problem.startswith("not "):
-                found.omitted["response"] = response.problem  # which may have been a Status
             if job.record_response and not job.info.path.startswith(_NOT_API_OBJECTS):
                 found.response_object = self._record("response", response, True)
-        if found.object_ref and job.info.verb in WRITES_TO_ONE:
-            self._name_object(found.object_ref, response)
+            elif job.code >= 400 and response.problem and not response.invalid:
+                found.omitted["response"] = response.problem  # and with it the Status
+        if found.object_ref and writes_one_object(job.info):
+            try:
+                self._name_object(found.object_ref, response)
+            except _FAILURES as failure:
+                found.annotations[OBJECT_REF_INCOMPLETE] = _reason(failure)
         if self._redacted:
             found.annotations[REDACTED] = _listing(self._redacted)
         return found
 
-    def _read_request(self) -> Document:
+    def _read_request(self, body: Body) -> Document:
         if self._request is None:
-            assert self._job.request
             kind = "DeleteOptions" if self._job.info.verb in ("delete", "deletecollection") else ""
-            self._request = read(self._job.request, self._effort(), kind)
+            self._request = read(body, self._effort(), kind)
         return self._request
 
     def _record(self, side: str, document: Document, is_object: bool) -> Raw:
@@ -100,10 +117,12 @@ class Examination:
             try:
                 if self._job.omit_managed_fields and is_object and type(document.top) is dict:
                     drop_managed_fields(document.top, document.reader)
-                text, secrets = self._redact(document, side)
+                text, secrets = self._redact(side, document)
             except _FAILURES as failure:
                 document.problem = _reason(failure)
             else:
+                if side == "request":
+                    self._sent_secrets = secrets
                 if secrets:
                     self._redacted += [trail for trail, _ in secrets]
                 if document.partial:
@@ -114,15 +133,14 @@ class Examination:
         self._found.omitted[side] = document.problem
         return NO_OBJECT
 
-    def _redact(self, document: Document, side: str) -> tuple[bytes, list[tuple[Trail, Any]]]:
+    def _redact(self, side: str, document: Document) -> tuple[bytes, list[Secret]]:
         text = encode(document.top)
+        if is_too_deep(text, document.reader.effort):
+            raise Unreadable(TOO_DEEP)
         if not may_hold_secrets(text, self._scope):
             return text, []
         redactor = Redactor(document.reader, self._scope)
-        text = redactor.redact(document.top, f"{side}Object")
-        if side == "request":
-            self._secrets = [value for _, value in redactor.found]
-        return text, redactor.found
+        return redactor.redact(document.top, f"{side}Object"), redactor.found
 
     def _note(self, annotation: str, side: str) -> None:
         earlier = self._found.annotations.get(annotation)
@@ -130,76 +148,58 @@ class Examination:
 
     def _take_status(self, response: Document, top: dict[str, Raw]) -> None:
         """Fills responseStatus, and leaves the same scrubbed messages in the response."""
-        if response.problem:
-            self._found.omitted["response"] = response.problem
-            return
         try:
             status = response.reader.tree(encode(top))
-            message, details = status.get("message"), status.get("details")
-            causes = details.get("causes") if isinstance(details, dict) else None
-            if message or causes:
-                scrubber = Scrubber(self._scope, self._request_secrets(), response.reader.effort)
-                trail: Trail = (None, "responseStatus")
-                self._scrub(status, scrubber, trail)
-                for index, cause in enumerate(causes if isinstance(causes, list) else ()):
-                    self._scrub(cause, scrubber, (((trail, "details"), "causes"), index))
-                top.update({key: Raw(encode(status[key])) for key in ("message", "details") if key in top})
+            if messages := list(messages_in(status)):
+                scrubber = Scrubber(self._scope, self._secrets_in_request(), response.reader.effort)
+                self._redacted += [
+                    (trail, "message") for trail, holder in messages if scrub(holder, scrubber)
+                ]
+                top.update({key: Raw(encode(value)) for key, value in status.items()})
+            self._found.response_status = response_status(status, self._job.code)
         except _FAILURES as failure:
-            self._found.omitted["response"] = response.problem = _reason(failure)
-            return
-        self._found.response_status = ResponseStatus(
-            {}, **_only(status, "status", "message", "reason"), details=_details(details), code=self._job.code
-        )
+            response.problem = _reason(failure)
 
-    def _scrub(self, holder: Any, scrubber: Scrubber, trail: Trail) -> None:
-        if isinstance(holder, dict) and isinstance(message := holder.get("message"), str):
-            holder["message"] = scrubber.scrub(message, _only(holder, "field").get("field", ""))
-            if holder["message"] != message:
-                self._redacted.append((trail, "message"))
-
-    def _request_secrets(self) -> list[Any] | None:
+    def _secrets_in_request(self) -> list[Any] | None:
         """None if the request may hold secrets that cannot be told from the rest of it."""
-        request = self._job.request
-        if self._secrets is not None or not request or not request.data:
-            return self._secrets or []
-        document = self._read_request()
-        if not document.problem:
-            try:
-                return [value for _, value in self._redact(document, "request")[1]]
-            except _FAILURES:
-                return None
-        return None if self._scope.clues or mentions_credentials(request.data) else []
+        body, secrets = self._job.request, self._sent_secrets
+        if body is None:
+            return []
+        if secrets is None and not (request := self._read_request(body)).problem:
+            with suppress(*_FAILURES):
+                _, secrets = self._redact("request", request)
+        if secrets is None:
+            return None if self._scope.clues or mentions_credentials(body.data) else []
+        return [value for _, value in secrets]
 
     def _name_object(self, ref: ObjectRef, response: Document | None) -> None:
-        job, identity = self._job, None
-        try:
-            if 200 <= job.code < 300:
-                if response and type(response.top) is dict:
-                    identity = identity_returned(response.top, response.reader)
-                if not identity or not identity.uid:
-                    self._found.annotations[OBJECT_REF_INCOMPLETE] = why_unnamed(response)
-            if not identity or not (identity.name or identity.uid):
-                identity = self._identity_sent()
-        except _FAILURES as failure:
-            self._found.annotations[OBJECT_REF_INCOMPLETE] = _reason(failure)
-            return
+        identity = UNNAMED
+        if 200 <= self._job.code < 300:
+            if response and type(response.top) is dict:
+                identity = identity_returned(response.top, response.reader)
+            if not identity.uid:
+                self._found.annotations[OBJECT_REF_INCOMPLETE] = _why_no_uid(response)
+        if not identity.name and not identity.uid:
+            identity = self._identity_sent()
         ref.name = ref.name or identity.name
         ref.namespace = ref.namespace or identity.namespace
         ref.uid, ref.resource_version = identity.uid, identity.resource_version
 
     def _identity_sent(self) -> Identity:
         """What the server's own log takes from the request, which is nothing unless it decoded the body."""
-        job = self._job
-        refused = job.code in _REFUSED_UNREAD or (
-            job.code == 403 and _NOT_AUTHORIZED.search(self._found.response_status.message)
-        )
-        if refused or job.info.verb not in ("create", "update") or not job.request or not job.request.data:
-            return Identity()
-        request = self._read_request()
-        return identity_in(request.top.get("metadata") if type(request.top) is dict else None, request.reader)
+        job, found = self._job, self._found
+        if job.request is None or job.info.verb not in ("create", "update") or job.code in _REFUSED_UNREAD:
+            return UNNAMED
+        if job.code == 403 and _NOT_AUTHORIZED.search(found.response_status.message):
+            return UNNAMED
+        request = self._read_request(job.request)
+        metadata = request.top.get("metadata") if type(request.top) is dict else None
+        if metadata is None and request.problem and not request.invalid:
+            found.annotations.setdefault(OBJECT_REF_INCOMPLETE, f"request: {request.problem}")
+        return identity_in(metadata, request.reader)
 
 
-def why_unnamed(response: Document | None) -> str:
+def _why_no_uid(response: Document | None) -> str:
     if response is None:
         return "no response body was captured"
     return f"response: {response.problem}" if response.problem else "the response carries no uid"
@@ -211,22 +211,6 @@ def _reason(failure: BaseException) -> str:
     if isinstance(failure, RecursionError):
         return TOO_DEEP
     return TOO_HEAVY if isinstance(failure, MemoryError) else "could not be redacted"
-
-
-def _only(members: Any, *keys: str) -> dict[str, Any]:
-    """The strings under `keys`. A receiver in Go refuses a whole batch over one field of the wrong type."""
-    return {key: members[key] for key in keys if type(members.get(key)) is str and members[key]}
-
-
-def _details(details: Any) -> dict[str, Any] | None:
-    if not isinstance(details, dict):
-        return None
-    known = _only(details, "name", "group", "kind", "uid")
-    if isinstance(causes := details.get("causes"), list) and causes:
-        known["causes"] = [_only(each, "reason", "message", "field") for each in causes if type(each) is dict]
-    if type(seconds := details.get("retryAfterSeconds")) is int and 0 < seconds < 2**31:
-        known["retryAfterSeconds"] = seconds
-    return known
 
 
 def _listing(trails: list[Trail]) -> str:

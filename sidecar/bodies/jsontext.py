@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from sidecar.bodies.effort import DECODING, SKIMMING, Effort
+from sidecar.bodies.effort import DECODING, PER_VALUE, SKIMMING, Effort
 
 encode = msgspec.json.Encoder().encode
 
@@ -17,10 +17,9 @@ _decode_string = msgspec.json.Decoder(str).decode
 # A float would round, so such numbers stay as they were written.
 _decode_tree = msgspec.json.Decoder(float_hook=Raw).decode
 
-_NANOSECONDS_PER_ELEMENT = 2000
+_FEW = 16
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _ESCAPE = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 
 
 class JsonReader:
@@ -51,6 +50,8 @@ class JsonReader:
 
     def members(self, text: bytes | Raw) -> dict[str, Raw]:
         members = _decode_members(text)
+        if len(members) > _FEW:
+            self.effort.spend(len(members) * PER_VALUE)
         # Only spaces, escapes and a key that occurs twice make the text longer than what was read from it.
         if len(encode(members)) != len(text):
             text = msgspec.json.format(text, indent=-1)
@@ -61,7 +62,7 @@ class JsonReader:
 
     def elements(self, text: bytes | Raw) -> list[Raw]:
         elements = _decode_elements(text)
-        self.effort.spend(len(elements) * _NANOSECONDS_PER_ELEMENT)
+        self.effort.spend(len(elements) * PER_VALUE)
         return elements
 
     def tree(self, text: bytes | Raw) -> Any:
@@ -120,30 +121,3 @@ def string(value: Raw | None) -> str:
         return "" if value is None else _decode_string(value)
     except msgspec.ValidationError:
         return ""
-
-
-def upper_levels(text: bytes, levels: int) -> bytes:
-    """JSON that is too deep or cut short, made readable: deeper values are null and the end is closed."""
-    kept, closers = bytearray(), bytearray()
-    depth = start = 0
-    whole_until, closing = 0, b""
-    for token in _TOKEN.finditer(text):
-        mark = text[token.start()]
-        if mark in b"[{":
-            depth += 1
-            if depth <= levels:
-                closers.append(mark + 2)  # in ASCII each closing bracket is two after its opening one
-            elif depth == levels + 1:
-                kept += text[start : token.start()] + b"null"
-        elif mark in b"]}":
-            depth -= 1
-            if depth == levels:
-                start = token.end()
-            elif depth <= 0:
-                return bytes(kept) + text[start : token.end()]
-            elif depth < levels:
-                closers.pop()
-        elif mark in b"," and depth <= levels:
-            kept += text[start : token.start()]
-            start, whole_until, closing = token.start(), len(kept), bytes(closers[::-1])
-    return bytes(kept[:whole_until]) + closing

@@ -2,12 +2,12 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from sidecar.bodies.credentials import MARKER, is_credential, mentions_credentials
-from sidecar.bodies.effort import DECODING, Effort
+from sidecar.bodies.effort import DECODING, PER_VALUE, Effort
 from sidecar.bodies.jsontext import encode
 from sidecar.bodies.paths import Verdict
 from sidecar.bodies.redactor import locate
@@ -23,38 +23,50 @@ _DUMP = re.compile(r'\{\\*"|\{\w++:|map\[')
 _ASSIGNMENT = re.compile(r"(?<![\w-])(?P<key>[\w-]++)(?:==?|!=)(?P<value>[^\s\"'&,]+)")
 # A shorter secret is replaced only where it stands as a word, lest it riddle the message.
 _SHORTEST_DISTINCT = 6
+# Secrets times characters. Past this, a message is hidden whole rather than searched.
+_MOST_SEARCHING = 200_000_000
 
 
 class Scrubber:
     """`secrets` are the values redacted from the request. None means it had some that could not be read."""
 
-    def __init__(self, scope: Scope, secrets: Iterable[Any] | None, effort: Effort) -> None:
+    def __init__(self, scope: Scope, secrets: list[Any] | None, effort: Effort) -> None:
         self._scope, self._effort, self._blind = scope, effort, secrets is None
+        effort.spend(len(secrets or ()) * 5 * PER_VALUE)
         self._spellings = {spelling for secret in secrets or () for spelling in _spellings(secret)}
+        self._searching = 0
 
     def scrub(self, message: str, field: str = "") -> str:
-        self._effort.spend(len(message) * DECODING)
+        self._effort.spend(len(message) * DECODING + 5 * PER_VALUE)
         if self._blind:
             complaint, colon, _ = message.partition(": ")
             message = f"{complaint}: {MARKER}" if colon else message
-        spellings = set(self._spellings)
-        message = "".join(self._without_echoes(message, field, spellings))
+        message = "".join(self._without_echoes(message, field))
         if (dump := _DUMP.search(message)) and self._may_be_secret(message[dump.start() :]):
             message = message[: dump.start()] + MARKER
-        message = _ASSIGNMENT.sub(_without_credential, message)
-        self._effort.spend(len(spellings) * (len(message) + 200))
-        return _without(spellings, message)
+        return _ASSIGNMENT.sub(_without_credential, self._without_known(message))
 
-    def _without_echoes(self, message: str, field: str, spellings: set[str]) -> Iterator[str]:
-        """Adds what it hides to `spellings`, since the explanation that follows may repeat the value."""
+    def _without_known(self, message: str) -> str:
+        cost = len(self._spellings) * (len(message) + 100)
+        self._searching += cost
+        if self._searching > _MOST_SEARCHING:
+            return MARKER
+        self._effort.spend(cost)
+        pieces = message.split(MARKER)
+        for secret in sorted((each for each in self._spellings if each in message), key=len, reverse=True):
+            pieces = [rest for piece in pieces for rest in _around(secret, piece)]
+        return MARKER.join(pieces)
+
+    def _without_echoes(self, message: str, field: str) -> Iterator[str]:
+        """Remembers what it hides, since the explanation that follows may repeat the value."""
         position = 0
         for echo in _ECHO.finditer(message):
             value = echo["string"]
-            secret = self._is_secret(echo["field"] or field)
+            secret = any(self._is_secret(each) for each in (echo["field"], field) if each)
             if value and (secret or (_DUMP.search(value) and self._may_be_secret(value))):
                 yield f'{message[position : echo.start("string")]}"{MARKER}"'
                 position = echo.end()
-                spellings.add(value[1:-1])
+                self._spellings.add(value[1:-1])
             elif secret:
                 yield message[position : echo.end()] + MARKER
                 return
@@ -78,17 +90,10 @@ def _without_credential(assignment: re.Match[str]) -> str:
     return assignment[0].removesuffix(assignment["value"]) + MARKER
 
 
-def _without(spellings: set[str], message: str) -> str:
-    present = sorted((each for each in spellings if each and each in message), key=len, reverse=True)
-    if not present:
-        return message
-    patterns = (
-        re.escape(each) if len(each) >= _SHORTEST_DISTINCT else rf"(?<![^\W_]){re.escape(each)}(?![^\W_])"
-        for each in [MARKER, *present]
-    )
-    scrubbed = re.sub("|".join(patterns), MARKER, message)
-    re.purge()  # or its cache would hold on to the secrets
-    return scrubbed
+def _around(secret: str, text: str) -> list[str]:
+    if len(secret) >= _SHORTEST_DISTINCT:
+        return text.split(secret)
+    return re.split(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", text) if secret else [text]
 
 
 def _spellings(secret: Any) -> Iterator[str]:

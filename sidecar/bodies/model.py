@@ -15,10 +15,12 @@ class Body(Struct, gc=False):
     data: bytes
     content_type: bytes = b""
     content_encoding: bytes = b""
-    cut: bool = False  # `data` is only the beginning of a body above MAX_BODY_BYTES
+    cut: bool = False  # `data` is only the beginning
 
 
 class Job(Struct, gc=False):
+    """A body that is empty, or was not captured, is None."""
+
     info: RequestInfo
     code: int
     request: Body | None

@@ -12,12 +12,14 @@ _STATUS = Raw(b'"Status"')
 _STATUS_VERSIONS = (None, Raw(b'"v1"'), Raw(b'"meta.k8s.io/v1"'))
 
 
-class Identity(Struct, rename="camel", gc=False):
+class Identity(Struct, rename="camel", frozen=True, gc=False):
     name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
 
+
+UNNAMED = Identity()
 
 _decode_identity = msgspec.json.Decoder(Identity).decode
 
@@ -28,7 +30,7 @@ def is_status(top: dict[str, Raw]) -> bool:
 
 def identity_in(metadata: Raw | None, reader: JsonReader) -> Identity:
     if metadata is None or not opens_with(metadata, b"{"):
-        return Identity()
+        return UNNAMED
     members = reader.members(metadata)
     return Identity(*(string(members.get(key)) for key in Identity.__struct_encode_fields__))
 
@@ -53,7 +55,7 @@ def _identity_in_table(table: dict[str, Any], reader: JsonReader) -> Identity:
         case {"rows": [{"cells": [str(name), *_]}], "columnDefinitions": [{"format": "name"}, *_]}:
             version = identity_in(Raw(encode(table.get("metadata"))), reader).resource_version
             return Identity(name, resource_version=version)
-    return Identity()
+    return UNNAMED
 
 
 def drop_managed_fields(top: dict[str, Raw], reader: JsonReader) -> None:

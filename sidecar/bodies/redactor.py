@@ -6,12 +6,14 @@ from typing import Any
 from msgspec import Raw
 
 from sidecar.bodies.credentials import MARKER, is_credential, is_password, may_hold_credentials
-from sidecar.bodies.jsontext import JsonReader, encode, opens_with, string
+from sidecar.bodies.effort import SKIMMING
+from sidecar.bodies.jsontext import JsonReader, encode, opens_with
 from sidecar.bodies.paths import Place, Verdict
 from sidecar.bodies.rules import SECRET_FIELDS, Scope
 
 # The keys and indexes that lead to a value, as a chain that is cheap to extend: (parent, step).
 Trail = tuple[Any, str | int]
+Secret = tuple[Trail, Any]
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -32,7 +34,7 @@ class Redactor:
 
     def __init__(self, reader: JsonReader, scope: Scope) -> None:
         self._reader, self._scope = reader, scope
-        self.found: list[tuple[Trail, Any]] = []
+        self.found: list[Secret] = []
 
     def redact(self, top: dict[str, Raw] | list[Raw], name: str) -> bytes:
         trail = (None, name)
@@ -89,7 +91,7 @@ class Redactor:
         if len(text) <= _LARGEST_PIECE:
             value = self._reader.tree(text)
         else:
-            self._reader.effort.spend(len(text))
+            self._reader.effort.spend(len(text) * SKIMMING)
             if opens_with(text, b"{"):
                 value = self._with_scalars(self._reader.members(text))
             else:
@@ -110,8 +112,10 @@ class Redactor:
         reader, before = JsonReader(self._reader.effort), len(self.found)
         try:
             copy = self._visit(Raw(encode(reader.document(text))), "", self._scope.root, trail)
-        except (ValueError, RecursionError):
-            return self._hide(value, trail) if key == LAST_APPLIED or len(self.found) > before else value
+        except RecursionError:
+            return self._hide(value, trail)
+        except ValueError:
+            return self._hide(value, trail) if key == LAST_APPLIED else value
         if len(self.found) == before and not reader.saw_duplicates:
             return value
         return bytes(copy).decode() + value[len(value.rstrip()) :]
@@ -131,9 +135,12 @@ class Redactor:
     def _table(self, table: dict[str, Any], trail: Trail) -> None:
         """Hides the cells that are in a column named like a secret, or repeat one from the row's object."""
         columns = table.get("columnDefinitions")
-        columns = self._reader.elements(columns) if type(columns) is Raw and opens_with(columns, b"[") else []
-        titles = [string(self._reader.members(column).get("name")) for column in columns]
-        secret_columns = {index for index, title in enumerate(titles) if self._names_a_secret(title)}
+        columns = self._reader.tree(columns) if type(columns) is Raw else None
+        secret_columns = {
+            index
+            for index, column in enumerate(columns if type(columns) is list else ())
+            if type(column) is dict and self._names_a_secret(str(column.get("name")))
+        }
         place = self._scope.root.child("rows")
         rows = []
         for number, text in enumerate(self._reader.elements(table["rows"])):

@@ -60,7 +60,8 @@ def _compile(patterns: tuple[Pattern, ...]) -> Scope:
         Pattern(holder + each.steps, each.verdict, each.rank) for each in patterns for holder in _HOLDERS
     )
     paths = [each.steps for each in patterns if each.verdict is Verdict.REDACT]
-    clues = Scanner([_clue(steps) for steps in paths]) if paths else None
+    # A Table's columns may spell a key in their own way.
+    clues = Scanner(['"Table"', *map(_clue, paths)]) if paths else None
     return Scope(root, frozenset(steps[-1] for steps in paths), clues)
 
 
