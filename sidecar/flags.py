@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from pathlib import Path
 from typing import Any
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -33,6 +34,11 @@ def port(text: str) -> int:
     if count(text) > 65535:
         raise argparse.ArgumentTypeError(f"{text} is not a port")
     return int(text)
+
+
+def optional_path(text: str) -> Path | None:
+    """`--flag=` is the same as no flag."""
+    return Path(text) if text else None
 
 
 def comma_list(text: str) -> list[str]:

@@ -44,12 +44,13 @@ class Reloading(Generic[T]):
     ) -> None:
         self._config, self._paths, self._parse = config, paths, parse
         self._seen = self._applied = self._read()
+        self.fallen_back = False  # no version has been good yet
         try:
             self.current = self._load()
         except ConfigError as error:
             if fallback is None:
                 raise
-            self.current = fallback
+            self.current, self.fallen_back = fallback, True
             report_refused(config, error)
 
     def follow(self, clock: IReactorTime) -> None:
@@ -68,6 +69,7 @@ class Reloading(Generic[T]):
         except ConfigError as error:
             report_refused(self._config, error)
         else:
+            self.fallen_back = False
             log.info("reloaded the %s", self._config)
 
     def _read(self) -> list[bytes] | str:

@@ -24,7 +24,7 @@ class UnparsableRequest(ValueError):
     """A Go server answers this request with an error before it audits anything."""
 
 
-class RequestInfo(Struct, gc=False):
+class RequestInfo(Struct, frozen=True, gc=False):
     is_resource: bool
     path: str
     verb: str

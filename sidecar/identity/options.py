@@ -44,11 +44,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("certificates").add_argument
     add(
         "--tls-cert-file",
-        type=_optional_path,
+        type=flags.optional_path,
         metavar="FILE",
         help="the public listener's certificate, then its issuers; reloaded on change (default: self-signed)",
     )
-    add("--tls-private-key-file", type=_optional_path, metavar="FILE", help="the key of --tls-cert-file")
+    add("--tls-private-key-file", type=flags.optional_path, metavar="FILE", help="the key of --tls-cert-file")
     add(
         "--tls-min-version",
         choices=tls.MIN_VERSIONS,
@@ -83,7 +83,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     ).add_argument
     add(
         "--requestheader-client-ca-file",
-        type=_optional_path,
+        type=flags.optional_path,
         metavar="FILE",
         help="the CAs of front proxies, whose identity headers are believed; reloaded on change",
     )
@@ -97,13 +97,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         add(f"--requestheader-{name}", **flags.LIST, help=meaning)
     add(
         "--client-ca-file",
-        type=_optional_path,
+        type=flags.optional_path,
         metavar="FILE",
         help="the CAs whose certificates name their holder; reloaded on change (default: the ConfigMap's)",
     )
     add(
         "--authentication-kubeconfig",
-        type=_optional_path,
+        type=flags.optional_path,
         metavar="FILE",
         help="the cluster to read the ConfigMap from and review tokens with (default: the pod's own)",
     )
@@ -141,11 +141,6 @@ def build_identity(args: argparse.Namespace, reactor: Any) -> Identity:
         as_nobody=tls.backend_context(pki.ca, None),
         tokens=Tokens(reactor, client, args.authentication_token_webhook_cache_ttl),
     )
-
-
-def _optional_path(text: str) -> Path | None:
-    """`--flag=` is the same as no flag."""
-    return Path(text) if text else None
 
 
 def _cluster_client(args: argparse.Namespace) -> kube.Client | None:

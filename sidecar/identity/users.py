@@ -1,5 +1,7 @@
 """Users as Kubernetes' authenticators make them."""
 
+import re
+
 from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.x509.oid import NameOID
@@ -8,17 +10,30 @@ from msgspec.structs import replace
 from sidecar.audit.event import User
 
 _UID = x509.ObjectIdentifier("1.3.6.1.4.1.57683.2")
+_SERVICE_ACCOUNT = re.compile("system:serviceaccount:([-a-z0-9]+):[-a-z0-9.]+")
+
+NOBODY = User()
+ANONYMOUS = User("system:anonymous", groups=("system:unauthenticated",))
 
 
 def authenticated(user: User) -> User:
     """`user` in the group system:authenticated, by the rules of AuthenticatedGroupAdder."""
     if (
-        user.username == "system:anonymous"
+        user.username == ANONYMOUS.username
         or "system:authenticated" in user.groups
         or "system:unauthenticated" in user.groups
     ):
         return user
     return replace(user, groups=(*user.groups, "system:authenticated"))
+
+
+def impersonated(user: User) -> User:
+    """`user` in the groups that WithImpersonation adds."""
+    if not user.groups and (account := _SERVICE_ACCOUNT.fullmatch(user.username)):
+        user = replace(user, groups=("system:serviceaccounts", f"system:serviceaccounts:{account[1]}"))
+    if user.username == ANONYMOUS.username and ANONYMOUS.groups[0] not in user.groups:
+        return replace(user, groups=user.groups + ANONYMOUS.groups)
+    return authenticated(user)
 
 
 def common_name(certificate: x509.Certificate) -> str:

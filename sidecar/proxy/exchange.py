@@ -1,0 +1,298 @@
+"""One request and its response, relayed between a caller's connection and one of the server's.
+
+Whatever happens, an exchange ends in `_end`, once. That records the last event and only then lets the last
+bytes of the response go.
+"""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+
+from sidecar.metrics import Distribution, Tally
+from sidecar.proxy.admission import Ticket
+from sidecar.proxy.context import Context
+from sidecar.proxy.pool import ServerConnection
+from sidecar.proxy.requests import Request
+from sidecar.proxy.responses import LAST_CHUNK, Response, chunk
+from sidecar.proxy.stream import FLUSH_SECONDS, NEVER, Stream
+from sidecar.recording.trail import CALLER_LEFT
+from sidecar.refusals import DRAINING, REFUSALS, TOO_MANY_REQUESTS, UNANSWERED, UNREACHABLE, Refusal
+
+log = logging.getLogger(__name__)
+
+# A server gives up on a request after 60 s.
+ORPHAN_SECONDS = 70
+
+_VERBS = {"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
+_REQUESTS = Tally("audit_sidecar_requests", "Requests that have ended.", ["verb", "code"]).counts
+_DURATION = Distribution(
+    "audit_sidecar_request_duration_seconds",
+    "From a request's head to the end of its response, for requests that are not long-running.",
+    (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
+)
+
+
+class CallerSide(Stream, ABC):
+    """What an exchange needs of the caller's connection."""
+
+    @abstractmethod
+    def regulate(self) -> None:
+        """Pauses or resumes reading, after `congested` may have changed."""
+
+    @abstractmethod
+    def take_unparsed(self) -> bytes: ...
+
+    @abstractmethod
+    def exchange_ended(self, keep_alive: bool) -> None: ...
+
+
+class Exchange:
+    __slots__ = (
+        *("_context", "_client", "_request", "_ticket", "_server", "uploading"),
+        *("_response", "_chunked", "_keep_alive", "_tunnel", "_mid_line", "_replayable"),
+    )
+    _ticket: Ticket
+
+    def __init__(self, context: Context, client: CallerSide, request: Request) -> None:
+        self._context, self._client, self._request = context, client, request
+        self._server: ServerConnection | None = None  # from the dialling until the exchange is decided
+        self._response: Response | None = None  # once the caller has been given its head
+        self.uploading = True
+        self._chunked = self._keep_alive = self._tunnel = self._mid_line = self._replayable = False
+
+    def start(self, ticket: Ticket) -> None:
+        self._ticket = ticket
+        self._context.exchanges.add(self)
+        if refusal := ticket.refusal or self._request.fault:
+            self._refuse(refusal)
+        elif self._context.draining and ticket.info.verb == "watch":
+            self._refuse(DRAINING)
+        elif self._client.closing:
+            self._end(None, "the caller left before the request was forwarded")
+        else:
+            self._dial()
+
+    def congested(self) -> bool:
+        """Whether more bytes from the caller would have nowhere to go."""
+        if self._request.upgrade and not self._tunnel:
+            return True
+        return self.uploading and (self._server is None or bool(self._server.backlog))
+
+    # Toward the server.
+
+    def _dial(self, fresh: bool = False) -> None:
+        request, ticket, context = self._request, self._ticket, self._context
+        try:
+            server = (context.as_sidecar if ticket.vouched else context.as_nobody).lend(self, fresh)
+        except OSError as error:
+            self._unreachable(str(error))
+            return
+        if server is None:
+            self._refuse(TOO_MANY_REQUESTS)
+            return
+        self._server = server
+        server.reader.expect(bodiless=request.method == b"HEAD")
+        # The server may be closing an idle connection just as we take it.
+        self._replayable = server.reused and not ticket.writes and request.complete and not request.pieces
+        self.uploading = True
+        server.write(ticket.head + self._take_request_body())
+
+    def caller_sent(self) -> None:
+        if self._server is None or not self.uploading:
+            return
+        if self._tunnel:
+            if data := self._client.take_unparsed():
+                self._server.write(data)
+        elif self._request.fault:
+            self._give_up(self._request.fault, "the request broke off")
+        elif body := self._take_request_body():
+            self._server.write(body)
+
+    def _take_request_body(self) -> bytes:
+        request, ticket = self._request, self._ticket
+        body = b"".join(request.pieces)
+        request.pieces.clear()
+        if body and ticket.trail and ticket.trail.request:
+            ticket.trail.request.add(body)
+        self.uploading = not request.complete
+        if ticket.chunked:
+            return chunk(body) + (LAST_CHUNK if request.complete else b"")
+        return body
+
+    def server_drained(self) -> None:
+        self._client.regulate()
+
+    # Toward the caller.
+
+    def server_sent(self, data: bytes) -> None:
+        assert self._server
+        if self._tunnel:
+            self._relay(data)
+            return
+        self._replayable = False
+        reader = self._server.reader
+        reader.feed(data)
+        if reader.interim:
+            if self._request.version == "1.1":
+                self._relay(b"".join(response.head() for response in reader.interim))
+            reader.interim.clear()
+        if reader.response and reader.response.code == 101:
+            self._switch_protocols(reader.response, reader.unparsed)
+        elif reader.response:
+            self._relay_response(reader.response, reader.pieces, reader.complete)
+        if reader.fault and self._server:
+            self._server.abort(reader.fault)
+
+    def _relay_response(self, response: Response, pieces: list[bytes], complete: bool) -> None:
+        head = b"" if self._response else self._answer(response)
+        body = b"".join(pieces)
+        pieces.clear()
+        trail = self._ticket.trail
+        if body and trail and trail.response:
+            trail.response.add(body)
+        data = head + (chunk(body) if self._chunked else body)
+        if complete:
+            self._end(data + LAST_CHUNK if self._chunked else data)
+        elif data:
+            self._mid_line = body[-1:] not in (b"\n", b"")
+            self._relay(data)
+
+    def _answer(self, response: Response) -> bytes:
+        """Settles on this response, and returns its head."""
+        request, trail = self._request, self._ticket.trail
+        self._response = response
+        self._chunked = response.streamed and request.version == "1.1"
+        # After a refused upgrade or an unread body there is no telling where the next request starts.
+        in_step = request.complete and not (request.upgrade or request.fault)
+        self._keep_alive = (
+            in_step and request.keep_alive and request.version == "1.1" and not self._context.draining
+        )
+        if trail:
+            trail.answered(response.code, response.content_type, response.content_encoding)
+        return response.head(self._chunked, self._keep_alive)
+
+    def _relay(self, data: bytes) -> None:
+        assert self._server
+        client = self._client
+        client.write(data)
+        self._server.batching = True
+        if client.backlog:
+            self._server.pause()
+            if not (self._tunnel or self._ticket.info.long_running):
+                client.deadline = client.streams.now + FLUSH_SECONDS
+
+    def caller_drained(self) -> None:
+        self._client.deadline = NEVER
+        if self._server:
+            self._server.resume()
+
+    def _switch_protocols(self, response: Response, unparsed: bytes) -> None:
+        assert self._server
+        if not self._request.upgrade:
+            self._server.abort("an upgrade that nobody asked for")
+            return
+        self._tunnel = self.uploading = True
+        self._relay(self._answer(response) + unparsed)
+        self.caller_sent()
+        self._client.regulate()
+
+    # The ways to end, other than with a whole response.
+
+    def caller_left(self) -> None:
+        server = self._server
+        if server is None:
+            return
+        if self._tunnel or (self._ticket.info.long_running and self._response):
+            self._end(b"")
+        elif self._ticket.writes and (self._response or not self.uploading):
+            # The server acts on it all the same, so the record needs its answer.
+            server.deadline = server.streams.now + ORPHAN_SECONDS
+            server.resume()
+        else:
+            self._end(None, "the caller left before the response was complete")
+
+    def server_lost(self, fault: str) -> None:
+        assert self._server
+        server, self._server = self._server, None
+        if self._tunnel:
+            self._end(b"")
+        elif self._replayable:
+            self._dial(fresh=True)
+        elif not server.secured:
+            self._unreachable(fault)
+        elif server.reader.ends_with_connection() and not fault:
+            self._end(LAST_CHUNK if self._chunked else b"")
+        else:
+            log.warning("the server's response broke off: %s", fault or "connection closed")
+            self._give_up(UNANSWERED, "the server's response broke off")
+
+    def wind_down(self, everything: bool) -> None:
+        """Ends a watch, so that its client goes elsewhere. With `everything`, any open-ended request."""
+        info = self._ticket.info
+        if self._server is None or not (
+            info.verb == "watch" or (everything and (info.long_running or self._tunnel))
+        ):
+            return
+        if self._response is None:
+            self._refuse(DRAINING)
+        elif self._tunnel:
+            self._end(b"")
+        elif self._chunked and not (self._mid_line and b"json" in self._response.content_type):
+            self._keep_alive = False
+            self._end(LAST_CHUNK)
+        else:
+            self.cut_off()
+
+    def cut_off(self) -> None:
+        if self._server:
+            self._give_up(UNANSWERED, "the sidecar shut down")
+
+    def _unreachable(self, fault: str) -> None:
+        log.warning("cannot reach the server: %s", fault)
+        self._refuse(UNREACHABLE)
+
+    def _give_up(self, refusal: Refusal, why: str) -> None:
+        if self._response is None:
+            self._refuse(refusal, why)
+        else:
+            self._end(None, why)
+
+    def _refuse(self, refusal: Refusal, incomplete: str = "") -> None:
+        REFUSALS[refusal.cause,] += 1
+        self._take_request_body()
+        status, trail = refusal.status(), self._ticket.trail
+        head = self._answer(Response.refusing(refusal, self._ticket.audit_id))
+        if trail and trail.response:
+            trail.response.add(status)
+        self._end(head if self._request.method == b"HEAD" else head + status, incomplete)
+
+    def _end(self, last: bytes | None, incomplete: str = "") -> None:
+        """With None for the last bytes, the caller sees the connection break."""
+        server, self._server = self._server, None
+        if server:
+            server.give_back(reusable=not (self.uploading or self._request.upgrade))
+        trail = self._ticket.trail
+        if trail:
+            if trail.request and self.uploading:
+                trail.request.cut("it was not received in full")
+            if trail.response and last is None:
+                trail.response.cut("it was not received in full")
+            if recording := trail.end(incomplete):
+                recording.addCallback(lambda _: self._deliver(last))
+                return
+        self._deliver(last)
+
+    def _deliver(self, last: bytes | None) -> None:
+        client, ticket = self._client, self._ticket
+        if last:
+            client.write(last)
+        self._context.exchanges.remove(self)
+        if last is None:
+            client.abort("the response broke off")
+        client.exchange_ended(self._keep_alive)
+        verb = ticket.info.verb
+        _REQUESTS[
+            verb if verb in _VERBS else "other", self._response.code if self._response else CALLER_LEFT
+        ] += 1
+        if not (ticket.info.long_running or self._tunnel):
+            _DURATION.observe(time.time() - ticket.received_at)

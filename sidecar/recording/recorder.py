@@ -1,0 +1,81 @@
+"""What all requests share on their way into the record."""
+
+import itertools
+import logging
+import os
+import time
+from typing import Any
+
+from twisted.internet.defer import Deferred
+
+from sidecar.audit.event import Event, Level, encode_line
+from sidecar.audit.policy import Decision, Policy
+from sidecar.audit.policy_file import EVERYTHING_AT_METADATA
+from sidecar.audit.request_info import RequestInfo
+from sidecar.bodies.examiner import Examiner
+from sidecar.bodies.redaction_file import Redaction
+from sidecar.identity.callers import Caller
+from sidecar.metrics import Tally
+from sidecar.recording.capture import Budget
+from sidecar.reloading import Reloading
+from sidecar.sinks.sinks import Sinks
+
+log = logging.getLogger(__name__)
+
+# Enough for probes and a scraper at every stage, and too little to rotate a log or fill a spool.
+ANONYMOUS_BURST_BYTES = 1 << 20
+ANONYMOUS_BYTES_PER_SECOND = 512
+
+_LEVELS = Tally("apiserver_audit_level", "Policy decisions.", ["level"]).counts
+_DROPPED = Tally(
+    "audit_sidecar_anonymous_events_dropped", "Events of callers without credentials, beyond their allowance."
+).counts
+
+
+class Allowance:
+    """A token bucket of bytes."""
+
+    def __init__(self, burst: int, per_second: int) -> None:
+        self._burst, self._per_second = burst, per_second
+        self._left, self._spent_at = float(burst), 0.0
+
+    def spend(self, size: int, now: float) -> bool:
+        self._left = min(self._left + (now - self._spent_at) * self._per_second, self._burst)
+        self._spent_at = now
+        if size > self._left:
+            return False
+        self._left -= size
+        return True
+
+
+class Recorder:
+    def __init__(
+        self, reactor: Any, policy: Reloading[Policy], redaction: Reloading[Redaction], sinks: Sinks
+    ) -> None:
+        self._policy, self._redaction, self.sinks = policy, redaction, sinks
+        self.examiner = Examiner(reactor, redaction)
+        self.budget = Budget()
+        self.event_ids = map(f"{os.urandom(12).hex()}-%d".__mod__, itertools.count(1))
+        self._anonymous = Allowance(ANONYMOUS_BURST_BYTES, ANONYMOUS_BYTES_PER_SECOND)
+
+    def decide(self, caller: Caller, info: RequestInfo, writes: bool) -> Decision:
+        # Without the operator's redaction rules, there is no telling which bodies are safe to record.
+        policy = EVERYTHING_AT_METADATA if self._redaction.fallen_back else self._policy.current
+        decision = policy.decide(caller.user, info)
+        if decision.level is Level.NONE and writes and caller.doubt:
+            # A rule for the user behind the token might have asked for it.
+            decision = Decision(Level.METADATA, decision.omit_stages)
+        _LEVELS[decision.level,] += 1
+        return decision
+
+    def affords(self, event: Event) -> bool:
+        """Whether there is room for an event that anyone who can reach the pod could have caused."""
+        if self._anonymous.spend(len(encode_line(event)), time.monotonic()):
+            return True
+        _DROPPED[()] += 1
+        log.warning("callers without credentials are over their allowance; some of their events are dropped")
+        return False
+
+    def close(self, timeout: float) -> Deferred[None]:
+        self.examiner.close()
+        return self.sinks.close(timeout)
