@@ -157,6 +157,18 @@ replacements:
     fieldPath: metadata.namespace
   targets:
   - select:
+      kind: AuditSidecarGuard
+      name: metrics-server
+    fieldPaths:
+    - metadata.namespace
+    options:
+      create: true
+- source:
+    kind: Deployment
+    name: metrics-server
+    fieldPath: metadata.namespace
+  targets:
+  - select:
       kind: ConfigMap
       name: metrics-server-audit-policy
     fieldPaths:

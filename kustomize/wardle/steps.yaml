@@ -157,6 +157,18 @@ replacements:
     fieldPath: metadata.namespace
   targets:
   - select:
+      kind: AuditSidecarGuard
+      name: wardle-server
+    fieldPaths:
+    - metadata.namespace
+    options:
+      create: true
+- source:
+    kind: Deployment
+    name: wardle-server
+    fieldPath: metadata.namespace
+  targets:
+  - select:
       kind: ConfigMap
       name: wardle-server-audit-policy
     fieldPaths:

@@ -42,6 +42,10 @@ def values(flags: Iterable[Flag], name: str) -> list[str]:
     return [flag.value for flag in flags if flag.name == name]
 
 
+def is_on(flags: Iterable[Flag], name: str) -> bool:
+    return last(flags, name).lower() in ("1", "t", "true")
+
+
 def last(flags: Iterable[Flag], name: str) -> str:
     """The value in force of a scalar flag. Empty means unset, as it does to the server."""
     return ["", *values(flags, name)][-1]

@@ -18,12 +18,14 @@ from sidecar.install.objects import Json
 from sidecar.install.patches import POD, config_map_name
 from sidecar.install.plan import Plan
 
-KIND = "AuditSidecarGuard"  # kustomize/webhook looks for it
+KIND = "AuditSidecarGuard"  # kustomize/webhook and the examples look for it
 _POD_FIELD = "spec.template.spec"
 _MARK = "matched"
 
 # metrics-server 0.7 is common, and exits on --requestheader-uid-headers.
 _BEFORE_UID_HEADERS = r"metrics-server:v0.[0-7]\b"
+# How YAML may write these in a string: folded, doubled or after a backslash.
+_ESCAPED = {" ": r"\s+", "'": "''?", '"': r'\x{5c}?"', "\\": r"\x{5c}+"}
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def kept_values(plan: Plan) -> list[Json]:
     if plan.server.workload.metadata.namespace:
         configs = [{"kind": "ConfigMap", "name": config_map_name(plan, config)} for config in layout.CONFIGS]
         field = "metadata.namespace"
-        replacements += [_copy(plan.target, field, config, field, create=True) for config in configs]
+        replacements += [_copy(plan.target, field, target, field, create=True) for target in [own, *configs]]
     return replacements
 
 
@@ -140,11 +142,11 @@ def _kept(plan: Plan) -> dict[str, tuple[str, str]]:
     grace = "terminationGracePeriodSeconds"
     return {
         "hasGroup": (r"fsGroup: \d", "securityContext.fsGroup"),
-        "hasTime": (rf"(?m)^{grace}: {_at_least(plan.grace_seconds)}$", grace),
+        "hasTime": (rf"(?m)^{grace}: {at_least(plan.grace_seconds)}$", grace),
     }
 
 
-def _at_least(number: int) -> str:
+def at_least(number: int) -> str:
     """A pattern for the whole numbers from `number` up."""
     digits = str(number)
     greater = [
@@ -157,7 +159,7 @@ def _at_least(number: int) -> str:
 
 def _list_item(word: str) -> str:
     # Spelled in hexadecimal, punctuation means nothing to a pattern or to kustomize's path syntax.
-    literal = re.sub(r"[^-\w=/,:]", lambda match: rf"\x{{{ord(match[0]):x}}}", word)
+    literal = re.sub(r"[^-\w=/,:]", lambda match: _ESCAPED.get(match[0], rf"\x{{{ord(match[0]):x}}}"), word)
     return f"""- ["']?{literal}["']?$"""
 
 

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 
 from sidecar.errors import ConfigError
+from sidecar.install import layout
 from sidecar.install.command_line import Flag, last, values
 from sidecar.install.objects import Mount, Variable
 from sidecar.install.server import Server
@@ -18,7 +19,7 @@ WATCHED = r"(secure.port|bind.address|cert.dir|client.ca.file|(tls|requestheader
 # What the sidecar sends to the server, whatever names it reads itself.
 STANDARD_HEADERS = {
     "requestheader-username-headers": "X-Remote-User",
-    "requestheader-uid-headers": "X-Remote-Uid",
+    **layout.UID_FLAG,
     "requestheader-group-headers": "X-Remote-Group",
     "requestheader-extra-headers-prefix": "X-Remote-Extra-",
 }
@@ -60,7 +61,7 @@ def hand_over(server: Server) -> Handover:
     _refuse_unreadable_words(server)
     _refuse_unsupported_flags(server)
     settings = trust_settings(server.flags)
-    settings = settings if "tls-cert-file" in settings else _certificate_in_cert_dir(server) | settings
+    settings = settings if "tls-cert-file" in settings else certificate_in_cert_dir(server) | settings
     verifying = [
         route.api_service for route in server.routes if not route.api_service.spec.skips_verification
     ]
@@ -140,15 +141,14 @@ def _public_port(server: Server) -> int:
     return min(ports)
 
 
-def _certificate_in_cert_dir(server: Server) -> dict[str, str]:
+def certificate_in_cert_dir(server: Server) -> dict[str, str]:
     """The server uses apiserver.crt in --cert-dir if it is there, and otherwise signs its own."""
     folder = posixpath.normpath(last(server.flags, "cert-dir") or _DEFAULT_CERT_DIR)
     for mount in server.container.volume_mounts:
         path = posixpath.normpath(mount.mount_path)
         # A relative folder starts at the image's working directory, which no manifest shows.
-        if (path == folder or path.endswith(f"/{folder}")) and _has_source(
-            server, mount, "secret", "projected"
-        ):
+        is_folder = path == folder or path.endswith(f"/{folder}")
+        if is_folder and _has_source(server, mount, "secret", "projected"):
             return {"tls-cert-file": f"{path}/apiserver.crt", "tls-private-key-file": f"{path}/apiserver.key"}
     return {}
 
@@ -156,14 +156,8 @@ def _certificate_in_cert_dir(server: Server) -> dict[str, str]:
 def _mount_for(server: Server, flag: str, path: str) -> Mount | None:
     if _is_service_account(posixpath.dirname(path)):
         return None
-    covering = [
-        mount
-        for mount in server.container.volume_mounts
-        if f"{posixpath.normpath(path)}/".startswith(f"{posixpath.normpath(mount.mount_path)}/")
-    ]
-    if not covering:
+    if not (mount := server.container.mount_of(path)):
         raise ConfigError(f"{server} has --{flag}={path}, which is on no volume that the sidecar could share")
-    mount = max(covering, key=lambda mount: len(mount.mount_path))
     if mount.sub_path_expr:
         raise ConfigError(f"{server} has --{flag}={path}, mounted by subPathExpr; use subPath")
     filled = {m.name for container in server.workload.pod.init_containers for m in container.volume_mounts}
@@ -177,5 +171,4 @@ def _is_service_account(folder: str) -> bool:
 
 
 def _has_source(server: Server, mount: Mount, *sources: str) -> bool:
-    volumes = (volume for volume in server.workload.pod.volumes if volume.get("name") == mount.name)
-    return any(source in volume for volume in volumes for source in sources)
+    return any(source in server.workload.pod.volume(mount.name) for source in sources)

@@ -20,8 +20,10 @@ DISK = "1Gi"
 SERVER_STOP_SECONDS = 60  # k8s.io/apiserver waits this long for open requests
 FLUSH_SECONDS, SHIPPER_SECONDS = 20, 10
 
+UID_FLAG = {"requestheader-uid-headers": "X-Remote-Uid"}  # for servers built on Kubernetes 1.33 or later
 
-def server_flags(inner_port: int) -> dict[str, str]:
+
+def server_flags(inner_port: int | str) -> dict[str, str]:
     """What moves the server to loopback and makes it believe the sidecar alone."""
     return {
         "bind-address": "127.0.0.1",

@@ -1,5 +1,6 @@
 """The few fields of Kubernetes objects that an installation depends on, read from files or a cluster."""
 
+import posixpath
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Metadata(_Fields):
     namespace: Name = ""
     labels: dict[str, str] = {}
     owner_references: list[Owner] = []
+    deletion_timestamp: str = ""
 
 
 class Mount(_Fields):
@@ -63,7 +65,14 @@ class Container(_Fields):
     volume_mounts: list[Mount] = []
     readiness_probe: Json = {}
     resources: dict[str, Json | list[Json]] = {}
-    restart_policy: str = ""
+
+    def mount_of(self, path: str) -> Mount | None:
+        """The innermost mount that holds `path`."""
+        inside = f"{posixpath.normpath(path)}/"
+        covering = (
+            m for m in self.volume_mounts if inside.startswith(f"{posixpath.normpath(m.mount_path)}/")
+        )
+        return max(covering, key=lambda mount: len(mount.mount_path), default=None)
 
 
 class Sysctl(_Fields):
@@ -84,6 +93,9 @@ class PodSpec(_Fields):
     security_context: PodSecurity = msgspec.field(default_factory=PodSecurity)
     termination_grace_period_seconds: int = 30
 
+    def volume(self, name: str) -> Json:
+        return next((volume for volume in self.volumes if volume.get("name") == name), {})
+
 
 class Pod(_Fields):
     spec: PodSpec
@@ -99,6 +111,10 @@ class Workload(_Fields):
     kind: str
     metadata: Metadata
     spec: WorkloadSpec
+
+    def __post_init__(self) -> None:
+        if not self.metadata.name:  # a patch aimed at no name would hit every workload
+            raise ValueError("metadata.name is missing")
 
     @property
     def pod(self) -> PodSpec:
@@ -123,7 +139,7 @@ class Service(_Fields):
     spec: ServiceSpec
 
 
-class ServiceReference(_Fields):
+class ServiceReference(msgspec.Struct, frozen=True):
     name: Name
     namespace: Name = ""
     port: int = 443
@@ -131,6 +147,7 @@ class ServiceReference(_Fields):
 
 class ApiServiceSpec(_Fields):
     group: str = ""
+    version: str = ""
     service: ServiceReference | None = None
     ca_bundle: bytes = b""
     skips_verification: bool = msgspec.field(default=False, name="insecureSkipTLSVerify")

@@ -4,7 +4,7 @@ import msgspec
 
 from sidecar.install import layout
 from sidecar.install.command_line import values
-from sidecar.install.handover import STANDARD_HEADERS, foreign_header_flags
+from sidecar.install.handover import foreign_header_flags
 from sidecar.install.objects import Json, Mount
 from sidecar.install.plan import LOW_PORT_SYSCTL, Plan
 
@@ -50,9 +50,7 @@ def edits(plan: Plan) -> list[Json]:
             operations.append({"op": "test", "path": path, "value": getattr(container, field)[index]})
             operations.append({"op": "remove", "path": path})
 
-    appended = layout.server_flags(plan.inner_port)
-    if plan.uid_header:
-        appended["requestheader-uid-headers"] = STANDARD_HEADERS["requestheader-uid-headers"]
+    appended = layout.server_flags(plan.inner_port) | (layout.UID_FLAG if plan.uid_header else {})
     operations += _append(f"{server}/args", bool(container.args), _words(appended))
     if plan.needs_sysctl:
         sysctl = {"name": LOW_PORT_SYSCTL, "value": str(plan.handover.public_port)}

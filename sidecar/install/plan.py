@@ -10,7 +10,7 @@ from sidecar.errors import ConfigError
 from sidecar.install import layout
 from sidecar.install.command_line import values
 from sidecar.install.handover import Handover, hand_over
-from sidecar.install.objects import Container, PodSpec
+from sidecar.install.objects import Container, PodSpec, Workload
 from sidecar.install.server import Server
 
 LOW_PORT_SYSCTL = "net.ipv4.ip_unprivileged_port_start"
@@ -71,6 +71,7 @@ def make_plan(server: Server, choices: Choices) -> Plan:
         raise ConfigError(
             f"{server.workload} has the sidecar already; give the manifests as they are without it"
         )
+    _refuse_if_managed(server.workload)
     handover = hand_over(server)
     if pod.host_network and not choices.allow_host_network:
         raise ConfigError(
@@ -88,6 +89,14 @@ def make_plan(server: Server, choices: Choices) -> Plan:
     return Plan(
         server, handover, inner_port, admin_port, uid_header, _needs_sysctl(server, handover.public_port)
     )
+
+
+def _refuse_if_managed(workload: Workload) -> None:
+    managers = [f"{owner.kind} {owner.name}" for owner in workload.metadata.owner_references]
+    if workload.metadata.labels.get("addonmanager.kubernetes.io/mode") == "Reconcile":
+        managers.append("the cluster's add-on manager")
+    if managers:
+        raise ConfigError(f"{workload} is managed by {managers[0]}, which would undo the patch")
 
 
 def _free_port(wanted: int, flag: str, taken: set[int]) -> int:

@@ -49,9 +49,8 @@ def find_server(
     objects: Objects, workload_name: str | None = None, container_name: str | None = None
 ) -> Server:
     workload = _choose_workload(objects, workload_name)
-    _refuse_if_managed(workload)
     index = _choose_container(workload, container_name)
-    return Server(workload, index, parse_flags(workload.pod.containers[index]), _routes(objects, workload))
+    return Server(workload, index, parse_flags(workload.pod.containers[index]), routes_to(objects, workload))
 
 
 def _choose_workload(objects: Objects, name: str | None) -> Workload:
@@ -63,19 +62,11 @@ def _choose_workload(objects: Objects, name: str | None) -> Workload:
                 "so a kustomize patch would have no target"
             )
         raise ConfigError(f"found no Deployment, DaemonSet or StatefulSet{f' named {name}' if name else ''}")
-    candidates = [workload for workload in candidates if _routes(objects, workload)] or candidates
+    candidates = [workload for workload in candidates if routes_to(objects, workload)] or candidates
     candidates = [w for w in candidates if any(map(_has_library_flags, w.pod.containers))] or candidates
     if len(candidates) > 1:
         raise ConfigError(f"choose with --workload among: {', '.join(map(str, candidates))}")
     return candidates[0]
-
-
-def _refuse_if_managed(workload: Workload) -> None:
-    managers = [f"{owner.kind} {owner.name}" for owner in workload.metadata.owner_references]
-    if workload.metadata.labels.get("addonmanager.kubernetes.io/mode") == "Reconcile":
-        managers.append("the cluster's add-on manager")
-    if managers:
-        raise ConfigError(f"{workload} is managed by {managers[0]}, which would undo the patch")
 
 
 def _choose_container(workload: Workload, name: str | None) -> int:
@@ -104,7 +95,7 @@ def _has_library_flags(container: Container) -> bool:
     return any(_LIBRARY_FLAG.fullmatch(flag.name) for flag in parse_flags(container))
 
 
-def _routes(objects: Objects, workload: Workload) -> list[Route]:
+def routes_to(objects: Objects, workload: Workload) -> list[Route]:
     labels = workload.spec.template.metadata.labels
     services = [
         service
