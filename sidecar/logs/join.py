@@ -1,0 +1,203 @@
+"""`audit-sidecar join`: who really did it.
+
+Nothing is assumed about the order of the input. Events go to disk, come back sorted so that look-alikes are
+neighbours, and come back once more in the order of time to be written.
+"""
+
+import argparse
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from sidecar import flags
+from sidecar.audit.event import Stage
+from sidecar.logs.console import Console, counted
+from sidecar.logs.entry import WRITE_VERBS, Entry, Status
+from sidecar.logs.pairing import Alone, Request, likeness, pair
+from sidecar.logs.reader import LOG_HELP, Logs
+from sidecar.logs.scratch import scratch_database
+
+JOIN = "audit-sidecar/join"
+CLIENT_CODE = "audit-sidecar/client-code"
+
+_STAGES = list(Stage)
+_KNOWN_ONLY_IN_FRONT = ("user", "impersonatedUser", "authenticationMetadata", "sourceIPs")
+
+_SCHEMA = """
+CREATE TABLE events (
+    likeness, received, at_sidecar, stage, identity, time, code, acting_user, caller, is_read, forbidden, line
+);
+CREATE TABLE plan (event INTEGER PRIMARY KEY, partner, ambiguous);
+"""
+# Of two deliveries the longer comes first, since the other may have been truncated.
+_LOOK_ALIKES = """
+SELECT likeness, received, at_sidecar, stage, identity, rowid, time,
+    code, acting_user, caller, is_read, forbidden
+FROM events ORDER BY likeness, received, at_sidecar, stage, identity, length(line) DESC
+"""
+_IN_ORDER = """
+SELECT events.line, partners.line, ambiguous
+FROM events INDEXED BY by_time CROSS JOIN plan ON plan.event = events.rowid
+LEFT JOIN events AS partners ON partners.rowid = plan.partner
+ORDER BY events.time
+"""
+
+_encode = msgspec.json.Encoder().encode
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_status = msgspec.json.Decoder(Status).decode
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("front_log", metavar="KUBE_APISERVER_LOG", help=LOG_HELP)
+    parser.add_argument(
+        "logs",
+        nargs="+",
+        metavar="SIDECAR_LOG",
+        help="likewise; more of kube-apiserver's may be among them, since events are told apart by content",
+    )
+    parser.add_argument(
+        "--max-clock-skew",
+        type=flags.duration,
+        default="5s",
+        metavar="DURATION",
+        help="how far the two servers' clocks may differ (default: %(default)s)",
+    )
+    parser.add_argument("-o", "--output", choices=["json"], default="json", help="events, one to a line")
+
+
+def run(args: argparse.Namespace) -> int:
+    counts: Counter[str] = Counter()
+    with Console() as console, scratch_database() as database:
+        logs = Logs([args.front_log, *args.logs], console)
+        database.executescript(_SCHEMA)
+        rows = map(_row, logs.one_after_another())
+        total = database.executemany(f"INSERT INTO events VALUES ({', '.join('?' * 12)})", rows).rowcount
+        sightings = _with_progress(database.execute(_LOOK_ALIKES), "matching", total, console)
+        plan = _plan(sightings, args.max_clock_skew, counts)
+        planned = database.executemany("INSERT INTO plan VALUES (?, ?, ?)", plan).rowcount
+        _write(database, planned, console)
+        for remark in _summary(counts, repeats=total - planned - counts["pairs"]):
+            console.tell(remark)
+    return logs.exit_status
+
+
+def _row(entry: Entry) -> tuple[object, ...]:
+    event_id = entry.event_id
+    return (
+        blake2b(likeness(entry), digest_size=16).digest(),
+        entry.received.timestamp(),
+        bool(event_id),
+        _STAGES.index(entry.stage),
+        # kube-apiserver's events have no id, so only one that is the same to the byte is a repeat.
+        event_id or blake2b(entry.line, digest_size=16).digest(),
+        entry.time.timestamp(),
+        entry.status.code % 1000,
+        entry.acting_user.username,
+        0 if event_id else hash(_encode((entry.user, entry.impersonated_user, entry.source_ips))),
+        entry.verb not in WRITE_VERBS,
+        entry.annotations.get("authorization.k8s.io/decision") == "forbid",
+        entry.line,
+    )
+
+
+def _requests(sightings: Iterable[Any]) -> Iterator[Request]:
+    """A request's events share their time of receipt. Only the later ones know of impersonation."""
+    request, last = None, None
+    for _, received, at_sidecar, stage_number, identity, row, time, *facts in sightings:
+        if (received, stage_number, identity) == last:
+            continue  # delivered again
+        last, stage = (received, stage_number, identity), _STAGES[stage_number]
+        if request and (
+            (request.received, request.at_sidecar) != (received, at_sidecar) or stage in request.events
+        ):
+            yield request
+            request = None
+        request = request or Request(at_sidecar, received)
+        if not request.code:
+            request.answered = max(time, received)
+        request.events[stage] = row
+        request.code, request.acting_user, request.caller, request.is_read, request.forbidden = facts
+    if request:
+        yield request
+
+
+def _plan(
+    sightings: Iterable[Any], skew: float, counts: Counter[str]
+) -> Iterator[tuple[int, int | None, bool]]:
+    """For each event to write: its row, the row of its partner, and whether it has none for fear of error."""
+    for _, look_alikes in groupby(sightings, itemgetter(0)):
+        for request, other in pair(_requests(look_alikes), skew):
+            ambiguous = other is Alone.AMBIGUOUS
+            partners = {} if isinstance(other, Alone) else other.events
+            for stage, row in request.events.items():
+                partner = partners.pop(stage, None)
+                counts["pairs" if partner else "sidecar" if request.at_sidecar else "front"] += 1
+                counts["ambiguous"] += ambiguous
+                yield row, partner, ambiguous
+            for row in partners.values():
+                counts["front"] += 1
+                yield row, None, False
+
+
+def _write(database: sqlite3.Connection, total: int, console: Console) -> None:
+    database.execute("CREATE INDEX by_time ON events (time)")
+    for line, partner, ambiguous in _with_progress(database.execute(_IN_ORDER), "writing", total, console):
+        if partner:
+            line = _merged(_decode_members(partner), _decode_members(line))
+        elif ambiguous:
+            members = _decode_members(line)
+            line = _encode({**members, "annotations": _annotations(members) | {JOIN: "ambiguous"}}) + b"\n"
+        console.print_json(line)
+
+
+def _merged(front: dict[str, Raw], sidecar: dict[str, Raw]) -> bytes:
+    """The sidecar's event, with kube-apiserver's word on who sent it."""
+    event: dict[str, Any] = {}
+    for key, value in sidecar.items():
+        if key == "user":
+            event |= {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
+        event.setdefault(key, value)
+    event["annotations"] = _annotations(front) | _annotations(sidecar) | {JOIN: "joined"}
+    if (code := _code(front)) != _code(sidecar):
+        event["annotations"][CLIENT_CODE] = str(code)
+    return _encode(event) + b"\n"
+
+
+def _annotations(members: dict[str, Raw]) -> dict[str, str]:
+    annotations: dict[str, str] = msgspec.json.decode(members.get("annotations", b"{}"))
+    return annotations
+
+
+def _code(members: dict[str, Raw]) -> int:
+    return _decode_status(members.get("responseStatus", b"{}")).code
+
+
+def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console) -> Iterator[Any]:
+    for done, row in enumerate(rows, start=1):
+        if not done % 4096:
+            console.progress(doing, done, total)
+        yield row
+
+
+def _summary(counts: Counter[str], repeats: int) -> Iterator[str]:
+    yield (
+        f"joined {counted(counts['pairs'], 'pair')}; passed on {counts['front']:,} of kube-apiserver's events"
+        f" and {counts['sidecar']:,} of the sidecar's; dropped {counted(repeats, 'repeat')}"
+    )
+    if counts["ambiguous"]:
+        yield (
+            f"left {counted(counts['ambiguous'], 'event')} unjoined, as several requests share their auditID,"
+            f" URL, user and time; they are annotated {JOIN}=ambiguous"
+        )
+    elif not counts["pairs"]:
+        yield (
+            "the logs share no request: check that they cover the same time, that kube-apiserver's policy"
+            " records this API, and --max-clock-skew"
+        )

@@ -1,0 +1,56 @@
+"""Events for the tests of the log commands, as dicts in kube-apiserver's order of fields."""
+
+import itertools
+import json
+from datetime import UTC, datetime, timedelta
+
+from sidecar.audit.event import EVENT_ID
+
+CARTS = "/apis/shop.example/v1/namespaces/a/carts"
+
+_START = datetime(2026, 3, 4, 5, 0, tzinfo=UTC)
+_serial = itertools.count()
+
+
+def timestamp(seconds):
+    return (_START + timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def event(verb="get", name="x", *, at=0, took=0, user="ana", code=200, query="", subresource="", **fields):
+    """`at` is in seconds after 05:00. `fields` replace the event's own, and None removes one."""
+    in_url = "" if verb == "create" and not subresource else name
+    ref = {"resource": "carts", "namespace": "a", "name": name, "apiGroup": "shop.example"}
+    whole = {
+        "kind": "Event",
+        "apiVersion": "audit.k8s.io/v1",
+        "level": "RequestResponse" if "responseObject" in fields else "Metadata",
+        "auditID": f"audit-{next(_serial):08}",
+        "stage": "ResponseComplete",
+        "requestURI": "/".join(filter(None, [CARTS, in_url, subresource])) + (query and f"?{query}"),
+        "verb": verb,
+        "user": {"username": user},
+        "sourceIPs": ["10.0.0.9"],
+        "objectRef": {key: value for key, value in (ref | {"subresource": subresource}).items() if value},
+        "responseStatus": {"metadata": {}, "code": code},
+        "requestReceivedTimestamp": timestamp(at),
+        "stageTimestamp": timestamp(at + took),
+    }
+    return {key: value for key, value in (whole | fields).items() if value is not None}
+
+
+def sidecar_event(*args, **fields):
+    return event(*args, annotations={EVENT_ID: f"event-{next(_serial):08}"}, **fields)
+
+
+def cart(version=None, name="x", metadata=(), **spec):
+    stored = {"uid": "uid-1", "resourceVersion": str(version)} if version else {}
+    metadata = {"name": name, "namespace": "a", **stored, **dict(metadata)}
+    return {"kind": "Cart", "apiVersion": "shop.example/v1", "metadata": metadata, "spec": spec}
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def lines(*events):
+    return b"".join(compact(each) + b"\n" for each in events)
