@@ -8,6 +8,9 @@ from msgspec import Meta, Raw, Struct, field
 
 from sidecar.audit.event import EVENT_ID, NO_OBJECT, Level, ObjectRef, Stage, User
 
+# The annotation that `join` adds, and its values.
+JOIN, JOINED, AMBIGUOUS = "audit-sidecar/join", "joined", "ambiguous"
+
 FINAL_STAGES = frozenset({Stage.RESPONSE_COMPLETE, Stage.PANIC})
 
 # Outside the resource paths, a write's verb is its lower-cased method.

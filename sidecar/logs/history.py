@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw, Struct
 
-from sidecar.audit.event import ObjectRef
+from sidecar.audit.event import BODY_OMITTED, ObjectRef
 from sidecar.logs.changes import Change, changes
 from sidecar.logs.dry_run import CONNECTING_SUBRESOURCES, DryRun, dry_run
 from sidecar.logs.entry import FINAL_STAGES, WRITE_VERBS, Entry
@@ -200,7 +200,8 @@ def _sent(entry: Entry, trial: DryRun) -> Diff:
     outcome = Outcome.DRY_RUN if trial else Outcome.UNKNOWN
     body = _value(entry.request_object)
     if body is None:
-        return Diff(outcome, notes=["the log does not hold what was sent, or what came of it"])
+        reason = entry.annotations.get(BODY_OMITTED, "")
+        return Diff(outcome, notes=[f"the bodies are not in the log{reason and '; '}{reason}"])
     found = _whole(_essence(body)) if isinstance(body, dict) else list(changes(UNSET, body))
     return Diff(outcome, found, ["this is what was sent; the resulting object is not in the log"])
 

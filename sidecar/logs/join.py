@@ -19,28 +19,28 @@ from msgspec import Raw
 from sidecar import flags
 from sidecar.audit.event import Stage
 from sidecar.logs.console import Console, counted
-from sidecar.logs.entry import WRITE_VERBS, Entry, Status
+from sidecar.logs.entry import AMBIGUOUS, JOIN, JOINED, WRITE_VERBS, Entry, Status
 from sidecar.logs.pairing import Alone, Request, likeness, pair
 from sidecar.logs.reader import LOG_HELP, Logs
 from sidecar.logs.scratch import scratch_database
 
-JOIN = "audit-sidecar/join"
-CLIENT_CODE = "audit-sidecar/client-code"
+FRONT_CODE = "audit-sidecar/kube-apiserver-code"
 
-_STAGES = list(Stage)
+# When a client hangs up, kube-apiserver logs Panic for what the sidecar logs as ResponseComplete.
+_STEPS = {Stage.REQUEST_RECEIVED: 0, Stage.RESPONSE_STARTED: 1, Stage.RESPONSE_COMPLETE: 2, Stage.PANIC: 2}
 _KNOWN_ONLY_IN_FRONT = ("user", "impersonatedUser", "authenticationMetadata", "sourceIPs")
 
 _SCHEMA = """
 CREATE TABLE events (
-    likeness, received, at_sidecar, stage, identity, time, code, acting_user, caller, is_read, forbidden, line
+    likeness, received, at_sidecar, step, identity, time, code, acting_user, caller, is_read, forbidden, line
 );
 CREATE TABLE plan (event INTEGER PRIMARY KEY, partner, ambiguous);
 """
 # Of two deliveries the longer comes first, since the other may have been truncated.
 _LOOK_ALIKES = """
-SELECT likeness, received, at_sidecar, stage, identity, rowid, time,
+SELECT likeness, received, at_sidecar, step, identity, rowid, time,
     code, acting_user, caller, is_read, forbidden
-FROM events ORDER BY likeness, received, at_sidecar, stage, identity, length(line) DESC
+FROM events ORDER BY likeness, received, at_sidecar, step, identity, length(line) DESC
 """
 _IN_ORDER = """
 SELECT events.line, partners.line, ambiguous
@@ -94,7 +94,7 @@ def _row(entry: Entry) -> tuple[object, ...]:
         blake2b(likeness(entry), digest_size=16).digest(),
         entry.received.timestamp(),
         bool(event_id),
-        _STAGES.index(entry.stage),
+        _STEPS[entry.stage],
         # kube-apiserver's events have no id, so only one that is the same to the byte is a repeat.
         event_id or blake2b(entry.line, digest_size=16).digest(),
         entry.time.timestamp(),
@@ -110,20 +110,20 @@ def _row(entry: Entry) -> tuple[object, ...]:
 def _requests(sightings: Iterable[Any]) -> Iterator[Request]:
     """A request's events share their time of receipt. Only the later ones know of impersonation."""
     request, last = None, None
-    for _, received, at_sidecar, stage_number, identity, row, time, *facts in sightings:
-        if (received, stage_number, identity) == last:
+    for _, received, at_sidecar, step, identity, row, time, code, *facts in sightings:
+        if (received, step, identity) == last:
             continue  # delivered again
-        last, stage = (received, stage_number, identity), _STAGES[stage_number]
+        last = received, step, identity
         if request and (
-            (request.received, request.at_sidecar) != (received, at_sidecar) or stage in request.events
+            (request.received, request.at_sidecar) != (received, at_sidecar) or step in request.events
         ):
             yield request
             request = None
         request = request or Request(at_sidecar, received)
         if not request.code:
-            request.answered = max(time, received)
-        request.events[stage] = row
-        request.code, request.acting_user, request.caller, request.is_read, request.forbidden = facts
+            request.answered, request.code = max(time, received), code
+        request.events[step] = row
+        request.acting_user, request.caller, request.is_read, request.forbidden = facts
     if request:
         yield request
 
@@ -136,8 +136,8 @@ def _plan(
         for request, other in pair(_requests(look_alikes), skew):
             ambiguous = other is Alone.AMBIGUOUS
             partners = {} if isinstance(other, Alone) else other.events
-            for stage, row in request.events.items():
-                partner = partners.pop(stage, None)
+            for step, row in request.events.items():
+                partner = partners.pop(step, None)
                 counts["pairs" if partner else "sidecar" if request.at_sidecar else "front"] += 1
                 counts["ambiguous"] += ambiguous
                 yield row, partner, ambiguous
@@ -153,7 +153,7 @@ def _write(database: sqlite3.Connection, total: int, console: Console) -> None:
             line = _merged(_decode_members(partner), _decode_members(line))
         elif ambiguous:
             members = _decode_members(line)
-            line = _encode({**members, "annotations": _annotations(members) | {JOIN: "ambiguous"}}) + b"\n"
+            line = _encode({**members, "annotations": _annotations(members) | {JOIN: AMBIGUOUS}}) + b"\n"
         console.print_json(line)
 
 
@@ -164,9 +164,9 @@ def _merged(front: dict[str, Raw], sidecar: dict[str, Raw]) -> bytes:
         if key == "user":
             event |= {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
         event.setdefault(key, value)
-    event["annotations"] = _annotations(front) | _annotations(sidecar) | {JOIN: "joined"}
+    event["annotations"] = _annotations(front) | _annotations(sidecar) | {JOIN: JOINED}
     if (code := _code(front)) != _code(sidecar):
-        event["annotations"][CLIENT_CODE] = str(code)
+        event["annotations"][FRONT_CODE] = str(code)
     return _encode(event) + b"\n"
 
 
@@ -194,7 +194,7 @@ def _summary(counts: Counter[str], repeats: int) -> Iterator[str]:
     if counts["ambiguous"]:
         yield (
             f"left {counted(counts['ambiguous'], 'event')} unjoined, as several requests share their auditID,"
-            f" URL, user and time; they are annotated {JOIN}=ambiguous"
+            f" path, user and time; they are annotated {JOIN}={AMBIGUOUS}"
         )
     elif not counts["pairs"]:
         yield (

@@ -1,6 +1,6 @@
 """Which of kube-apiserver's requests is which of the sidecar's.
 
-Requests with the same auditID, verb and URL are look-alikes. All three are the client's to choose, so
+Requests with the same auditID, verb and path are look-alikes. All three are the client's to choose, so
 look-alikes are told apart by time, user and status, and none is paired where a mistake would put one
 caller's name on another's request. kube-apiserver's record is the outer one, and the sidecar's the inner.
 """
@@ -15,9 +15,8 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from sidecar.audit.event import Stage
 from sidecar.audit.request_info import parse_query
-from sidecar.logs.entry import Entry
+from sidecar.logs.entry import WRITE_VERBS, Entry
 
 # Look-alikes that follow each other with no pause are decided together, and so must fit in memory.
 MOST_LOOK_ALIKES = 10_000
@@ -26,10 +25,14 @@ _CODE = attrgetter("code")
 
 
 def likeness(entry: Entry) -> bytes:
-    """Equal in both records of a request, though the aggregator spells the path and the query anew."""
+    """What both records of a request agree on, however its caller spells it.
+
+    The aggregator escapes the path anew and rebuilds the query, and Go and Python put a different number of
+    U+FFFD for invalid UTF-8.
+    """
     path, _, query = entry.request_uri.partition("?")
-    parameters = sorted(parse_query(query).items()) if query else []
-    return msgspec.json.encode((entry.audit_id, entry.verb, unquote(path), parameters))
+    is_dry_run = entry.verb in WRITE_VERBS and "dryRun" in parse_query(query)
+    return msgspec.json.encode((entry.audit_id.replace("\ufffd", ""), entry.verb, unquote(path), is_dry_run))
 
 
 class Request(Struct, gc=False):
@@ -37,7 +40,7 @@ class Request(Struct, gc=False):
 
     at_sidecar: bool
     received: float
-    events: dict[Stage, int] = {}  # where each is kept
+    events: dict[int, int] = {}  # by step, the row in which each is kept
     answered: float = 0
     code: int = 0
     acting_user: str = ""

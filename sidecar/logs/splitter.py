@@ -12,7 +12,8 @@ from typing import NamedTuple
 MAX_EVENT_MIB = 64
 
 _UP_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|"(?:[^"\\\n]++|\\.)*+")*+')
-_SEPARATORS = re.compile(rb"(?:[\s,]|\xef\xbb\xbf)*+")
+# Between events: blanks, commas, byte order marks, comments, and the file names that `tail` prints.
+_SEPARATORS = re.compile(rb"(?:[\s,]|\xef\xbb\xbf|#[^\r\n]*|==> .* <==)*+")
 _ITEMS_KEY = re.compile(rb'"items"\s*:\s*\Z')
 
 

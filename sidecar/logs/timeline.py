@@ -12,7 +12,7 @@ from sidecar.diagnostics import printable
 from sidecar.logs.changes import Change
 from sidecar.logs.console import Console, Style, clock
 from sidecar.logs.dry_run import dry_run
-from sidecar.logs.entry import WRITE_VERBS, Entry
+from sidecar.logs.entry import AMBIGUOUS, JOIN, WRITE_VERBS, Entry
 from sidecar.logs.history import Diff, Outcome
 
 _WIDEST_USER = 32
@@ -39,10 +39,12 @@ class Timeline:
         text = paint(printable(text), Style.BOLD if entry.verb in WRITE_VERBS else Style.PLAIN)
         if remark := _remark(entry):
             text += "  " + paint(printable(f"[{remark}]"), Style.RED if entry.failed else Style.YELLOW)
+        if entry.annotations.get(JOIN) == AMBIGUOUS:
+            text += "  " + paint("[not joined: several requests look alike]", Style.YELLOW)
         self._console.print(f"{self._when(entry)}  {text}")
         if diff:
             for note in diff.notes:
-                self._console.print(paint(f"    ({note})", Style.DIM))
+                self._console.print(paint(f"    ({printable(note)})", Style.DIM))
             for change in diff.changes:
                 line, style = _describe(change, diff.outcome)
                 self._console.print(paint(f"    {printable(line)}", style))

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import UNSET
 
+from sidecar.audit.event import BODY_OMITTED
 from sidecar.logs.changes import changes
 from tests.logs.events import cart, compact, event
 
@@ -155,6 +156,11 @@ def test_no_change_is_told_apart_from_no_visible_change(diffs):
         ["(no change)"],
         ["(no change, except to redacted values or bookkeeping)"],
     ]
+
+
+def test_the_reason_for_a_missing_body_is_shown(diffs):
+    omitted = event("update", annotations={BODY_OMITTED: "request: too large"})
+    assert diffs(omitted) == [["(the bodies are not in the log; request: too large)"]]
 
 
 def test_long_values_are_shown_where_they_differ(diffs):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from sidecar.audit.event import EVENT_ID
 from sidecar.logs import pairing
-from sidecar.logs.join import CLIENT_CODE, JOIN
+from sidecar.logs.entry import JOIN
+from sidecar.logs.join import FRONT_CODE
 from tests.logs.events import CARTS, cart, event, sidecar_event
 
 ALLOWED = {"authorization.k8s.io/decision": "allow", "authorization.k8s.io/reason": "RBAC"}
@@ -75,7 +76,7 @@ def test_the_aggregators_spelling_of_a_url_is_the_same_url(run):
         inner(at=6),
         inner(at=-6),
         inner(code=404),
-        inner(stage="Panic"),
+        inner(stage="ResponseStarted"),
     ],
 )
 def test_different_requests_pass_through_untouched(run, other):
@@ -90,10 +91,11 @@ def test_clocks_may_differ_by_as_much_as_the_flag_says(run, skew):
     assert verdicts(run("join", [outer()], [inner(at=skew)], "--max-clock-skew=1m")) == [("admin", "joined")]
 
 
-def test_a_caller_who_hangs_up_is_still_named(run):
-    [joined] = run("join", [outer(code=504)], [inner(took=30)]).values
+@pytest.mark.parametrize("stage", ["ResponseComplete", "Panic"])
+def test_a_caller_who_hangs_up_is_still_named(run, stage):
+    [joined] = run("join", [outer(code=504, stage=stage)], [inner(took=30)]).values
     assert (joined["user"], joined["responseStatus"]["code"]) == ({"username": "admin"}, 200)
-    assert joined["annotations"][CLIENT_CODE] == "504"
+    assert joined["annotations"][FRONT_CODE] == "504"
 
 
 @pytest.mark.parametrize(
@@ -109,6 +111,7 @@ def test_two_callers_that_cannot_be_told_apart_are_not_guessed_at(run):
     result = run("join", [outer(), outer(caller="ana", at=0.001)], [inner(), inner(at=0.001)])
     assert sorted(verdicts(result)) == [("admin", "ambiguous"), *[("ana", "ambiguous")] * 3]
     assert "left 4 events unjoined" in result.err
+    assert run("show", result.values).out.count("[not joined: several requests look alike]") == 4
 
 
 def test_one_caller_may_use_one_id_over_and_over(run):
