@@ -27,6 +27,8 @@ class ClientConnection(CallerSide):
 
     def established(self) -> None:
         self._peer.shook_hands(self.tls)
+        if not self._peer.verdict.front_proxy:
+            self.distrust()
         self.deadline = self.streams.now + IDLE_SECONDS
 
     def received(self, data: bytes) -> None:

@@ -8,6 +8,8 @@ import logging
 import time
 from abc import ABC, abstractmethod
 
+from twisted.internet.interfaces import IDelayedCall
+
 from sidecar.metrics import Distribution, Tally
 from sidecar.proxy.admission import Ticket
 from sidecar.proxy.context import Context
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # A server gives up on a request after 60 s.
 ORPHAN_SECONDS = 70
+BODY_GRACE_SECONDS = 1
 
 _VERBS = {"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
 _REQUESTS = Tally("audit_sidecar_requests", "Requests that have ended.", ["verb", "code"]).counts
@@ -48,7 +51,7 @@ class CallerSide(Stream, ABC):
 
 class Exchange:
     __slots__ = (
-        *("_context", "_client", "_request", "_ticket", "_server", "uploading"),
+        *("_context", "_client", "_request", "_ticket", "_server", "uploading", "_refusing"),
         *("_response", "_chunked", "_keep_alive", "_tunnel", "_mid_line", "_replayable"),
     )
     _ticket: Ticket
@@ -57,6 +60,7 @@ class Exchange:
         self._context, self._client, self._request = context, client, request
         self._server: ServerConnection | None = None  # from the dialling until the exchange is decided
         self._response: Response | None = None  # once the caller has been given its head
+        self._refusing: IDelayedCall | None = None
         self.uploading = True
         self._chunked = self._keep_alive = self._tunnel = self._mid_line = self._replayable = False
 
@@ -76,7 +80,7 @@ class Exchange:
         """Whether more bytes from the caller would have nowhere to go."""
         if self._request.upgrade and not self._tunnel:
             return True
-        return self.uploading and (self._server is None or bool(self._server.backlog))
+        return self.uploading and (bool(self._server.backlog) if self._server else not self._refusing)
 
     # Toward the server.
 
@@ -94,10 +98,13 @@ class Exchange:
         server.reader.expect(bodiless=request.method == b"HEAD")
         # The server may be closing an idle connection just as we take it.
         self._replayable = server.reused and not ticket.writes and request.complete and not request.pieces
-        self.uploading = True
         server.write(ticket.head + self._take_request_body())
 
     def caller_sent(self) -> None:
+        if self._refusing:
+            self._take_request_body()
+            if not self.uploading:
+                self._refusing.reset(0)
         if self._server is None or not self.uploading:
             return
         if self._tunnel:
@@ -248,8 +255,11 @@ class Exchange:
             self._give_up(UNANSWERED, "the sidecar shut down")
 
     def _unreachable(self, fault: str) -> None:
+        """The aggregator sends a body after its head, and the record should say what could not be done."""
         log.warning("cannot reach the server: %s", fault)
-        self._refuse(UNREACHABLE)
+        patience = 0 if self._request.complete else BODY_GRACE_SECONDS
+        self._refusing = self._context.streams.reactor.callLater(patience, self._refuse, UNREACHABLE)
+        self._client.regulate()
 
     def _give_up(self, refusal: Refusal, why: str) -> None:
         if self._response is None:
@@ -259,6 +269,7 @@ class Exchange:
 
     def _refuse(self, refusal: Refusal, incomplete: str = "") -> None:
         REFUSALS[refusal.cause,] += 1
+        self._refusing = None
         self._take_request_body()
         status, trail = refusal.status(), self._ticket.trail
         head = self._answer(Response.refusing(refusal, self._ticket.audit_id))

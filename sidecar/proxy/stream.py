@@ -5,6 +5,7 @@ of the loop. Here OpenSSL reads and writes the socket itself, and a write goes o
 """
 
 import contextlib
+import itertools
 import math
 import os
 import socket
@@ -20,6 +21,7 @@ NEVER = math.inf
 HANDSHAKE_SECONDS = 10
 FLUSH_SECONDS = 60
 LINGER_SECONDS = 2
+MAX_TLS_NOTICES = 200
 
 _RECORD_BYTES = 16 * 1024
 _BATCH_BYTES = 256 * 1024
@@ -121,6 +123,17 @@ class Stream:
         self.streams.open.remove(self)
         self.lost(fault)
 
+    def distrust(self) -> None:
+        """A read does not return while a peer keeps sending key updates, so bound what OpenSSL may report."""
+        sock, notices = self._socket, itertools.count()
+
+        def count_notice(*_: object) -> None:
+            if next(notices) == MAX_TLS_NOTICES:
+                with contextlib.suppress(OSError):
+                    sock.shutdown(socket.SHUT_RDWR)
+
+        self.tls.set_info_callback(count_notice)
+
     # What the reactor calls.
 
     def fileno(self) -> int:
@@ -210,14 +223,8 @@ class Stream:
         except (SSL.WantWriteError, SSL.WantReadError):
             return data
         except SSL.Error as error:
-            self._reactor.callLater(0, self._hear_out, str(error))
+            self._reactor.callLater(0, self.abort, str(error))
         return b""
-
-    def _hear_out(self, fault: str) -> None:
-        """A peer that stopped listening may have said why first, as a server does with its 413."""
-        if not self.closing:
-            self._read()
-        self.abort(fault)
 
     def _linger(self) -> None:
         """Closing on unread input resets the connection, which can cost the peer our last answer."""

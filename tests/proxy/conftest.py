@@ -1,0 +1,20 @@
+import pytest
+
+from tests.support.server import default_handler
+from tests.support.sidecar import Pod
+
+
+@pytest.fixture(scope="module")
+def module_pod(tmp_path_factory):
+    pod = Pod(tmp_path_factory.mktemp("pod"))
+    yield pod.start()
+    pod.close()
+
+
+@pytest.fixture
+def shared(module_pod):
+    """One pod with the default settings for a whole module, with a fresh server script for each test."""
+    module_pod.server.handler = default_handler
+    module_pod.server.requests.clear()
+    yield module_pod
+    assert "Traceback" not in module_pod.sidecar.stderr()

@@ -1,0 +1,111 @@
+"""What one caller can cost the others."""
+
+import http.client
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+from itertools import takewhile
+from subprocess import DEVNULL, PIPE
+
+import pytest
+
+from sidecar import admin
+from sidecar.proxy.context import MAX_STRANGERS
+from sidecar.recording.recorder import ANONYMOUS_BURST_BYTES
+from tests.proxy.wire import head, read_until
+from tests.support.client import read_to_end
+from tests.support.programs import program
+from tests.support.server import FLUNDERS, Response, default_handler, flunder
+
+
+def test_the_aggregator_may_send_a_mebibyte_of_headers_and_no_more(shared):
+    groups = [f"{number:070}" for number in range(11_000)]
+    reply = shared.aggregator(groups=groups).get(FLUNDERS)
+    assert shared.sidecar.event_for(reply)["user"]["groups"] == [*groups, "system:authenticated"]
+    reply = shared.aggregator().get(FLUNDERS, {"X-Large": "a" * (1100 * 1024)})
+    assert (reply.status, reply.json()["message"]) == (431, "the request's headers are too large or too many")
+
+
+def test_other_callers_may_send_far_fewer(shared):
+    assert shared.client().get("/livez", {"X-Large": "a" * 70_000}).status == 200
+    assert shared.client().get("/livez", {"X-Large": "a" * 100_000}).status == 431
+
+
+def test_a_flood_of_strangers_evicts_only_strangers(shared):
+    aggregator, before = shared.aggregator(), shared.sidecar.metric("audit_sidecar_refusals_total")
+    aggregator.get(FLUNDERS)
+    kept, stranger = aggregator.connection.sock, shared.client()
+    with ExitStack() as stack:
+        flood = [stack.enter_context(stranger.connect()) for _ in range(MAX_STRANGERS + 10)]
+        assert shared.client().get("/livez").status == 200
+        assert read_to_end(flood[0]) == b""
+    assert (aggregator.get(FLUNDERS).status, aggregator.connection.sock) == (200, kept)
+    assert shared.sidecar.metric("audit_sidecar_refusals_total") >= before + 10
+
+
+@pytest.mark.cluster  # for its length
+def test_a_silent_handshake_and_a_slow_head_are_cut_off(shared):
+    with (
+        socket.create_connection(("127.0.0.1", shared.sidecar.port), 60) as silent,
+        shared.client().connect() as slow,
+    ):
+        slow.settimeout(60)
+        slow.sendall(head("GET")[:-2])
+        assert read_to_end(silent) == b""
+        assert read_to_end(slow).startswith(b"HTTP/1.1 408 ")
+
+
+def test_callers_without_credentials_cannot_fill_the_log_or_hide_a_write(pod):
+    pod.server.handler = lambda request: (
+        Response(403) if request.method == "GET" else default_handler(request)
+    )
+    stranger = pod.client()
+    for _ in range(300):
+        stranger.get(f"{FLUNDERS}?padding={'a' * 10_000}")
+    recorded = len(pod.sidecar.events())
+    assert pod.sidecar.log_path.stat().st_size < ANONYMOUS_BURST_BYTES * 1.1
+    assert pod.sidecar.metric("audit_sidecar_anonymous_events_dropped_total") == 300 - recorded
+
+    padded = f"{FLUNDERS}?padding={'a' * 20_000}"
+    assert pod.sidecar.event_for(pod.aggregator().get(padded))["user"]["username"] == "ana"
+    assert pod.sidecar.event_for(stranger.request("POST", padded, flunder()))["responseStatus"]["code"] == 201
+
+
+def test_callers_cannot_grow_the_metrics_labels(shared):
+    for method in "PROPFIND", "PURGE":
+        shared.aggregator().request(method, "/anything")
+    assert shared.sidecar.metric("audit_sidecar_requests_total", verb="other", code="200") == 2
+    assert b"purge" not in shared.sidecar.admin("/metrics").body
+
+
+def test_a_flood_on_the_admin_port_does_not_fail_the_probes(shared):
+    address = "127.0.0.1", shared.sidecar.admin_port
+    with ExitStack() as stack:
+        flood = [
+            stack.enter_context(socket.create_connection(address, 5))
+            for _ in range(2 * admin.MAX_CONNECTIONS)
+        ]
+        assert shared.sidecar.admin("/livez").status == 200
+        assert read_to_end(flood[0]) == b""
+        flood[-1].sendall(head("GET", "/livez") * 100)
+        read_until(flood[-1], b"ok\n")
+        assert read_to_end(flood[-1]) == b""
+
+
+def test_a_stranger_cannot_keep_openssl_busy_with_key_updates(shared):
+    command = [program("openssl"), "s_client", "-tls1_3", "-connect", f"127.0.0.1:{shared.sidecar.port}"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, bufsize=0) as client:
+
+        def updates_the_key():
+            with suppress(BrokenPipeError):
+                client.stdin.write(b"k\n")
+            return any(line == b"KEYUPDATE\n" for line in client.stderr)
+
+        assert 10 < sum(1 for _ in takewhile(lambda _: updates_the_key(), range(1000))) < 1000
+
+
+def test_plain_http_on_the_secure_port_is_dropped(shared):
+    connection = http.client.HTTPConnection("127.0.0.1", shared.sidecar.port, timeout=30)
+    connection.request("GET", "/")
+    with pytest.raises((ConnectionError, http.client.BadStatusLine)):
+        connection.getresponse()
