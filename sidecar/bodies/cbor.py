@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 import cbor2
+from msgspec import Raw
 
-from sidecar.bodies.jsontext import as_text
+from sidecar.bodies.jsontext import as_text, encode
 
 _MAX_DEPTH = 400
 _BINARY_AS_TEXT: dict[int, Callable[[bytes], bytes]] = {
@@ -38,9 +39,18 @@ class _EveryTag(Mapping[int, Any]):
 def load(data: bytes) -> Any:
     """Raises ValueError or RecursionError."""
     try:
-        return _plain(cbor2.loads(data, semantic_decoders=_EveryTag(), max_depth=_MAX_DEPTH))
+        return _plain(
+            cbor2.loads(data, semantic_decoders=_EveryTag(), object_hook=_object, max_depth=_MAX_DEPTH)
+        )
     except cbor2.CBORDecodeError as error:
+        if isinstance(error.__cause__, MemoryError):
+            raise MemoryError from None
         raise RecursionError if "nesting depth" in str(error) else ValueError from None
+
+
+def _object(members: Mapping[Any, Any], _immutable: bool) -> Raw:
+    """Each map becomes JSON as soon as it is complete, so that no tree of the whole body is ever held."""
+    return Raw(encode({_key(key): _plain(value) for key, value in members.items()}))
 
 
 def _plain(value: Any) -> Any:
@@ -48,11 +58,9 @@ def _plain(value: Any) -> Any:
     kind = type(value)
     if kind is bytes:
         return as_text(value)
-    if kind is dict:
-        return {_key(key): _plain(each) for key, each in value.items()}
-    if kind is list:
+    if kind in (list, tuple):
         return [_plain(each) for each in value]
-    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+    if value is None or kind in (Raw, str, int, bool) or (kind is float and math.isfinite(value)):
         return value
     raise ValueError("a value that JSON cannot hold")
 

@@ -139,6 +139,7 @@ class Examination:
             raise Unreadable(TOO_DEEP)
         if not may_hold_secrets(text, self._scope):
             return text, []
+        del text  # it may be large
         redactor = Redactor(document.reader, self._scope)
         return redactor.redact(document.top, f"{side}Object"), redactor.found
 

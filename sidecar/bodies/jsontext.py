@@ -9,6 +9,8 @@ from msgspec import Raw
 
 from sidecar.bodies.effort import DECODING, PER_VALUE, SKIMMING, Effort
 
+Text = bytes | memoryview | Raw
+
 encode = msgspec.json.Encoder().encode
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -34,7 +36,6 @@ class JsonReader:
     def document(self, text: bytes) -> dict[str, Raw] | list[Raw]:
         """The top level of a body. Every `Raw` in it is valid JSON in valid UTF-8, on one line."""
         self.effort.spend(len(text) * SKIMMING)
-        text = text.strip(b" \t\r\n")
         try:
             return self._top_level(text)
         except ValueError:
@@ -44,28 +45,30 @@ class JsonReader:
     def _top_level(self, text: bytes) -> dict[str, Raw] | list[Raw]:
         if not text.isascii():
             text.decode()  # msgspec does not check the text that it skips
-        if 0x0A in text or 0x0D in text:
-            text = msgspec.json.format(text, indent=-1)
-        return self.elements(text) if text[:1] == b"[" else self.members(text)
+        end = text.find(0x0A)
+        if text[:1] not in b"{[" or -1 < end < len(text) - 1 or 0x0D in text:
+            text, end = msgspec.json.format(text, indent=-1), -1
+        line = text if end < 0 else memoryview(text)[:end]  # Go ends a body with a newline; spare the copy
+        return self.elements(line) if text[:1] == b"[" else self.members(line)
 
-    def members(self, text: bytes | Raw) -> dict[str, Raw]:
+    def members(self, text: Text) -> dict[str, Raw]:
         members = _decode_members(text)
         if len(members) > _FEW:
             self.effort.spend(len(members) * PER_VALUE)
         # Only spaces, escapes and a key that occurs twice make the text longer than what was read from it.
-        if len(encode(members)) != len(text):
+        if _compact_length(members) != len(text):
             text = msgspec.json.format(text, indent=-1)
             members = _decode_members(text)
-            if len(encode(members)) != len(text):
+            if _compact_length(members) != len(text):
                 members = _decode_members(encode(self.tree(text)))
         return members
 
-    def elements(self, text: bytes | Raw) -> list[Raw]:
+    def elements(self, text: Text) -> list[Raw]:
         elements = _decode_elements(text)
         self.effort.spend(len(elements) * PER_VALUE)
         return elements
 
-    def tree(self, text: bytes | Raw) -> Any:
+    def tree(self, text: Text) -> Any:
         """All of `text`, decoded."""
         self.effort.spend(len(text) * DECODING)
         try:
@@ -84,6 +87,12 @@ class JsonReader:
             for key, value in pairs:
                 merged[key] = _overlay(merged.get(key), value)
         return merged
+
+
+def _compact_length(members: dict[str, Raw]) -> int:
+    """Each member adds two quotes, a colon, and a comma or the closing brace."""
+    keys = "".join(members).encode()
+    return sum(map(len, members.values()), len(keys) + 4 * len(members) + 1) if members else 2
 
 
 def _overlay(earlier: Any, later: Any) -> Any:

@@ -1,7 +1,6 @@
 """How deep JSON text goes, and its upper levels alone, without decoding it."""
 
 import re
-from itertools import accumulate
 
 from sidecar.bodies.effort import DECODING, SKIMMING, Effort
 
@@ -10,12 +9,11 @@ MAX_DEPTH = 200
 
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
-_STRIDE = 128
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 
 
 def is_too_deep(text: bytes, effort: Effort) -> bool:
-    """For valid JSON."""
+    """For valid JSON. Keeps only the brackets, and peels off the innermost pairs level by level."""
     if 0x5C in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = text.translate(_SQUARE, _NOT_MARKS)
@@ -26,15 +24,12 @@ def is_too_deep(text: bytes, effort: Effort) -> bool:
         marks = marks.replace(b'""', b"")
         effort.spend(marks.count(b'"') * DECODING)
         marks = b"".join(marks.split(b'"')[::2])
-    brackets, depth = marks.translate(None, b'"'), 0
-    for start in range(0, len(brackets), _STRIDE):
-        opened = brackets.count(b"[", start, start + _STRIDE)
-        if depth + opened > MAX_DEPTH:
-            effort.spend(_STRIDE * DECODING)
-            steps = (1 if mark in b"[" else -1 for mark in brackets[start : start + _STRIDE])
-            if depth + max(accumulate(steps)) > MAX_DEPTH:
-                return True
-        depth += 2 * opened - _STRIDE
+    brackets, levels_left = marks.translate(None, b'"'), MAX_DEPTH
+    while len(brackets) > 2 * levels_left:
+        if not levels_left:
+            return True
+        effort.spend(len(brackets) * 4 * SKIMMING)
+        brackets, levels_left = brackets.replace(b"[]", b""), levels_left - 1
     return False
 
 

@@ -69,10 +69,10 @@ def drop_managed_fields(top: dict[str, Raw], reader: JsonReader) -> None:
 
 def _drop_own(members: dict[str, Raw], reader: JsonReader) -> None:
     text = members.get("metadata")
-    if text is not None and opens_with(text, b"{"):
+    if text is not None and bytes(text).find(b'"managedFields"') > 0 and opens_with(text, b"{"):
         metadata = reader.members(text)
-        if metadata.pop("managedFields", None) is not None:
-            members["metadata"] = Raw(encode(metadata))
+        metadata.pop("managedFields", None)
+        members["metadata"] = Raw(encode(metadata))
 
 
 def _without_own(text: Raw, reader: JsonReader) -> Raw:

@@ -1,5 +1,6 @@
 """The operator's redaction file."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -54,7 +55,7 @@ def _check_selectors(rule: _Rule) -> None:
             f".group: {rule.group!r} is not an API group, which is a lower-case DNS name with no version"
         )
     for number, resource in enumerate(rule.resources or ()):
-        if not all(part == "*" or is_dns_subdomain(part) for part in resource.split("/", 1)):
+        if not all(re.fullmatch(r"\*|[a-z0-9-]+", part) for part in resource.split("/", 1)):
             raise ValueError(
                 f".resources[{number}]: {resource!r} is not a resource, which is the lower-case plural"
                 " that its URL has"

@@ -4,6 +4,7 @@ A thread would not do: decoders hold the interpreter's lock, and a thread's memo
 """
 
 import math
+import os
 import pickle
 import resource
 import signal
@@ -53,6 +54,8 @@ class Worker:
             self.reap()
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__],
+                # Out of memory, cbor2 panics, and hangs if it tries to print a backtrace.
+                env=os.environ | {"RUST_BACKTRACE": "0"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # a traceback could quote a body
