@@ -48,7 +48,9 @@ class Proxy:
         for stream in list(context.streams.open):
             stream.abort("shutting down")
         await self._settle(started + timeout * 3 / 4)
-        await context.recorder.close(started + timeout - self._reactor.seconds())
+        context.recorder.examiner.close()  # events that still wait for a slow body go without it
+        await self._settle(started + timeout)
+        await context.recorder.sinks.close(started + timeout - self._reactor.seconds())
 
     def _wind_down(self, everything: bool) -> None:
         self._context.draining = True

@@ -6,8 +6,6 @@ import os
 import time
 from typing import Any
 
-from twisted.internet.defer import Deferred
-
 from sidecar.audit.event import Event, Level, encode_line
 from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.policy_file import EVERYTHING_AT_METADATA
@@ -75,7 +73,3 @@ class Recorder:
         _DROPPED[()] += 1
         log.warning("callers without credentials are over their allowance; some of their events are dropped")
         return False
-
-    def close(self, timeout: float) -> Deferred[None]:
-        self.examiner.close()
-        return self.sinks.close(timeout)
