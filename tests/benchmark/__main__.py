@@ -22,7 +22,7 @@ from tests.benchmark import in_cluster
 from tests.benchmark.contenders import CONTENDERS
 from tests.benchmark.measure import prepared
 from tests.benchmark.profiling import profiled
-from tests.benchmark.report import Result, markdown
+from tests.benchmark.report import Result, markdown, method
 from tests.benchmark.setting import BenchmarkError, Setting, on_core
 from tests.benchmark.workloads import WORKLOADS
 from tests.support.control_plane import ControlPlane
@@ -81,7 +81,7 @@ def main(argv=None):
             except (BenchmarkError, pytest.skip.Exception) as error:
                 print(f"{name}:", *traceback.format_exception_only(error), file=sys.stderr)
                 failed.append(name)
-    print(markdown(results))
+    print(method(args.rounds, args.seconds), markdown(results), sep="\n\n")
     if failed:
         print(f"**No figures for {', '.join(failed)}:** the reasons are on standard error.")
     return 1 if failed else 0

@@ -1,6 +1,6 @@
 """The proxies under test. Each runs on its own core, on loopback, and checks certificates on both sides."""
 
-import socket
+import ssl
 import subprocess
 import time
 
@@ -33,7 +33,7 @@ class Contender:
         began = time.monotonic()
         with on_core(self.setting.proxy_core):
             self.spawn()
-        while self.process and not self._listens():
+        while self.process and not self._shakes_hands():
             if self.process.poll() is not None or time.monotonic() > began + 60:
                 self.process.kill()
                 raise BenchmarkError(f"did not start:\n{self.diagnostics()}")
@@ -41,9 +41,13 @@ class Contender:
         self.start_seconds = time.monotonic() - began
         return self
 
-    def _listens(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+    def _shakes_hands(self):
+        """A connection alone would prove little: the kernel accepts it as soon as the port is bound."""
+        try:
+            ssl.get_server_certificate(("127.0.0.1", self.port), timeout=60)
+        except OSError:
+            return False
+        return True
 
     def diagnostics(self):
         return (self.directory / "stderr").read_text()[-2000:] if self.process else ""

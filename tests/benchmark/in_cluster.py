@@ -42,7 +42,7 @@ def through_aggregator(connections, setting, front):
             front.aggregate(API_VERSION, proxy.port),
         ):
             run = Run(rig, proxy, exchanges)
-            sample = run.timed(2 * setting.seconds, Connections=connections)
+            sample = run.timed(4 * setting.seconds, Connections=connections)
             run.verify()
         return sample
 

@@ -1,5 +1,6 @@
 """The figures as Markdown tables."""
 
+import platform
 from dataclasses import dataclass, fields
 from statistics import median
 
@@ -30,7 +31,7 @@ class Result:
             "CPU": sample.cpu,
             "added p50": self.added(contender, "p50"),
             "peak MiB": sample.peak_mib,
-            "seconds to listen": sample.start,
+            "seconds to start": sample.start,
         }[name]
 
 
@@ -67,27 +68,55 @@ def _targets(results):
         yield [result.title, what, goal, _number(value, unit=unit), "met" if met else "**missed**"]
 
 
-_FIGURES = ["Work", "Contender", "CPU µs/request", "Spread", "CPU µs/MiB", "Requests/s", "p50 µs", "p99 µs"]
-_FIGURES += ["Added p50 µs", "Added p99 µs", "Peak MiB", "Its core busy", "Rig busy", "Start s"]
+def _cells(result, contender):
+    """Every figure of one row, by the heading of its column."""
+    sample, costs = result.median(contender), [each.cpu for each in result.samples[contender]]
+    spread = (max(costs) - min(costs)) / sample.cpu if sample.cpu and costs[1:] else None
+    return {
+        "Work": result.title,
+        "Contender": contender,
+        "CPU µs/request": _number(sample.cpu, 1e6),
+        "CPU µs/MiB": _number(sample.moved_mib and sample.cpu / sample.moved_mib, 1e6),
+        "Spread": _number(spread, 100, "%"),
+        "Requests/s": _number(sample.rate),
+        "MiB/s": _number(sample.moved_mib and sample.rate * sample.moved_mib),
+        "p50 ms": _number(sample.p50, 1e3),
+        "p99 ms": _number(sample.p99, 1e3),
+        "Added p50 µs": _number(result.added(contender, "p50"), 1e6),
+        "Added p99 µs": _number(result.added(contender, "p99"), 1e6),
+        "Peak MiB": _number(sample.peak_mib),
+        "Its core busy": _number(sample.proxy_busy, 100, "%"),
+        "Rig busy": _number(sample.rig_busy, 100, "%"),
+        "Seconds to start": _number(sample.start),
+    }
 
 
-def _figures(results):
-    for result in results.values():
-        for contender, samples in result.samples.items():
-            sample, costs = result.median(contender), [each.cpu for each in samples]
-            yield [
-                result.title,
-                contender,
-                _number(sample.cpu, 1e6),
-                _number((max(costs) - min(costs)) / sample.cpu, 100, "%") if sample.cpu and costs[1:] else "",
-                _number(sample.moved_mib and sample.cpu and sample.cpu / sample.moved_mib, 1e6),
-                _number(sample.rate),
-                *(_number(latency, 1e6) for latency in (sample.p50, sample.p99)),
-                *(_number(result.added(contender, percentile), 1e6) for percentile in ("p50", "p99")),
-                _number(sample.peak_mib),
-                *(_number(share, 100, "%") for share in (sample.proxy_busy, sample.rig_busy)),
-                _number(sample.start),
-            ]
+_LOAD = ["Peak MiB", "Its core busy", "Rig busy"]
+# A row goes to the first table whose first column it fills.
+_TABLES = {
+    "At rest": ["Seconds to start", "Peak MiB"],
+    "Latency on one connection": ["Added p50 µs", "Added p99 µs", "CPU µs/request"],
+    "Streams": ["CPU µs/MiB", "Spread", "MiB/s", *_LOAD],
+    "Requests": ["CPU µs/request", "Spread", "Requests/s", "p50 ms", "p99 ms", *_LOAD],
+}
+
+
+def _medians(results):
+    """Work that only the sidecar did, at both sizes, is left to the table of growth."""
+    rows = [
+        _cells(result, contender)
+        for name, result in results.items()
+        if len(result.samples) > 1 or not {name.removesuffix(TENFOLD), _tenfold(name)} <= results.keys()
+        for contender in result.samples
+    ]
+    for heading, figures in _TABLES.items():
+        columns = ["Work", "Contender", *figures]
+        yield _table(heading, columns, [[row[each] for each in columns] for row in rows if row[figures[0]]])
+        rows = [row for row in rows if not row[figures[0]]]
+
+
+def _tenfold(name):
+    return name.removesuffix(TENFOLD) + TENFOLD
 
 
 def _growth(results):
@@ -103,12 +132,23 @@ def _growth(results):
             yield [result.title, large.title, *cpu, _number(before.peak_mib), _number(after.peak_mib)]
 
 
+def method(rounds, seconds):
+    return (
+        f"Medians of {rounds} interleaved runs of {seconds:g} s (longer in a cluster), after a warm-up, on"
+        f" {platform.machine()} with Python {platform.python_version()}. Each proxy has one core, checks"
+        " certificates on both sides, and keeps its files on the same disk. The rig, on another core, is the"
+        " client, the server and the receiver, and every answer and event is checked. CPU runs until the last"
+        " event is delivered. CPU and memory include child processes. Spread is the range of the runs' CPU"
+        " over its median."
+    )
+
+
 def markdown(results):
     """`results` are by the name of their workload."""
     growth = ["Usual", "Ten times", "CPU µs/request", "then", "Growth", "Peak MiB", "then"]
     tables = [
         _table("Targets", ["Work", "Figure", "Target", "Measured", "Result"], list(_targets(results))),
-        _table("Medians", _FIGURES, list(_figures(results))),
+        *reversed(list(_medians(results))),
         _table("The sidecar at ten times the size", growth, list(_growth(results))),
     ]
     return "\n".join(filter(None, tables))

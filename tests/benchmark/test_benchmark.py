@@ -1,11 +1,14 @@
 """The benchmark still runs, and still refuses to report on a proxy that is wrong. Nothing here is timed."""
 
+import re
+import subprocess
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
-from tests.benchmark import in_cluster, traffic
+from tests.benchmark import in_cluster, traffic, usage
 from tests.benchmark.__main__ import main
 from tests.benchmark.measure import Sample, prepared
 from tests.benchmark.objects import without_managed_fields
@@ -69,6 +72,44 @@ def test_targets_are_judged_by_the_ratio_of_medians():
     )
     assert "| hook | requests per CPU-second, against peer | at least 3x | 4.00x | met |" in tables
     assert "| log | CPU, against nginx | at most 3x | 4.00x | **missed** |" in tables
+
+
+def test_a_figure_goes_to_the_table_for_its_kind_of_work():
+    def alone(title, **figures):
+        return Result(title, {"sidecar": [Sample(**figures)]})
+
+    tables = markdown(
+        {
+            "list": alone("list", cpu=0.01, rate=50, moved_mib=10),
+            "yaml": alone("small", cpu=0.001),
+            "yaml" + TENFOLD: alone("large", cpu=0.004),
+        }
+    )
+    assert [line for line in tables.splitlines() if re.match(r"#|\| [a-z]", line)] == [
+        "## Streams",
+        "| list | sidecar | 1,000 | 500 |",
+        "## The sidecar at ten times the size",
+        "| small | large | 1,000 | 4,000 | 4.00x |",
+    ]
+
+
+def test_usage_counts_a_worker_process_alive_and_after_its_end():
+    work = "import time; held = b'x' * 2**26\nwhile time.process_time() < 0.1: pass\nprint(); input()"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-uc', {work!r}]); print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-uc", parent], **pipes) as process:
+
+        def workers_cpu():
+            return usage.cpu_seconds(process.pid) - usage.own_cpu_seconds(process.pid)
+
+        process.stdout.readline()
+        assert usage.memory_mib(process.pid, "VmHWM") > 64
+        assert workers_cpu() > 0.09
+        process.stdin.write(b"\n")
+        process.stdout.readline()
+        assert usage.memory_mib(process.pid) < 64
+        assert workers_cpu() > 0.07  # now in ticks of 0.01
+        process.kill()
 
 
 def test_every_target_has_its_workload():

@@ -25,7 +25,7 @@ class Workload:
 
 
 def _size(size):
-    return f"{size / MIB:g} MiB" if size >= MIB else f"{size / KIB:g} KiB"
+    return f"{size / MIB:.3g} MiB" if size >= MIB else f"{size / KIB:g} KiB"
 
 
 def _long_policy(rules):
@@ -118,5 +118,5 @@ TARGETS = [
     *(Target(f"aggregator-{n}", "requests per second", "peer", "at least", 1) for n in (20, 100, 400)),
     Target("idle", "peak MiB", None, "at most", 80),
     Target(f"idle-watches{TENFOLD}", "peak MiB", None, "at most", 200),
-    Target("idle", "seconds to listen", None, "at most", 1),
+    Target("idle", "seconds to start", None, "at most", 1),
 ]
