@@ -14,7 +14,8 @@ PAGES = sorted([ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md
 # From the bottom up, as in docs/architecture.md. Modules that are not named lie below all of these.
 LAYERS = [
     {"audit"},
-    {"identity", "bodies", "sinks"},
+    {"identity"},
+    {"bodies", "sinks"},
     {"recording"},
     {"proxy"},
     {"admin"},
