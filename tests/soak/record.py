@@ -1,0 +1,85 @@
+"""What a soak saw, and the checks that it is held to."""
+
+import math
+import time
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+
+MEMORY_LIMIT_MIB = 200
+# Allocators keep some of what a burst took, and connection pools breathe.
+MEMORY_SLACK_MIB = 10
+DESCRIPTOR_SLACK = 40
+
+
+class Outages:
+    """The spans of time in which failures are expected."""
+
+    def __init__(self):
+        self._spans = []
+
+    @contextmanager
+    def expected(self):
+        span = [time.monotonic(), math.inf]
+        self._spans.append(span)
+        try:
+            yield
+        finally:
+            span[1] = time.monotonic()
+
+    def since(self, began):
+        """Whether there has been one at any moment from `began` until now."""
+        return any(end >= began for _, end in self._spans)
+
+
+@dataclass
+class Record:
+    server_down: Outages = field(default_factory=Outages)
+    api_down: Outages = field(default_factory=Outages)  # longer: until the aggregator has noticed the return
+    acknowledged: dict[str, str] = field(default_factory=dict)  # each write's audit ID, and its object's name
+    sinks: dict[str, dict[str, str]] = field(default_factory=lambda: {"log": {}, "webhook": {}})  # the same
+    check_seconds: list[float] = field(default_factory=list)  # of the availability checks that were answered
+    # Read at the same calm point of every cycle.
+    memory_mib: list[float] = field(default_factory=list)
+    descriptors: list[int] = field(default_factory=list)
+    peak_mib: float = 0
+    done: Counter = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+
+    def fault(self, text):
+        self.faults.append(f"{time.strftime('%H:%M:%S')} {text}")
+
+    def note_events(self, sink, events):
+        for event in events:
+            if event["stage"] == "ResponseComplete" and event["verb"] not in ("get", "list", "watch"):
+                self.sinks[sink][event["auditID"]] = event.get("objectRef", {}).get("name")
+
+    def unrecorded(self, sink):
+        recorded = self.sinks[sink]
+        return [audit_id for audit_id, name in self.acknowledged.items() if recorded.get(audit_id) != name]
+
+
+def _flat(what, readings, slack):
+    """The first cycle only warms up. Of the rest, the last third is compared with the first."""
+    settled = readings[1:]
+    if len(settled) < 2:
+        return False, f"{what}: too few cycles to tell"
+    third = max(1, len(settled) // 3)
+    early, late = median(settled[:third]), median(settled[-third:])
+    return late - early <= slack, f"{what}: {early:.0f} early and {late:.0f} late (may grow by {slack})"
+
+
+def verdicts(record):
+    """Pairs of whether a check passed and what it found."""
+    yield _flat("memory in MiB", record.memory_mib, MEMORY_SLACK_MIB)
+    yield _flat("descriptors", record.descriptors, DESCRIPTOR_SLACK)
+    peak = record.peak_mib
+    yield peak <= MEMORY_LIMIT_MIB, f"peak memory: {peak:.0f} MiB (limit {MEMORY_LIMIT_MIB})"
+    for sink in record.sinks:
+        lost, writes = record.unrecorded(sink), len(record.acknowledged)
+        text = f"{sink}: {len(lost)} of {writes:,} acknowledged writes lack their event"
+        yield writes > 0 and not lost, " ".join([text, *lost[:3]])
+    answered, slowest = len(record.check_seconds), max(record.check_seconds, default=math.inf)
+    yield slowest < 5, f"availability checks: {answered:,} answered, the slowest in {slowest:.2f} s (limit 5)"
+    yield not record.faults, "\n    ".join([f"other faults: {len(record.faults)}", *record.faults[:20]])
