@@ -20,7 +20,8 @@ _BINARY_AS_TEXT: dict[int, Callable[[bytes], bytes]] = {
 
 
 def _untag(tag: int, value: Any, _immutable: bool) -> Any:
-    return _BINARY_AS_TEXT[tag](value) if tag in _BINARY_AS_TEXT and type(value) is bytes else value
+    # The result is not bytes, or a stack of these tags would double its size with each.
+    return _BINARY_AS_TEXT[tag](value).decode() if tag in _BINARY_AS_TEXT and type(value) is bytes else value
 
 
 class _EveryTag(Mapping[int, Any]):
@@ -50,7 +51,7 @@ def load(data: bytes) -> Any:
 
 def _object(members: Mapping[Any, Any], _immutable: bool) -> Raw:
     """Each map becomes JSON as soon as it is complete, so that no tree of the whole body is ever held."""
-    return Raw(encode({_key(key): _plain(value) for key, value in members.items()}))
+    return Raw(encode(dict(zip(map(_key, members), map(_plain, members.values()), strict=True))))
 
 
 def _plain(value: Any) -> Any:

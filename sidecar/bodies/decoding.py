@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from sidecar import yamljson
 from sidecar.bodies import cbor, protobuf
-from sidecar.bodies.effort import DECODING, PARSING_YAML, PER_VALUE, UNPACKING, Effort, Invalid, Unreadable
+from sidecar.bodies.effort import CONVERTING, PER_VALUE, UNPACKING, Effort, Invalid, Unreadable
 from sidecar.bodies.jsontext import JsonReader, encode
 from sidecar.bodies.model import MAX_BODY_BYTES, Body
 from sidecar.bodies.nesting import MAX_DEPTH, upper_levels
@@ -49,7 +49,7 @@ def read(body: Body, effort: Effort, default_kind: str = "") -> Document:
         try:
             return _decode(data, _MEDIA_TYPES[body.content_type], reader, default_kind)
         except RecursionError:
-            effort.spend(len(data) * PARSING_YAML)
+            effort.spend(len(data) * CONVERTING)
             return _salvage(data, TOO_DEEP)
     except Invalid as error:
         return Document(reader, {}, str(error), invalid=True)
@@ -66,18 +66,19 @@ def _decode(data: bytes, media_type: bytes, reader: JsonReader, default_kind: st
     try:
         if data.startswith(_PROTOBUF_MAGIC):
             encoding = "protobuf"
-            reader.effort.spend(len(data) * DECODING)
+            reader.effort.spend(len(data) * CONVERTING)
             tree, whole = protobuf.load(data[len(_PROTOBUF_MAGIC) :], default_kind)
         elif media_type.endswith(b"cbor"):
             encoding = "CBOR"
-            reader.effort.spend(len(data) * DECODING)
+            reader.effort.spend(len(data) * CONVERTING)
             tree = cbor.load(data)
         elif media_type.endswith(b"yaml"):
             encoding = "YAML"
             if data.startswith(b"{"):  # as kubectl sends it
                 with suppress(ValueError):
                     return Document(reader, reader.document(data))
-            reader.effort.spend(len(data) * PARSING_YAML)
+            may_have_aliases = b"&" in data and b"*" in data
+            reader.effort.spend(len(data) * CONVERTING * (10 if may_have_aliases else 1))
             tree = yamljson.load(data)
         else:
             return Document(reader, reader.document(data))

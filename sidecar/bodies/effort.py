@@ -3,10 +3,11 @@
 from msgspec import Struct
 
 # Rough prices, in nanoseconds a byte.
-SKIMMING = 1  # JSON that is checked but not decoded
+SKIMMING = 2  # JSON that is checked but not decoded
 UNPACKING = 2
-DECODING = 40  # anything that becomes Python objects, and is then walked
-PARSING_YAML = 200
+SPLITTING = 10  # a JSON list, into its elements
+DECODING = 50  # JSON that becomes Python objects, and is then walked
+CONVERTING = 250  # any other encoding
 # And in nanoseconds apiece.
 PER_VALUE = 1000
 

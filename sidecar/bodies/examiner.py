@@ -20,7 +20,7 @@ from sidecar.reloading import Reloading
 log = logging.getLogger(__name__)
 
 # How long one body may keep the reactor from other requests, by the prices in `effort`.
-REACTOR_NANOSECONDS = 4_000_000
+REACTOR_NANOSECONDS = 5_000_000
 MAX_QUEUED_BYTES = 64 * 2**20
 MAX_QUEUED_JOBS = 512
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from sidecar.bodies.effort import DECODING, PER_VALUE, SKIMMING, Effort
+from sidecar.bodies.effort import DECODING, PER_VALUE, SKIMMING, SPLITTING, Effort
 
 Text = bytes | memoryview | Raw
 
@@ -64,6 +64,7 @@ class JsonReader:
         return members
 
     def elements(self, text: Text) -> list[Raw]:
+        self.effort.spend(len(text) * SPLITTING)
         elements = _decode_elements(text)
         self.effort.spend(len(elements) * PER_VALUE)
         return elements

@@ -54,6 +54,7 @@ class Scrubber:
         self._effort.spend(cost)
         pieces = message.split(MARKER)
         for secret in sorted((each for each in self._spellings if each in message), key=len, reverse=True):
+            self._effort.spend((len(pieces) + 50) * PER_VALUE)
             pieces = [rest for piece in pieces for rest in _around(secret, piece)]
         return MARKER.join(pieces)
 

@@ -28,7 +28,7 @@ def is_too_deep(text: bytes, effort: Effort) -> bool:
     while len(brackets) > 2 * levels_left:
         if not levels_left:
             return True
-        effort.spend(len(brackets) * 4 * SKIMMING)
+        effort.spend(len(brackets) * 2 * SKIMMING)
         brackets, levels_left = brackets.replace(b"[]", b""), levels_left - 1
     return False
 

@@ -105,6 +105,10 @@ def test_cbor_tags_are_read_as_kubernetes_reads_them():
     }
 
 
+def test_stacked_cbor_tags_encode_once():
+    assert examine(Body(b"\xa1\x61a" + b"\xd7" * 20 + b"\x41z", b"application/cbor")).request == {"a": "7a"}
+
+
 def test_cbor_shared_values_build_no_cycle():
     assert examine(Body(b"\xd8\x1c\xa1\x61a\xd8\x1d\x00", b"application/cbor")).request == {"a": 0}
 
