@@ -1,0 +1,44 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def demo(tmp_path):
+    def run(*flags):
+        # As in a pod. A demo that believed this would fail for want of a service account.
+        env = os.environ | {"TMPDIR": str(tmp_path), "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+        command = [sys.executable, "-m", "sidecar", "demo", *flags]
+        result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert (result.returncode, result.stderr) == (0, "")
+        assert list(tmp_path.iterdir()) == []
+        return result.stdout
+
+    return run
+
+
+def test_the_demo_shows_on_one_screen_what_kube_apiserver_misses(demo):
+    lines = demo().splitlines()
+    rows = {words[0]: words[1:] for words in map(str.split, lines) if words}
+
+    assert rows["user.username"] == ["ana", "ana"]
+    theirs, ours = rows["name"]
+    assert theirs == "(missing)"
+    assert ours.startswith("demo-")
+    assert rows["metadata.name"] == ["(missing)", ours]
+    assert rows["spec.password"] == ["(missing)", "[REDACTED]"]
+    assert not any(line.endswith("(missing)") for line in lines)
+    assert len(lines) <= 36
+    assert max(map(len, lines)) <= 80
+
+
+def test_json_is_the_logged_event_without_the_password(demo):
+    output = demo("--json")
+    event = json.loads(output)
+
+    assert event["objectRef"]["uid"] == event["responseObject"]["metadata"]["uid"]
+    assert "password" in event["requestObject"]["spec"]
+    assert "hunter2" not in output
