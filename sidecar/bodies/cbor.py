@@ -51,7 +51,7 @@ def load(data: bytes) -> Any:
 
 def _object(members: Mapping[Any, Any], _immutable: bool) -> Raw:
     """Each map becomes JSON as soon as it is complete, so that no tree of the whole body is ever held."""
-    return Raw(encode(dict(zip(map(_key, members), map(_plain, members.values()), strict=True))))
+    return Raw(encode({_key(key): _plain(value) for key, value in members.items()}))
 
 
 def _plain(value: Any) -> Any:

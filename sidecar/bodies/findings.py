@@ -179,7 +179,9 @@ class Examination:
             if response and type(response.top) is dict:
                 identity = identity_returned(response.top, response.reader)
             if not identity.uid:
-                self._found.annotations[OBJECT_REF_INCOMPLETE] = _why_no_uid(response)
+                self._found.annotations[OBJECT_REF_INCOMPLETE] = _why_unnamed(
+                    "response", self._job.response, response
+                )
         if not identity.name and not identity.uid:
             identity = self._identity_sent()
         ref.name = ref.name or identity.name
@@ -196,14 +198,16 @@ class Examination:
         request = self._read_request(job.request)
         metadata = request.top.get("metadata") if type(request.top) is dict else None
         if metadata is None and request.problem and not request.invalid:
-            found.annotations.setdefault(OBJECT_REF_INCOMPLETE, f"request: {request.problem}")
+            found.annotations.setdefault(OBJECT_REF_INCOMPLETE, _why_unnamed("request", job.request, request))
         return identity_in(metadata, request.reader)
 
 
-def _why_no_uid(response: Document | None) -> str:
-    if response is None:
-        return "no response body was captured"
-    return f"response: {response.problem}" if response.problem else "the response carries no uid"
+def _why_unnamed(side: str, body: Body | None, document: Document | None) -> str:
+    if body is None or document is None:
+        return f"no {side} body was captured"
+    if body.cut:
+        return f"only the beginning of the {side} was captured"
+    return f"{side}: {document.problem}" if document.problem else f"the {side} carries no uid"
 
 
 def _reason(failure: BaseException) -> str:

@@ -229,7 +229,7 @@ def test_the_beginning_of_yaml_still_names_the_object():
 def test_a_value_that_was_cut_short_is_not_taken():
     outcome = examine(None, Body(b'{"metadata":{"name":"x","uid":"u-', cut=True))
     assert outcome.identity == ("x", None, None)
-    assert outcome.notes == {"object-ref-incomplete": "response: larger than 20 MiB"}
+    assert outcome.notes == {"object-ref-incomplete": "only the beginning of the response was captured"}
 
 
 @pytest.mark.parametrize("depth", [MAX_DEPTH, 900, 9000])
