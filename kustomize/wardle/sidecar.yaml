@@ -52,7 +52,7 @@ spec:
           failureThreshold: 3
         readinessProbe:
           httpGet:
-            path: /readyz
+            path: /livez
             port: 443
             scheme: HTTPS
           timeoutSeconds: 5

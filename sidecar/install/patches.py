@@ -138,7 +138,8 @@ def _probes(plan: Plan) -> Json:
     flags = plan.server.flags
     may_refuse_probes = values(flags, "anonymous-auth") or values(flags, "authorization-always-allow-paths")
     if "httpGet" not in plan.server.container.readiness_probe and not may_refuse_probes:
-        through = {"path": "/readyz", "port": plan.handover.public_port, "scheme": "HTTPS"}
+        # Not /readyz: a server that nobody probed may serve for years with an informer that never syncs.
+        through = {"path": "/livez", "port": plan.handover.public_port, "scheme": "HTTPS"}
         probes["readinessProbe"] = {
             "httpGet": through,
             "timeoutSeconds": 5,
