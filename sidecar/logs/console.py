@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Self
 
 from sidecar.diagnostics import printable
+from sidecar.errors import ConfigError
 
 _FIRST_PROGRESS_SECONDS = 1.0
 _PROGRESS_SECONDS = 0.2
@@ -75,8 +76,13 @@ class Console:
             if sys.stdout.isatty():
                 self._erase_progress()
             pending, self._pending = self._pending, bytearray()
-            sys.stdout.buffer.write(pending)
-            sys.stdout.buffer.flush()
+            try:
+                sys.stdout.buffer.write(pending)
+                sys.stdout.buffer.flush()
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                raise ConfigError(f"cannot write the output: {error.strerror}") from None
 
     def _write(self, data: bytes) -> None:
         self._pending += data

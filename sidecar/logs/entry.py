@@ -1,7 +1,7 @@
 """An Event as it is read back from a log: the fields that the commands ask about, and its text."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
@@ -72,9 +72,14 @@ class Entry(Struct, rename="camel", kw_only=True, gc=False):
         resource = f"{ref.resource}.{ref.api_group}" if ref.api_group else ref.resource
         return f"{resource}/{ref.subresource}" if ref.subresource else resource
 
-    def members(self) -> dict[str, Raw]:
-        """Every field of the event, those that this class leaves out too, each exactly as it was written."""
-        return _decode_members(self.line)
-
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def members_of(line: bytes) -> dict[str, Raw]:
+    """Every field of an event, those that Entry leaves out too, each exactly as it was written."""
+    return _decode_members(line)
+
+
+def encode_members(members: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(members) + b"\n"

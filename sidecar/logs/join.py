@@ -14,21 +14,18 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-from msgspec import Raw
 
 from sidecar import flags
 from sidecar.audit.event import Stage
 from sidecar.logs.console import Console, counted
-from sidecar.logs.entry import AMBIGUOUS, JOIN, JOINED, WRITE_VERBS, Entry, Status
+from sidecar.logs.entry import AMBIGUOUS, JOIN, WRITE_VERBS, Entry
+from sidecar.logs.merging import marked_ambiguous, merged
 from sidecar.logs.pairing import Alone, Request, likeness, pair
 from sidecar.logs.reader import LOG_HELP, Logs
 from sidecar.logs.scratch import scratch_database
 
-FRONT_CODE = "audit-sidecar/kube-apiserver-code"
-
 # When a client hangs up, kube-apiserver logs Panic for what the sidecar logs as ResponseComplete.
 _STEPS = {Stage.REQUEST_RECEIVED: 0, Stage.RESPONSE_STARTED: 1, Stage.RESPONSE_COMPLETE: 2, Stage.PANIC: 2}
-_KNOWN_ONLY_IN_FRONT = ("user", "impersonatedUser", "authenticationMetadata", "sourceIPs")
 
 _SCHEMA = """
 CREATE TABLE events (
@@ -50,8 +47,6 @@ ORDER BY events.time
 """
 
 _encode = msgspec.json.Encoder().encode
-_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_decode_status = msgspec.json.Decoder(Status).decode
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -98,7 +93,7 @@ def _row(entry: Entry) -> tuple[object, ...]:
         # kube-apiserver's events have no id, so only one that is the same to the byte is a repeat.
         event_id or blake2b(entry.line, digest_size=16).digest(),
         entry.time.timestamp(),
-        entry.status.code % 1000,
+        entry.status.code % 1000,  # a damaged one might not fit in the database
         entry.acting_user.username,
         0 if event_id else hash(_encode((entry.user, entry.impersonated_user, entry.source_ips))),
         entry.verb not in WRITE_VERBS,
@@ -150,33 +145,10 @@ def _write(database: sqlite3.Connection, total: int, console: Console) -> None:
     database.execute("CREATE INDEX by_time ON events (time)")
     for line, partner, ambiguous in _with_progress(database.execute(_IN_ORDER), "writing", total, console):
         if partner:
-            line = _merged(_decode_members(partner), _decode_members(line))
+            line = merged(partner, line)
         elif ambiguous:
-            members = _decode_members(line)
-            line = _encode({**members, "annotations": _annotations(members) | {JOIN: AMBIGUOUS}}) + b"\n"
+            line = marked_ambiguous(line)
         console.print_json(line)
-
-
-def _merged(front: dict[str, Raw], sidecar: dict[str, Raw]) -> bytes:
-    """The sidecar's event, with kube-apiserver's word on who sent it."""
-    event: dict[str, Any] = {}
-    for key, value in sidecar.items():
-        if key == "user":
-            event |= {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
-        event.setdefault(key, value)
-    event["annotations"] = _annotations(front) | _annotations(sidecar) | {JOIN: JOINED}
-    if (code := _code(front)) != _code(sidecar):
-        event["annotations"][FRONT_CODE] = str(code)
-    return _encode(event) + b"\n"
-
-
-def _annotations(members: dict[str, Raw]) -> dict[str, str]:
-    annotations: dict[str, str] = msgspec.json.decode(members.get("annotations", b"{}"))
-    return annotations
-
-
-def _code(members: dict[str, Raw]) -> int:
-    return _decode_status(members.get("responseStatus", b"{}")).code
 
 
 def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console) -> Iterator[Any]:

@@ -15,8 +15,8 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from sidecar.audit.request_info import parse_query
-from sidecar.logs.entry import WRITE_VERBS, Entry
+from sidecar.logs.dry_run import dry_run
+from sidecar.logs.entry import Entry
 
 # Look-alikes that follow each other with no pause are decided together, and so must fit in memory.
 MOST_LOOK_ALIKES = 10_000
@@ -30,9 +30,9 @@ def likeness(entry: Entry) -> bytes:
     The aggregator escapes the path anew and rebuilds the query, and Go and Python put a different number of
     U+FFFD for invalid UTF-8.
     """
-    path, _, query = entry.request_uri.partition("?")
-    is_dry_run = entry.verb in WRITE_VERBS and "dryRun" in parse_query(query)
-    return msgspec.json.encode((entry.audit_id.replace("\ufffd", ""), entry.verb, unquote(path), is_dry_run))
+    # Whether a delete is a dry run depends on its body, which kube-apiserver does not see.
+    trial = not entry.verb.startswith("delete") and dry_run(entry)
+    return msgspec.json.encode((entry.audit_id.replace("\ufffd", ""), entry.verb, unquote(entry.path), trial))
 
 
 class Request(Struct, gc=False):

@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from operator import attrgetter
@@ -23,7 +23,7 @@ STDIN = "-"
 LOG_HELP = "a file of events or EventLists, gzipped or not, a folder of such files, or - for standard input"
 
 _READ_BYTES = 128 * 1024
-_PIECE_BYTES = 4 * 1024 * 1024
+_PIECE_BYTES = 24 * 1024 * 1024
 _MOST_REPORTS = 20  # for one file, so that the wrong file does not bury the output
 _GZIP = b"\x1f\x8b"
 _FOREIGN = {
@@ -67,7 +67,8 @@ class Logs:
             if damaged <= _MOST_REPORTS:
                 self._console.tell(f"{label}:{damage.line_number}: {damage.problem}")
 
-        with io.BufferedReader(_Metered(_open(name), self), _READ_BYTES) as file:
+        with _open(name) as raw:
+            file = io.BufferedReader(_Source(partial(self._fill, label, raw)), _READ_BYTES)
             stream = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP) else file
             try:
                 _refuse_foreign(label, stream.peek(4))
@@ -78,32 +79,28 @@ class Logs:
         if damaged > _MOST_REPORTS:
             self._console.tell(f"{label}: {damaged - _MOST_REPORTS:,} more damaged lines")
 
-    def fill(self, file: io.FileIO, buffer: Any) -> int:
+    def _fill(self, label: str, file: io.FileIO, buffer: Any) -> int:
         """Every read from the system comes here, which is the last moment to print before it may block."""
         self._console.flush()
         try:
             count = file.readinto(buffer) or 0
         except OSError as error:
-            raise ConfigError(f"cannot read {file.name}: {error.strerror}") from None
+            raise ConfigError(f"cannot read {label}: {error.strerror}") from None
         self._bytes_read += count
         if count >= _READ_BYTES // 4:  # not for the trickle from `tail -F`
             self._console.progress("reading", self._bytes_read, self._total_bytes)
         return count
 
 
-class _Metered(io.RawIOBase):
-    def __init__(self, file: io.FileIO, logs: Logs) -> None:
-        self._file, self._logs = file, logs
+class _Source(io.RawIOBase):
+    def __init__(self, fill: Callable[[Any], int]) -> None:
+        self._fill = fill
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._logs.fill(self._file, buffer)
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+        return self._fill(buffer)
 
 
 def _find_files(names: Sequence[str]) -> dict[str, int]:

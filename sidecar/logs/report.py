@@ -20,6 +20,7 @@ def print_budget(budget: Budget, policy_name: str, console: Console) -> None:
         console.print(printable(f"{policy_name} is a valid policy of {counted(len(budget.rules), 'rule')}."))
         for remark in _idle_rules(budget.rules):
             console.print(console.paint(remark, Style.YELLOW))
+        console.print(console.paint("To see what it costs, add a log, or - for standard input.", Style.DIM))
 
 
 def _print_usage(usage: Usage, console: Console) -> None:

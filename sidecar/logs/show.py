@@ -2,13 +2,10 @@
 
 import argparse
 from collections.abc import Iterable, Iterator
-from typing import Any
-
-import msgspec
 
 from sidecar.logs import selection
 from sidecar.logs.console import Console, add_output_flag
-from sidecar.logs.entry import Entry
+from sidecar.logs.entry import Entry, encode_members, members_of
 from sidecar.logs.history import Diff, History
 from sidecar.logs.reader import LOG_HELP, Logs
 from sidecar.logs.scratch import scratch_database
@@ -32,8 +29,10 @@ def run(args: argparse.Namespace) -> int:
             shown = True
             if args.output == "text":
                 timeline.print(entry, diff)
+            elif diff:
+                console.print_json(encode_members({**members_of(entry.line), "diff": diff}))
             else:
-                console.print_json(_line_with(diff, entry) if diff else entry.line)
+                console.print_json(entry.line)
         if not shown:
             console.tell("no events to show")
     return logs.exit_status
@@ -58,8 +57,3 @@ def _passing(tests: list[selection.Test], entries: Iterable[Entry]) -> Iterable[
     for test in tests:
         entries = filter(test, entries)
     return entries
-
-
-def _line_with(diff: Diff, entry: Entry) -> bytes:
-    members: dict[str, Any] = {**entry.members(), "diff": diff}
-    return msgspec.json.encode(members) + b"\n"

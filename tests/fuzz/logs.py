@@ -7,6 +7,7 @@ from contextlib import redirect_stderr, redirect_stdout
 
 from sidecar import cli
 from sidecar.logs.decoding import decode_log
+from sidecar.logs.entry import members_of
 from tests.fuzz.target import scratch, target
 from tests.logs.events import cart, event, lines, sidecar_event
 from tests.support.audit_log import write_policy
@@ -41,7 +42,7 @@ def log_reader(data):
         assert entries[-1].line == lines(LAST)
         for entry in entries:
             assert entry.line.decode().index("\n") == len(entry.line.decode()) - 1
-            assert "auditID" in entry.members()
+            assert "auditID" in members_of(entry.line)
         assert all(1 <= each.line_number <= data.count(b"\n") + 1 for each in damage)
 
 

@@ -219,7 +219,7 @@ def test_rules_that_can_never_apply_are_found_without_a_log(run, policy, earlier
 
 def test_a_policy_alone_is_validated(run, policy):
     result = run("budget", policy("Metadata"))
-    assert (result.status, result.out) == (0, "policy.json is a valid policy of 1 rule.\n")
+    assert (result.status, result.lines[0]) == (0, "policy.json is a valid policy of 1 rule.")
     result = run("budget", policy([{"level": "Metadata", "user": ["ana"]}]))
     assert result.status == 2
     assert "policy.json: rules[0]: unknown key 'user'" in result.err

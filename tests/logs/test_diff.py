@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec import UNSET
 
@@ -210,3 +210,34 @@ def ordered(value):
 @given(VALUES, VALUES)
 def test_there_are_changes_exactly_when_the_values_differ(before, after):
     assert any(changes(before, after)) == (compact(ordered(before)) != compact(ordered(after)))
+
+
+FIELDS = [
+    "kind",
+    "metadata",
+    "items",
+    "name",
+    "uid",
+    "resourceVersion",
+    "annotations",
+    "finalizers",
+    "dryRun",
+]
+BODIES = st.recursive(
+    st.sampled_from([None, True, 1, 10**30, 0.5, "", "1", "Status"]),
+    lambda values: (
+        st.lists(values, max_size=2) | st.dictionaries(st.sampled_from(FIELDS), values, max_size=4)
+    ),
+    max_leaves=8,
+)
+VERBS = st.sampled_from(["create", "update", "patch", "delete", "deletecollection"])
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.tuples(VERBS, st.sampled_from(["x", ""]), BODIES, BODIES), min_size=1, max_size=4))
+def test_every_write_is_shown_whatever_the_shape_of_its_bodies(diffs, writes):
+    log = [
+        event(verb, name, at=at, requestObject=sent, responseObject=answer)
+        for at, (verb, name, sent, answer) in enumerate(writes)
+    ]
+    assert len(diffs(*log)) == len(log)

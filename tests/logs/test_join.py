@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sidecar.audit.event import EVENT_ID
 from sidecar.logs import pairing
 from sidecar.logs.entry import JOIN
-from sidecar.logs.join import FRONT_CODE
+from sidecar.logs.merging import FRONT_CODE
 from tests.logs.events import CARTS, cart, event, sidecar_event
 
 ALLOWED = {"authorization.k8s.io/decision": "allow", "authorization.k8s.io/reason": "RBAC"}

@@ -34,6 +34,19 @@ def test_a_reader_that_has_seen_enough_gets_no_complaint(tmp_path):
     assert process.returncode == 141
 
 
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [(["show", "-ojson"], "cannot write the output"), (["join", os.devnull], "cannot keep temporary data")],
+)
+def test_a_full_disk_is_named(tmp_path, command, complaint):
+    (log := tmp_path / "audit.log").write_bytes(lines(event(requestObject="x" * 2**20)) * 40)
+    with (tmp_path / "output").open("wb") as output:
+        limited = ["sh", "-c", 'ulimit -f 100 && exec "$@"', "sh", *COMMAND, *command, log]
+        result = subprocess.run(limited, stdout=output, stderr=subprocess.PIPE, text=True)
+    assert result.stderr.startswith(f"audit-sidecar: {complaint}")
+    assert result.returncode == 2
+
+
 def test_twisted_is_not_imported():
     code = "import sys, sidecar.logs.show, sidecar.logs.join, sidecar.logs.budget; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
