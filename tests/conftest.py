@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.control_plane import ControlPlane
+from tests.support.node import measured_node
 from tests.support.sidecar import Pod
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,3 +35,9 @@ def front(tmp_path_factory):
     """The one ControlPlane that all cluster tests share."""
     with ControlPlane(tmp_path_factory.mktemp("front")).running() as control_plane:
         yield control_plane
+
+
+@pytest.fixture
+def node(front, tmp_path_factory):
+    with measured_node(front, tmp_path_factory.mktemp("node")) as name:
+        yield name

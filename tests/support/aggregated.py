@@ -10,7 +10,8 @@ import uuid
 from dataclasses import dataclass
 
 from tests.support.audit_log import AuditLog, write_policy
-from tests.support.control_plane import OWN_TRAFFIC, grant
+from tests.support.client import Client, bearer
+from tests.support.control_plane import OWN_TRAFFIC, grant, lists_resource, token
 from tests.support.daemon import Daemon
 from tests.support.server import FLUNDERS, GROUP_VERSION
 from tests.support.sidecar import Sidecar
@@ -27,7 +28,7 @@ _SPEC = _OPEN | {
         "password": {"type": "string", "maxLength": 64, "pattern": "^[^ ]*$"},
     }
 }
-_FLUNDER_CRD = {
+FLUNDER_CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",
     "kind": "CustomResourceDefinition",
     "metadata": {"name": "flunders.wardle.example.com"},
@@ -130,7 +131,11 @@ def flunder_api(front, directory, *flags, policy=None):
             f"--server=https://127.0.0.1:{api.server.port}",
             f"--certificate-authority={api.sidecar.backend_pki_dir}/ca.crt",
         ]
-        front.apply(_FLUNDER_CRD, *grant("ana", {"kind": "User", "name": "ana"}, everything), to=directly)
+        front.apply(FLUNDER_CRD, *grant("ana", {"kind": "User", "name": "ana"}, everything), to=directly)
+        # The front would keep an incomplete discovery document for a minute.
+        admin = Client(api.server.port, headers=bearer(token("admin")))
+        wait_until(lambda: lists_resource(admin, "flunders"), "Flunders in the server's discovery")
         with front.aggregate(GROUP_VERSION, api.sidecar.port):
+            front.wait_for_discovery("flunders")
             wait_until(lambda: front.request("GET", FLUNDERS, user="ana").status == 200, "Flunders")
             yield api

@@ -49,6 +49,12 @@ def grant(name, subject, rules):
     ]
 
 
+def lists_resource(client, resource):
+    accept = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
+    with client:
+        return f'"resource":"{resource}"'.encode() in client.get("/apis", accept).body
+
+
 class ControlPlane(AuditLog):
     """Has port, url, serving_ca, client_ca, front_proxy_ca, front_proxy (the aggregator's credential) and
     etcd_url. Its own audit log (events(), event_for(), log_path) asks for bodies in the aggregated groups.
@@ -157,6 +163,10 @@ class ControlPlane(AuditLog):
         finally:
             self.request("DELETE", f"{_API_SERVICES}/{version}.{group}")
             wait_until(lambda: self.request("GET", f"/apis/{group_version}").status == 404, "the route's end")
+
+    def wait_for_discovery(self, resource):
+        """kubectl knows a resource only once the front has fetched its server's discovery document."""
+        wait_until(lambda: lists_resource(self.client(), resource), f"{resource} in discovery", 120)
 
     def availability(self, group_version):
         """The APIService's Available condition. It is the same dict for as long as nothing goes wrong."""

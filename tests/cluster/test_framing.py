@@ -1,0 +1,171 @@
+"""However a request is framed, the server executes only what was recorded, and answers who asked."""
+
+import base64
+import contextlib
+import re
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.cluster.framings import ONE_ODDITY_EACH, UPGRADES, Framing, framings
+from tests.cluster.oracle import Window
+from tests.support.aggregated import flunder_api
+from tests.support.client import Client
+from tests.support.control_plane import token
+from tests.support.server import FLUNDERS
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.cluster
+
+CONNECTION_TAG = re.compile(r"tag[0-9a-f]{32}")
+LAST = Framing(headers=(b"Connection: close\r\n",))
+# Some framings leave the sidecar waiting for more. Hanging up on it then is one more oddity.
+PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Sender:
+    """`may_be` holds every username that the server may see. The aggregator may name anyone."""
+
+    headers: bytes
+    may_be: set | None = None
+    certificate: Callable = lambda front: None
+
+
+def authorization(user):
+    return f"Authorization: Bearer {token(user)}\r\n".encode()
+
+
+def subprotocol(user):
+    encoded = base64.urlsafe_b64encode(token(user).encode()).rstrip(b"=")
+    return b"Sec-WebSocket-Protocol: base64url.bearer.authorization.k8s.io.%b, other\r\n" % encoded
+
+
+SENDERS = {
+    "aggregator": Sender(
+        b"X-Remote-User: ana\r\nX-Remote-Group: clerks\r\n", certificate=lambda front: front.front_proxy
+    ),
+    "certificate": Sender(b"", {"ana"}, lambda front: front.client_ca.issue("ana")),
+    "token": Sender(authorization("ana"), {"ana", "system:anonymous", None}),
+    # The server answers this one early, with the body unread.
+    "forbidden": Sender(authorization("eve"), {"eve", "system:anonymous", None}),
+    "subprotocol": Sender(subprotocol("ana"), {"ana", "system:anonymous", None}),
+}
+# The last is anonymous in all but upgrades, and so many anonymous events would exceed their allowance.
+REGULARS = list(SENDERS)[:-1]
+
+
+@pytest.fixture(scope="module")
+def api(front, tmp_path_factory):
+    with flunder_api(front, tmp_path_factory.mktemp("framing"), policy="Metadata") as api:
+        yield api
+
+
+@pytest.fixture(scope="module")
+def clients(front, api):
+    return {name: Client(api.sidecar.port, sender.certificate(front)) for name, sender in SENDERS.items()}
+
+
+class Conversation:
+    """Pipelined requests on one connection. Every name in them starts with this connection's tag."""
+
+    def __init__(self, client, sender, requests):
+        self.tag, self.sender = f"tag{uuid.uuid4().hex}", SENDERS[sender]
+        self.socket = client.connect()
+        self.socket.settimeout(PATIENCE)
+        rendered = (r.render(f"{self.tag}-{n}", self.sender.headers) for n, r in enumerate([*requests, LAST]))
+        self.data = b"".join(rendered)
+
+    def send(self, piece):
+        with contextlib.suppress(OSError):
+            for start in range(0, len(self.data), piece):
+                self.socket.sendall(self.data[start : start + piece])
+
+    def check_answers(self):
+        received = b""
+        with self.socket, contextlib.suppress(OSError):
+            while data := self.socket.recv(65536):
+                received += data
+        text = received.decode("latin-1")
+        assert set(CONNECTION_TAG.findall(text)) <= {self.tag}, "another caller's response"
+        order = re.findall(rf"{self.tag}-(\d)", text)
+        assert order == sorted(order), "responses out of order"
+
+
+def executed(window):
+    """Who asked for what, for each request that passed authentication."""
+    return Counter(
+        (e["auditID"], e["verb"], repr(e["user"]), repr(e.get("objectRef")))
+        for e in window.events()
+        if e["stage"] == "RequestReceived"
+    )
+
+
+def created(window):
+    """A create's object is named only in its body, and so only in its last event."""
+    succeeded = (e for e in window.events() if e.get("responseStatus", {}).get("code") == 201)
+    return Counter((e["auditID"], e["objectRef"]["name"]) for e in succeeded)
+
+
+def converse(api, clients, scripts, piece):
+    """Holds the conversations at once, checks the property and returns the requests that the server saw."""
+    ours, native = Window(api.sidecar), Window(api.server)
+    conversations = [Conversation(clients[sender], sender, requests) for sender, requests in scripts]
+    for conversation in conversations:
+        conversation.send(piece)
+    for conversation in conversations:
+        conversation.check_answers()
+
+    # An answer left behind on a pooled connection would go to whoever comes next.
+    for sender in ("token", "certificate"):
+        name = f"bystander-{uuid.uuid4()}"
+        headers = {"Authorization": f"Bearer {token('ana')}"} if sender == "token" else {}
+        assert clients[sender].get(f"{FLUNDERS}/{name}", headers).json()["details"]["name"] == name
+
+    for view in (executed, created):
+        seen = view(native)
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda view=view, seen=seen: seen <= view(ours), timeout=5)
+        assert not seen - view(ours), "executed but not recorded"
+
+    senders = {conversation.tag: conversation.sender for conversation in conversations}
+    tagged = [e for e in native.events() if CONNECTION_TAG.search(repr(e))]
+    for event in tagged:
+        sender = senders.get(CONNECTION_TAG.search(repr(event))[0])
+        if sender and sender.may_be:
+            assert event["user"].get("username") in sender.may_be
+            assert "system:masters" not in event["user"].get("groups", ())
+    return tagged
+
+
+@pytest.mark.parametrize("sender", REGULARS)
+def test_each_oddity_alone(api, clients, sender):
+    reached = [framing for framing in ONE_ODDITY_EACH if converse(api, clients, [(sender, [framing])], 65536)]
+
+    # The property is empty if the sidecar refuses everything, and untested if it refuses nothing.
+    assert len(ONE_ODDITY_EACH) / 4 < len(reached) < len(ONE_ODDITY_EACH)
+
+
+def test_a_token_offered_as_a_subprotocol_names_the_same_user_on_both_sides(api, clients):
+    scripts = ([("subprotocol", [Framing("DELETE", headers=(upgrade,))])] for upgrade in UPGRADES)
+    seen = [event for script in scripts for event in converse(api, clients, script, 65536)]
+
+    assert {event["user"]["username"] for event in seen} == {"ana", "system:anonymous"}
+
+
+@settings(max_examples=400)
+@given(
+    scripts=st.lists(
+        st.tuples(st.sampled_from(REGULARS), st.lists(framings, min_size=1, max_size=3)),
+        min_size=1,
+        max_size=3,
+    ),
+    piece=st.sampled_from([65536, 100, 7]),
+)
+def test_oddities_combined_pipelined_and_split(api, clients, scripts, piece):
+    converse(api, clients, scripts, piece)
