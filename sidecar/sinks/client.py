@@ -64,7 +64,10 @@ class Client:
             self._in_use = self._destination.current
             self.close()  # open connections were made with the old certificates
         peer = f"{self._in_use.host} port {self._in_use.port}"
-        exchange = Deferred.fromCoroutine(self._exchange(lines, peer))
+        # A failure leaves this frame and the body in reference cycles, which must not keep the events.
+        events = _EventList(lines)
+        del lines
+        exchange = Deferred.fromCoroutine(self._exchange(events, peer))
         deadline = self._reactor.callLater(TIMEOUT_SECONDS, exchange.cancel)
         try:
             return await exchange
@@ -73,6 +76,7 @@ class Client:
                 return Reply(f"{peer} did not answer within {TIMEOUT_SECONDS:g}s", timed_out=True)
             return _explain(error, peer)
         finally:
+            events.stopProducing()
             if deadline.active():
                 deadline.cancel()
 
@@ -83,13 +87,13 @@ class Client:
         endpoint = HostnameEndpoint(self._reactor, self._in_use.host, self._in_use.port)
         return wrapClientTLS(self._in_use.tls, endpoint, self._reactor) if self._in_use.tls else endpoint
 
-    async def _exchange(self, lines: bytes, peer: str) -> Reply:
+    async def _exchange(self, events: "_EventList", peer: str) -> Reply:
         headers = dict(_HEADERS)
         if self._in_use.authorization:
             headers[b"Authorization"] = self._in_use.authorization
         # A client of its own, because each keeps the cookies it is given.
         response = await HTTPClient(self._agent).post(
-            self._in_use.url, headers=headers, data=_EventList(lines), allow_redirects=False, unbuffered=True
+            self._in_use.url, headers=headers, data=events, allow_redirects=False, unbuffered=True
         )
         body = _Discard()
         response.deliverBody(body)
@@ -123,7 +127,7 @@ class _EventList:
         self._lines, self._sent = lines, 0
         self._end = max(len(lines) - 1, 0)  # no comma after the last
         self.length = self._end + ENVELOPE_BYTES
-        self._paused = False
+        self._paused = self._stopped = False
         self._finished: Deferred[None] = Deferred()
 
     def startProducing(self, consumer: IConsumer) -> Deferred[None]:
@@ -134,7 +138,7 @@ class _EventList:
 
     def resumeProducing(self) -> None:
         self._paused = False
-        while not (self._paused or self._finished.called):
+        while not (self._paused or self._stopped or self._finished.called):
             start, self._sent = self._sent, min(self._sent + _PIECE_BYTES, self._end)
             self._consumer.write(self._lines[start : self._sent].replace(b"\n", b","))
             if self._sent == self._end:
@@ -144,7 +148,8 @@ class _EventList:
     def pauseProducing(self) -> None:
         self._paused = True
 
-    stopProducing = pauseProducing
+    def stopProducing(self) -> None:
+        self._lines, self._stopped = b"", True
 
 
 class _Discard(Protocol):

@@ -98,7 +98,7 @@ class Spool:
         length, events = 0, 0
         while events < max_events and (newline := data.find(b"\n", length)) >= 0:
             # A power cut can leave anything in a file, and one bad line would spoil a whole batch.
-            if segment.inherited and not _is_json(memoryview(data)[length:newline]):
+            if segment.inherited and not _is_object(memoryview(data)[length:newline]):
                 if not events:
                     return Batch(b"", 1, start + newline + 1)
                 break
@@ -176,14 +176,14 @@ def _write_at(fd: int, line: bytes, offset: int) -> None:
         raise
 
 
-def _is_json(line: memoryview) -> bool:
+def _is_object(line: memoryview) -> bool:
     try:
-        msgspec.json.decode(line, type=msgspec.Raw)
-    except msgspec.DecodeError:
+        msgspec.json.decode(str(line, "utf-8"), type=msgspec.Raw)  # Raw alone does not check UTF-8
+    except (msgspec.DecodeError, UnicodeDecodeError):
         return False
     except RecursionError:
         pass  # too deep to check here; the receiver will judge
-    return True
+    return line[0] == ord("{")
 
 
 def _lock(path: Path) -> int:

@@ -81,7 +81,8 @@ class Webhook:
             try:
                 await self._send_batch()
             except Outage as outage:
-                log.warning("the webhook is failing, with %d events queued: %s", self._spool.events, outage)
+                cause = str(outage)  # the exception itself holds the batch
+                log.warning("the webhook is failing, with %d events queued: %s", self._spool.events, cause)
                 self._back_off(outage.retry_after)
             except CancelledError:
                 raise

@@ -53,7 +53,7 @@ def test_the_spool_is_a_bounded_queue_whatever_happens(steps):
                 assert batch.lines == b"".join(expected.popleft() for _ in range(batch.events))
                 spool.remove(batch)
             elif step != "deliver":
-                line = b'[%d,"%s"]\n' % (number, b"x" * (amount if step == "append" else 10))
+                line = b'{"%d":"%s"}\n' % (number, b"x" * (amount if step == "append" else 10))
                 try:
                     with no_room_past(amount if step == "full disk" else 1000):
                         spool.append(line)
@@ -78,29 +78,29 @@ def test_a_spool_stored_by_the_first_release_is_delivered(rig, receiver, tmp_pat
 
 def test_a_line_damaged_by_a_power_cut_costs_only_itself(tmp_path):
     (tmp_path / "v1").mkdir()
-    (tmp_path / "v1" / f"{0:020}.jsonl").write_bytes(b"[1]\n[2\0\0\0\0]\n\n[3]\n")
-    assert drain(Spool(tmp_path, 1000)) == (b"[1]\n[3]\n", 2)
+    (tmp_path / "v1" / f"{0:020}.jsonl").write_bytes(b'{"n":1}\n{"a":\0\0}\n\n{"\x99":2}\n2\n{"n":3}\n')
+    assert drain(Spool(tmp_path, 1000)) == (b'{"n":1}\n{"n":3}\n', 4)
 
 
 @pytest.mark.parametrize("cursor", [b"", b"\0" * 21, b"junk"])
 def test_a_damaged_cursor_repeats_events_and_loses_none(tmp_path, cursor):
     spool = Spool(tmp_path, 1000)
-    spool.append(b"[1]\n")
-    spool.append(b"[2]\n")
+    spool.append(b'{"n":1}\n')
+    spool.append(b'{"n":2}\n')
     spool.remove(spool.read(1, 100))
     spool.close()
     (tmp_path / "v1" / "cursor").write_bytes(cursor)
-    assert drain(Spool(tmp_path, 1000)) == (b"[1]\n[2]\n", 0)
+    assert drain(Spool(tmp_path, 1000)) == (b'{"n":1}\n{"n":2}\n', 0)
 
 
 def test_a_spool_removed_from_outside_counts_its_loss_and_goes_on(tmp_path):
     spool = Spool(tmp_path / "spool", 1000)
-    spool.append(b"[1]\n")
+    spool.append(b'{"n":1}\n')
     shutil.rmtree(tmp_path / "spool")
-    spool.append(b"[2]\n")
+    spool.append(b'{"n":2}\n')
     assert drain(spool) == (b"", 2)
-    spool.append(b"[3]\n")
-    assert drain(spool) == (b"[3]\n", 0)
+    spool.append(b'{"n":3}\n')
+    assert drain(spool) == (b'{"n":3}\n', 0)
 
 
 def test_two_processes_cannot_share_a_spool(tmp_path):

@@ -1,4 +1,5 @@
 import time
+import tracemalloc
 
 import pytest
 
@@ -123,6 +124,18 @@ def test_a_response_body_that_never_comes_does_not_stop_delivery(rig, receiver, 
     record(start(), [0])
     rig.run_until(drained(rig), speed=200)
     assert numbers(receiver.events)[-1:] == [0]
+
+
+@pytest.mark.parametrize("outage", [503, HANG_UP])
+def test_failed_attempts_do_not_pile_up_in_memory(rig, receiver, start, caplog, outage):
+    receiver.answer_early = lambda length: outage
+    record(start("initial-backoff=1ms"), [0], padding=3 * MIB)
+    tracemalloc.start()
+    try:
+        rig.run_until(lambda: caplog.text.count("the webhook is failing") >= 20, speed=1000)
+        assert tracemalloc.get_traced_memory()[1] < 9 * MIB
+    finally:
+        tracemalloc.stop()
 
 
 def test_retry_after_is_obeyed(rig, receiver, start, caplog):
