@@ -7,7 +7,7 @@ from sidecar.errors import ConfigError
 from sidecar.sinks.kubeconfig import load_kubeconfig
 from tests.support.pki import Authority
 from tests.support.receiver import HANG, HANG_UP, Receiver, serving
-from tests.support.sinks import event, numbers
+from tests.support.sinks import documented, event, numbers
 
 AS_PEOPLE_WRITE_IT = """\
 # The receiver's own instructions.
@@ -225,3 +225,13 @@ def test_a_receiver_that_stops_reading_in_mid_post(rig, receiver, ca, tmp_path, 
     rig.close(sinks)
     assert numbers(receiver.events) == [0, 1]
     assert ("responseObject" in receiver.events[0]) == (answer == HANG)
+
+
+@pytest.mark.parametrize(("heading", "port"), [("Falco", 9765), ("GitOps Reverser", 9444)])
+def test_the_documented_kubeconfigs_load(ca, tmp_path, heading, port):
+    credential = ca.issue("sidecar")
+    files = {"ca.crt": ca.cert_file, "tls.crt": credential.cert_file, "tls.key": credential.key_file}
+    for name, source in files.items():
+        shutil.copy(source, tmp_path / name)
+    (tmp_path / "kubeconfig").write_text(documented("receivers.md", heading))
+    assert load_kubeconfig(tmp_path / "kubeconfig").current.port == port

@@ -1,10 +1,12 @@
-"""Sinks built from flags in the test process, on a reactor of their own whose clock can be put forward."""
+"""Events, load and faults for the sinks, and a Rig that runs them on a clock that can be put forward."""
 
 import argparse
 import contextlib
 import json
+import re
 import resource
 import time
+from pathlib import Path
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -13,6 +15,12 @@ from twisted.internet.epollreactor import EPollReactor
 
 from sidecar.audit.event import API_VERSION, EVENT_ID, Event, Level, ObjectRef, ResponseStatus, Stage, User
 from sidecar.sinks.options import add_flags, build_sinks
+from tests.support.server import FLUNDERS, flunder
+
+ROOT = Path(__file__).parents[2]
+
+# A policy that makes one event of each request.
+FINAL_EVENTS = [{"level": "RequestResponse", "omitStages": ["RequestReceived"]}]
 
 
 def event(number=0, padding=0, **fields):
@@ -42,6 +50,24 @@ def numbers(events):
     """Which of `event(n)` these are, given as dicts or as the bytes of a log."""
     events = map(json.loads, events.splitlines()) if isinstance(events, bytes) else events
     return [int(each["annotations"][EVENT_ID]) for each in events]
+
+
+def create(pod, count, padding=10):
+    """The replies to `count` creates, sent one after another."""
+    with pod.aggregator() as client:
+        body = flunder(spec={"reference": "x" * padding})
+        return [client.request("POST", FLUNDERS, body) for _ in range(count)]
+
+
+def log_lines(log):
+    """The lines of a log's rotated files, oldest first, and then its own."""
+    files = [*sorted(log.parent.glob(f"{log.name}.*")), log]
+    return [line for file in files for line in file.read_bytes().splitlines()]
+
+
+def documented(page, heading):
+    """The first code block under a heading of a page in docs/."""
+    return re.search(rf"(?ms)^## {heading}$.*?^```\w*\n(.*?)^```", (ROOT / "docs" / page).read_text())[1]
 
 
 @contextlib.contextmanager
