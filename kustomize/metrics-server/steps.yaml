@@ -66,7 +66,8 @@ replacements:
       kind: AuditSidecarGuard
       name: metrics-server
     fieldPaths:
-    - pods.[words=(?ms)- ["']?--cert-dir=/tmp["']?$.*- ["']?--secure-port=10250["']?$|(?m)^fallback:].<the server's port, certificate or trust flags have changed; write a component for this base with audit-sidecar overlay>
+    - pods.[words=(?ms)- ["']?--cert-dir=/tmp["']?$|(?m)^fallback:].<--cert-dir has changed; write a component for this base with audit-sidecar overlay>
+    - pods.[words=(?ms)- ["']?--secure-port=10250["']?$|(?m)^fallback:].<--secure-port has changed; write a component for this base with audit-sidecar overlay>
     - pods.[words=(?ms)(- ["']?(--(secure.port|bind.address|cert.dir|client.ca.file|(tls|requestheader|authentication)[-_])|\$\(|--$).*){3}|(?m)^fallback:].<the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
     - pods.[pod=\b(9440|9441)\b|(?m)^fallback:].<the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
     - 'pods.[pod=hostNetwork: true|(?m)^fallback:].<the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>'
@@ -87,7 +88,10 @@ target:
   name: metrics-server
 patch: |
   - op: test
-    path: /pods/0/<the server's port, certificate or trust flags have changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<--cert-dir has changed; write a component for this base with audit-sidecar overlay>
+    value: matched
+  - op: test
+    path: /pods/0/<--secure-port has changed; write a component for this base with audit-sidecar overlay>
     value: matched
   - op: test
     path: /pods/0/<the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>

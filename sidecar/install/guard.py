@@ -9,6 +9,7 @@ matches nothing is an error, every pattern also matches the list's second entry,
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -106,15 +107,15 @@ def kept_values(plan: Plan) -> list[Json]:
 
 
 def _expectations(plan: Plan) -> Iterator[_Expectation]:
-    # The known words in order, and no more watched ones than there were: together, exactly the same flags.
+    # Each known flag's values in order, and no more watched flags than there were: so exactly the same ones.
     container = plan.server.container
-    watched = [flag for flag in plan.server.flags if re.match(WATCHED, flag.name)]
-    known = [[getattr(container, field)[index] for field, index in flag.places] for flag in watched]
-    if known:
-        pattern = "(?ms)" + ".*".join(r"\s+".join(map(_list_item, words)) for words in known)
-        yield _Expectation(
-            "words", pattern, True, "the server's port, certificate or trust flags have changed"
-        )
+    known = defaultdict(list)
+    for flag in plan.server.flags:
+        if re.match(WATCHED, flag.name):
+            words = (getattr(container, field)[index] for field, index in flag.places)
+            known[flag.name].append(r"\s+".join(map(_list_item, words)))
+    for name, occurrences in known.items():
+        yield _Expectation("words", "(?ms)" + ".*".join(occurrences), True, f"--{name} has changed")
     suspect = rf"(--{WATCHED}|\$\(|--$)"
     count = sum(bool(re.match(suspect, word)) for word in [*container.command, *container.args])
     yield _Expectation(

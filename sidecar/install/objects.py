@@ -196,7 +196,10 @@ def convert(document: Json, model: type[T], source: str) -> T:
     try:
         return msgspec.convert(_without_nulls(document), model)
     except msgspec.ValidationError as error:
-        raise ConfigError(f"{source}: {document.get('kind', model.__name__)}: {error}") from None
+        what = str(document.get("kind", model.__name__))
+        if isinstance(metadata := document.get("metadata"), dict) and "name" in metadata:
+            what += f" {metadata['name']!r}"
+        raise ConfigError(f"{source}: {what}: {error}") from None
 
 
 def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shutil
 
 import pytest
@@ -181,6 +182,12 @@ def test_a_base_in_another_namespace_takes_everything_along(tmp_path):
     )
 
 
+def test_the_order_of_different_flags_does_not_matter(tmp_path):
+    base = metrics_server()
+    first(base)["args"] = ["--secure-port=10250", "--cert-dir=/tmp"]
+    assert_only_adds(base, build(tmp_path, base, METRICS_SERVER))
+
+
 def first(objects):
     return pod_of(objects)["containers"][0]
 
@@ -189,7 +196,9 @@ MISFITS = {
     "containers/0/name": lambda base: pod_of(base)["containers"].insert(0, {"name": "proxy", "args": ["x"]}),
     "nothing selected": lambda base: one(base, "Deployment")["metadata"].update(name="other"),
     "containers/0/command": lambda base: first(base).update(command=["/ms", "--client-ca-file=/ca"]),
-    "flags have changed": lambda base: first(base).update(args=["--cert-dir=/tmp", "--secure-port=4443"]),
+    "--secure-port has changed": lambda base: first(base).update(
+        args=["--cert-dir=/tmp", "--secure-port=4443"]
+    ),
     "further port, certificate or trust flags": lambda base: first(base)["args"].append(
         "--client-ca-file=/ca"
     ),
@@ -298,3 +307,22 @@ def test_the_example_secret_is_the_one_that_the_webhook_component_reads(tmp_path
         == secret["metadata"]["name"]
     )
     assert load_kubeconfig(tmp_path / key).current.host == "receiver.example"
+
+
+def test_the_manuals_kustomization_builds_with_a_policy_of_ones_own(tmp_path):
+    main, rules = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "install.md").read_text(), re.DOTALL)
+    site = tmp_path / "site"
+    (site / "base").mkdir(parents=True)
+    shutil.copytree(COMPONENTS, tmp_path / "audit-sidecar" / "kustomize")
+    save(site / "base" / "server.yaml", metrics_server())
+    save(site / "base" / "kustomization.yaml", [{"resources": ["server.yaml"]}])
+    (site / "kustomization.yaml").write_text(main.replace("images:", "- rules\nimages:"))
+    (site / "rules").mkdir()
+    (site / "rules" / "kustomization.yaml").write_text(rules)
+    (site / "rules" / "policy.yaml").write_text("mine")
+
+    built = load(kustomize(site).stdout)
+
+    [policy] = [each for each in built if each["metadata"]["name"] == "metrics-server-audit-policy"]
+    assert policy["data"] == {"policy.yaml": "mine"}
+    assert sidecar_of(built)["image"] == "YOUR-IMAGE:0.1.0"
