@@ -20,7 +20,7 @@ def serve_admin(reactor: Any, sock: socket.socket, ready: Callable[[], bool]) ->
 
 class _Request(http.Request):
     def gotLength(self, length: int | None) -> None:
-        super().gotLength(0)
+        super().gotLength(0)  # type: ignore[no-untyped-call]
 
     def handleContentChunk(self, data: bytes) -> None:
         """Twisted would store a body of any size, and none is needed."""
@@ -40,8 +40,8 @@ class _Request(http.Request):
         self.responseHeaders.setRawHeaders("Content-Type", [content_type])
         self.responseHeaders.setRawHeaders("Content-Length", [str(len(body))])
         self.responseHeaders.setRawHeaders("Connection", ["close"])
-        self.write(body)
-        self.finish()
+        self.write(body)  # type: ignore[no-untyped-call]
+        self.finish()  # type: ignore[no-untyped-call]
 
 
 class _Channel(http.HTTPChannel):
@@ -50,7 +50,7 @@ class _Channel(http.HTTPChannel):
     transport: Any
 
     def connectionMade(self) -> None:
-        super().connectionMade()
+        super().connectionMade()  # type: ignore[no-untyped-call]
         self._address = self.transport.getPeer().host.encode()
         self._deadline = self.factory.reactor.callLater(CONNECTION_SECONDS, self.transport.abortConnection)
         self.factory.crowd.join(self._address, self.transport.abortConnection)
@@ -59,11 +59,11 @@ class _Channel(http.HTTPChannel):
         self.factory.crowd.leave(self._address, self.transport.abortConnection)
         if self._deadline.active():
             self._deadline.cancel()
-        super().connectionLost(reason)
+        super().connectionLost(reason)  # type: ignore[no-untyped-call]
 
 
 class _Admin(http.HTTPFactory):
-    protocol = _Channel
+    protocol = _Channel  # type: ignore[assignment]
     noisy = False
 
     def __init__(self, reactor: Any, ready: Callable[[], bool]) -> None:

@@ -31,7 +31,8 @@ _LABEL_REQUIREMENT = re.compile(
 
 
 def wants_watch(options: Options) -> bool:
-    return "watch" in options and options["watch"][0].lower() not in ("0", "false")
+    """Go's EqualFold takes a long s for an s, as `casefold` does."""
+    return "watch" in options and options["watch"][0].casefold() not in ("0", "false")
 
 
 def selected_name(options: Options) -> str:

@@ -9,7 +9,7 @@ from sidecar.proxy.context import Context
 from sidecar.proxy.exchange import CallerSide, Exchange
 from sidecar.proxy.peer import Peer
 from sidecar.proxy.requests import DIRECT_LIMIT, FRONT_PROXY_LIMIT, RequestReader
-from sidecar.proxy.stream import NEVER
+from sidecar.proxy.streams import NEVER
 from sidecar.refusals import HEAD_TOO_SLOW
 
 # The aggregator keeps an idle connection for 90 s, and cannot retry a write that crossed with our close.
@@ -43,9 +43,9 @@ class ClientConnection(CallerSide):
         else:
             self.deadline = min(self.deadline, self.streams.now + HEAD_SECONDS)
 
-    def drained(self) -> None:
+    def flow_changed(self) -> None:
         if self._exchange:
-            self._exchange.caller_drained()
+            self._exchange.caller_flow_changed()
         else:
             self._serve_next()
 
@@ -67,8 +67,9 @@ class ClientConnection(CallerSide):
         reader, exchange = self._reader, self._exchange
         if reader.requests or (exchange and exchange.congested()):
             self.pause()
-        elif not self.closing:
-            self.resume()
+        else:
+            if self.paused:
+                self.resume()
             # A batch could also be thousands of pipelined requests, so it is not for just anyone.
             self.batching = bool(exchange and exchange.uploading and self._peer.verdict.front_proxy)
 
@@ -83,11 +84,11 @@ class ClientConnection(CallerSide):
         elif self._reader.requests:
             # In its turn, or a pipeline of requests that we answer ourselves would hold the loop.
             self.streams.reactor.callLater(0, self._serve_next)
-        else:
+        elif self.paused or self.batching:
             self.regulate()
 
     def _serve_next(self) -> None:
-        if self._reader.requests and not (self._exchange or self.backlog or self.closing):
+        if self._reader.requests and not (self._exchange or self.blocked or self.closing):
             request = self._reader.requests.popleft()
             exchange = self._exchange = Exchange(self._context, self, request)
             self.deadline = NEVER

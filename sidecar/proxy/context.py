@@ -6,7 +6,7 @@ from typing import Protocol
 from sidecar.identity.options import Identity
 from sidecar.proxy.crowd import Crowd
 from sidecar.proxy.pool import Pool
-from sidecar.proxy.stream import Streams
+from sidecar.proxy.streams import Streams
 from sidecar.recording.recorder import Recorder
 
 # Each kind of caller has its own room, so that none can take the aggregator's.

@@ -5,18 +5,18 @@ bytes of the response go.
 """
 
 import logging
-import time
 from abc import ABC, abstractmethod
 
 from twisted.internet.interfaces import IDelayedCall
 
-from sidecar.metrics import Distribution, Tally
 from sidecar.proxy.admission import Ticket
 from sidecar.proxy.context import Context
 from sidecar.proxy.pool import ServerConnection
 from sidecar.proxy.requests import Request
 from sidecar.proxy.responses import LAST_CHUNK, Response, chunk
-from sidecar.proxy.stream import FLUSH_SECONDS, NEVER, Stream
+from sidecar.proxy.stream import STALL_SECONDS, Stream
+from sidecar.proxy.streams import NEVER
+from sidecar.proxy.tally import count_request
 from sidecar.recording.trail import CALLER_LEFT
 from sidecar.refusals import DRAINING, REFUSALS, TOO_MANY_REQUESTS, UNANSWERED, UNREACHABLE, Refusal
 
@@ -25,14 +25,6 @@ log = logging.getLogger(__name__)
 # A server gives up on a request after 60 s.
 ORPHAN_SECONDS = 70
 BODY_GRACE_SECONDS = 1
-
-_VERBS = {"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
-_REQUESTS = Tally("audit_sidecar_requests", "Requests that have ended.", ["verb", "code"]).counts
-_DURATION = Distribution(
-    "audit_sidecar_request_duration_seconds",
-    "From a request's head to the end of its response, for requests that are not long-running.",
-    (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
-)
 
 
 class CallerSide(Stream, ABC):
@@ -52,9 +44,10 @@ class CallerSide(Stream, ABC):
 class Exchange:
     __slots__ = (
         *("_context", "_client", "_request", "_ticket", "_server", "uploading", "_refusing"),
-        *("_response", "_chunked", "_keep_alive", "_tunnel", "_mid_line", "_replayable"),
+        *("_response", "_chunked", "_keep_alive", "_tunnel", "_open_ended", "_mid_line", "_replayable"),
     )
     _ticket: Ticket
+    _open_ended: bool
 
     def __init__(self, context: Context, client: CallerSide, request: Request) -> None:
         self._context, self._client, self._request = context, client, request
@@ -65,7 +58,7 @@ class Exchange:
         self._chunked = self._keep_alive = self._tunnel = self._mid_line = self._replayable = False
 
     def start(self, ticket: Ticket) -> None:
-        self._ticket = ticket
+        self._ticket, self._open_ended = ticket, ticket.info.long_running
         self._context.exchanges.add(self)
         if refusal := ticket.refusal or self._request.fault:
             self._refuse(refusal)
@@ -78,9 +71,9 @@ class Exchange:
 
     def congested(self) -> bool:
         """Whether more bytes from the caller would have nowhere to go."""
-        if self._request.upgrade and not self._tunnel:
+        if self._request.upgrade and not self._response:
             return True
-        return self.uploading and (bool(self._server.backlog) if self._server else not self._refusing)
+        return self.uploading and (self._server.blocked if self._server else not self._refusing)
 
     # Toward the server.
 
@@ -105,15 +98,14 @@ class Exchange:
             self._take_request_body()
             if not self.uploading:
                 self._refusing.reset(0)
-        if self._server is None or not self.uploading:
-            return
-        if self._tunnel:
-            if data := self._client.take_unparsed():
+        elif self._request.upgrade and self._response:
+            data = self._client.take_unparsed()
+            if self._tunnel and self._server:
                 self._server.write(data)
-        elif self._request.fault:
+        elif self._server and self._request.fault:
             self._give_up(self._request.fault, "the request broke off")
-        elif body := self._take_request_body():
-            self._server.write(body)
+        elif self._server and self.uploading:
+            self._server.write(self._take_request_body())
 
     def _take_request_body(self) -> bytes:
         request, ticket = self._request, self._ticket
@@ -122,11 +114,12 @@ class Exchange:
         if body and ticket.trail and ticket.trail.request:
             ticket.trail.request.add(body)
         self.uploading = not request.complete
+        self._expect_progress(self.uploading)
         if ticket.chunked:
             return chunk(body) + (LAST_CHUNK if request.complete else b"")
         return body
 
-    def server_drained(self) -> None:
+    def server_flow_changed(self) -> None:
         self._client.regulate()
 
     # Toward the caller.
@@ -160,8 +153,8 @@ class Exchange:
         data = head + (chunk(body) if self._chunked else body)
         if complete:
             self._end(data + LAST_CHUNK if self._chunked else data)
-        elif data:
-            self._mid_line = body[-1:] not in (b"\n", b"")
+        else:
+            self._mid_line = body[-1:] != b"\n" if body else self._mid_line
             self._relay(data)
 
     def _answer(self, response: Response) -> bytes:
@@ -180,25 +173,30 @@ class Exchange:
 
     def _relay(self, data: bytes) -> None:
         assert self._server
-        client = self._client
-        client.write(data)
+        self._client.write(data)
         self._server.batching = True
-        if client.backlog:
-            self._server.pause()
-            if not (self._tunnel or self._ticket.info.long_running):
-                client.deadline = client.streams.now + FLUSH_SECONDS
 
-    def caller_drained(self) -> None:
-        self._client.deadline = NEVER
-        if self._server:
+    def caller_flow_changed(self) -> None:
+        self._expect_progress(self._client.blocked)
+        if self._server and self._client.blocked:
+            self._server.pause()
+        elif self._server:
             self._server.resume()
+
+    def _expect_progress(self, of_the_caller: bool) -> None:
+        """A caller that stalls would otherwise hold the server and its bodies for as long as it liked."""
+        client = self._client
+        client.deadline = (
+            client.streams.now + STALL_SECONDS if of_the_caller and not self._open_ended else NEVER
+        )
 
     def _switch_protocols(self, response: Response, unparsed: bytes) -> None:
         assert self._server
         if not self._request.upgrade:
             self._server.abort("an upgrade that nobody asked for")
             return
-        self._tunnel = self.uploading = True
+        self._tunnel = self._open_ended = self.uploading = True
+        self._expect_progress(False)
         self._relay(self._answer(response) + unparsed)
         self.caller_sent()
         self._client.regulate()
@@ -209,7 +207,7 @@ class Exchange:
         server = self._server
         if server is None:
             return
-        if self._tunnel or (self._ticket.info.long_running and self._response):
+        if self._open_ended and self._response:
             self._end(b"")
         elif self._ticket.writes and (self._response or not self.uploading):
             # The server acts on it all the same, so the record needs its answer.
@@ -235,10 +233,7 @@ class Exchange:
 
     def wind_down(self, everything: bool) -> None:
         """Ends a watch, so that its client goes elsewhere. With `everything`, any open-ended request."""
-        info = self._ticket.info
-        if self._server is None or not (
-            info.verb == "watch" or (everything and (info.long_running or self._tunnel))
-        ):
+        if not (self._server and self._open_ended and (everything or self._ticket.info.verb == "watch")):
             return
         if self._response is None:
             self._refuse(DRAINING)
@@ -295,15 +290,11 @@ class Exchange:
 
     def _deliver(self, last: bytes | None) -> None:
         client, ticket = self._client, self._ticket
-        if last:
-            client.write(last)
         self._context.exchanges.remove(self)
         if last is None:
             client.abort("the response broke off")
+        else:
+            client.write(last)
         client.exchange_ended(self._keep_alive)
-        verb = ticket.info.verb
-        _REQUESTS[
-            verb if verb in _VERBS else "other", self._response.code if self._response else CALLER_LEFT
-        ] += 1
-        if not (ticket.info.long_running or self._tunnel):
-            _DURATION.observe(time.time() - ticket.received_at)
+        code = self._response.code if self._response else CALLER_LEFT
+        count_request(ticket.info.verb, code, ticket.received_at, self._open_ended)

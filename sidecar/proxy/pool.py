@@ -6,7 +6,8 @@ from typing import Protocol
 from OpenSSL import SSL
 
 from sidecar.proxy.responses import ResponseReader
-from sidecar.proxy.stream import NEVER, Stream, Streams
+from sidecar.proxy.stream import Stream
+from sidecar.proxy.streams import NEVER, Streams
 
 # A Go server closes an idle connection after 90 s, and a write that crossed with that would fail.
 IDLE_SECONDS = 60
@@ -15,7 +16,7 @@ MAX_IDLE = 512
 
 class Borrower(Protocol):
     def server_sent(self, data: bytes) -> None: ...
-    def server_drained(self) -> None: ...
+    def server_flow_changed(self) -> None: ...
     def server_lost(self, fault: str) -> None: ...
 
 
@@ -74,9 +75,9 @@ class ServerConnection(Stream):
         else:
             self.abort("spoke out of turn")
 
-    def drained(self) -> None:
+    def flow_changed(self) -> None:
         if self.borrower:
-            self.borrower.server_drained()
+            self.borrower.server_flow_changed()
 
     def lost(self, fault: str) -> None:
         self._pool.size -= 1

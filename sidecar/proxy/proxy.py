@@ -11,7 +11,7 @@ from sidecar.identity.options import Identity
 from sidecar.proxy.client import ClientConnection
 from sidecar.proxy.context import Context
 from sidecar.proxy.listener import Listener
-from sidecar.proxy.stream import Streams
+from sidecar.proxy.streams import Streams
 from sidecar.recording.recorder import Recorder
 
 log = logging.getLogger(__name__)

@@ -55,6 +55,9 @@ class Request:
         # llhttp would take such a body for the first bytes of the new protocol.
         if self.upgrade and (layout.transfer_encodings or self.values[layout.length].strip(b"0 \t")):
             return malformed("an upgrade cannot have a body")
+        # Go takes a long s in "websocket" for an s, and would find a token where we did not look.
+        if self.upgrade and not self.values[layout.upgrade].isascii():
+            return malformed("expected ASCII in Upgrade")
         return None
 
     def websocket_protocols(self, layout: RequestLayout) -> bytes:

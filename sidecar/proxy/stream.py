@@ -1,72 +1,52 @@
-"""TLS connections that the reactor drives directly.
+"""A TLS connection on which OpenSSL reads and writes the socket itself.
 
-Twisted's own TLS transport passes every byte through two more buffers and defers each write to the next turn
-of the loop. Here OpenSSL reads and writes the socket itself, and a write goes out at once.
+Twisted's own TLS transport passes every byte through two more buffers and several layers of Python.
 """
 
 import contextlib
 import itertools
-import math
 import os
 import socket
-from typing import Any
+from selectors import EVENT_READ, EVENT_WRITE
 
 from OpenSSL import SSL
-from twisted.internet.interfaces import IReadWriteDescriptor
-from twisted.internet.task import LoopingCall
-from twisted.python.failure import Failure
-from zope.interface import implementer
 
-NEVER = math.inf
+from sidecar.proxy.streams import NEVER, Streams
+
 HANDSHAKE_SECONDS = 10
-FLUSH_SECONDS = 60
+STALL_SECONDS = 60
 LINGER_SECONDS = 2
 MAX_TLS_NOTICES = 200
 
 _RECORD_BYTES = 16 * 1024
-_BATCH_BYTES = 256 * 1024
-_UNEXPECTED_EOF = -1
+# Also the most that one slow reader can make us hold.
+_BATCH_BYTES = 64 * 1024
+_WOULD_BLOCK = (SSL.WantReadError, SSL.WantWriteError)
 
 
-class Streams:
-    """The open streams. One sweep a second serves all their deadlines, so that setting one costs nothing."""
-
-    def __init__(self, reactor: Any) -> None:
-        self.reactor = reactor
-        self.open: set[Stream] = set()
-        self.now = 0
-        sweeping = LoopingCall(self._sweep)
-        sweeping.clock = reactor
-        sweeping.start(1, now=False)
-
-    def _sweep(self) -> None:
-        self.now += 1
-        for stream in [stream for stream in self.open if stream.deadline < self.now]:
-            stream.deadline = NEVER
-            stream.expired()
-
-
-@implementer(IReadWriteDescriptor)
 class Stream:
-    """Subclasses fill in the hooks. No hook is ever called from within `write`, `pause` or `resume`."""
+    """Subclasses fill in the hooks, none of which is ever called from within `write`, `pause` or `resume`."""
 
     def __init__(self, streams: Streams, sock: socket.socket, context: SSL.Context, *, dialed: bool) -> None:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.streams, self._reactor = streams, streams.reactor
-        self._socket, self._fd = sock, sock.fileno()
-        self.tls = SSL.Connection(context, sock)
+        self.streams, self._socket, self.tls = streams, sock, SSL.Connection(context, sock)
         self.deadline: float = streams.now + HANDSHAKE_SECONDS
         self.backlog: list[bytes | memoryview] = []  # written, but not yet taken by the kernel
         self.batching = False  # more is on its way, so gather what has arrived before handing it over
-        self.secured = self.closing = self._paused = False
+        self.secured = self.closing = self.paused = self._gone = False
+        self.blocked = dialed  # the backlog has to wait
+        self._arrived: list[bytes] = []
+        self._fault: str | None = None
+        self._events = 0
         streams.open.add(self)
         if dialed:
             self.tls.set_connect_state()
-            self._reactor.addWriter(self)
         else:
             self.tls.set_accept_state()
-            self._reactor.addReader(self)
+        self._watch(EVENT_WRITE if dialed else EVENT_READ)
+
+    # The hooks.
 
     def established(self) -> None:
         """The handshake is done."""
@@ -74,8 +54,8 @@ class Stream:
     def received(self, data: bytes) -> None:
         raise NotImplementedError
 
-    def drained(self) -> None:
-        """The backlog is gone."""
+    def flow_changed(self) -> None:
+        """`blocked` has changed."""
 
     def expired(self) -> None:
         self.abort("timed out")
@@ -83,42 +63,44 @@ class Stream:
     def lost(self, fault: str) -> None:
         """Called once, however the stream ends. There is no fault if the peer just closed its side."""
 
+    # For its users.
+
     def write(self, data: bytes) -> None:
-        if self.closing:
-            return
-        if self.backlog or not self.secured:
+        if data and not self.closing:
             self.backlog.append(data)
-        elif rest := self._send(data):
-            self.backlog.append(rest)
-            self._reactor.addWriter(self)
+            if not self.blocked:
+                self.streams.flush_soon(self)
 
     def pause(self) -> None:
-        if not (self._paused or self.closing):
-            self._paused = True
-            self._reactor.removeReader(self)
+        if not (self.paused or self.closing):
+            self.paused = True
+            self._watch(self._events & ~EVENT_READ)
 
     def resume(self) -> None:
-        if self._paused:
-            self._paused = False
-            self._reactor.addReader(self)
+        if self.paused and not self.closing:
+            self.paused = False
+            self._watch(self._events | EVENT_READ)
 
     def close(self) -> None:
         """Ends the stream once the backlog has gone out. Nothing more is received."""
         if not self.secured:
             self.abort("closed")
-        elif self.backlog and not self.closing:
-            self.pause()
-            self.closing, self.deadline = True, self.streams.now + FLUSH_SECONDS
         elif not self.closing:
-            self._linger()
+            self.resume()
+            self.closing, self.deadline = True, self.streams.now + STALL_SECONDS
+            self.streams.flush_soon(self)
 
     def abort(self, fault: str) -> None:
-        if self._fd < 0:
+        """Ends the stream now, with whatever part of the backlog the kernel takes at once."""
+        if self._gone:
             return
-        self._reactor.removeReader(self)
-        self._reactor.removeWriter(self)
+        if self.secured:
+            with contextlib.suppress(SSL.Error):
+                self._send()
+        self._watch(0)
         self._socket.close()
-        self._fd, self.closing, self._paused = -1, True, False
+        self._gone = self.closing = True
+        self.blocked = False
         self.backlog.clear()
         self.streams.open.remove(self)
         self.lost(fault)
@@ -134,111 +116,103 @@ class Stream:
 
         self.tls.set_info_callback(count_notice)
 
-    # What the reactor calls.
+    # The steps of a turn.
 
-    def fileno(self) -> int:
-        return self._fd
+    def read(self) -> None:
+        """OpenSSL does not read ahead, so whatever is left in the socket brings on another turn."""
+        if self.closing or self.paused or not self.secured:
+            return
+        try:
+            self._arrived.append(record := self.tls.recv(_RECORD_BYTES))
+            if self.batching:
+                size = len(record)
+                while size < _BATCH_BYTES:
+                    self._arrived.append(record := self.tls.recv(_RECORD_BYTES))
+                    size += len(record)
+        except _WOULD_BLOCK:
+            pass
+        except SSL.Error as error:
+            self._fault = _describe(error)
 
-    def logPrefix(self) -> str:
-        return "stream"
-
-    def doRead(self) -> None:
+    def hand_over(self) -> None:
         if self.closing:
             self._discard()
-        elif self.secured:
-            self._read()
-        else:
+        elif self._arrived:
+            data = b"".join(self._arrived)
+            self._arrived.clear()
+            self.received(data)
+        elif not self.secured:
             self._shake_hands()
+        if self._fault is not None:
+            self.abort(self._fault)
 
-    def doWrite(self) -> None:
-        if self._fd < 0:
+    def flush(self) -> None:
+        if self._gone or not (self.secured or self._shake_hands()):
             return
-        if not self.secured:
-            self._shake_hands()
+        blocked = False
+        try:
+            self._send()
+        except _WOULD_BLOCK:
+            blocked = True
+        except SSL.Error as error:
+            self.abort(_describe(error) or "connection closed")
             return
-        while self.backlog:
-            if rest := self._send(self.backlog[0]):
-                self.backlog[0] = rest
-                return
-            del self.backlog[0]
-        self._reactor.removeWriter(self)
-        if self.closing:
+        if blocked != self.blocked:
+            self.blocked = blocked
+            self._watch(self._events | EVENT_WRITE if blocked else self._events & ~EVENT_WRITE)
+            if not self.closing:
+                self.flow_changed()
+        if self.closing and not (self.backlog or self._gone):
             self._linger()
-        else:
-            self.drained()
 
-    def connectionLost(self, reason: Failure) -> None:
-        if self._fd >= 0:
-            error = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-            self.abort(os.strerror(error) if error else "connection lost")
+    def _send(self) -> None:
+        backlog = self.backlog
+        while backlog:
+            sent = self.tls.send(backlog[0])
+            if sent < len(backlog[0]):
+                backlog[0] = memoryview(backlog[0])[sent:]
+            else:
+                del backlog[0]
 
-    def _shake_hands(self) -> None:
+    def _shake_hands(self) -> bool:
         try:
             self.tls.do_handshake()
         except SSL.WantReadError:
-            self._reactor.addReader(self)
-            self._reactor.removeWriter(self)
+            self._watch(EVENT_READ)
         except SSL.WantWriteError:
-            self._reactor.addWriter(self)
-            self._reactor.removeReader(self)
+            self._watch(EVENT_WRITE)
         except SSL.Error as error:
-            self.abort(f"TLS handshake failed: {error}")
+            self.abort(_describe(error) or "connection closed")
         else:
             self.secured, self.deadline = True, NEVER
-            self._reactor.addReader(self)
+            self._watch(EVENT_READ | EVENT_WRITE if self.blocked else EVENT_READ)
             self.established()
-            if self.backlog:
-                self._reactor.addWriter(self)
-            self.doWrite()
-
-    def _read(self) -> None:
-        """OpenSSL does not read ahead, so whatever is left in the socket wakes the reactor again."""
-        data, fault = b"", None
-        try:
-            data = self.tls.recv(_RECORD_BYTES)
-            if self.batching:
-                records, size = [data], len(data)
-                try:
-                    while size < _BATCH_BYTES:
-                        records.append(record := self.tls.recv(_RECORD_BYTES))
-                        size += len(record)
-                finally:
-                    data = b"".join(records)
-        except (SSL.WantReadError, SSL.WantWriteError):
-            pass
-        except SSL.Error as error:
-            # Like Go, take a close without TLS's own notice for a close.
-            closed = isinstance(error, SSL.ZeroReturnError) or error.args[0] == _UNEXPECTED_EOF
-            fault = "" if closed else str(error)
-        if data:
-            self.received(data)
-        if fault is not None:
-            self.abort(fault)
-
-    def _send(self, data: bytes | memoryview) -> bytes | memoryview:
-        """Returns what the kernel has no room for."""
-        try:
-            while (sent := self.tls.send(data)) < len(data):
-                data = memoryview(data)[sent:]
-        except (SSL.WantWriteError, SSL.WantReadError):
-            return data
-        except SSL.Error as error:
-            self._reactor.callLater(0, self.abort, str(error))
-        return b""
+        return self.secured
 
     def _linger(self) -> None:
         """Closing on unread input resets the connection, which can cost the peer our last answer."""
-        self.resume()
-        self.closing, self.deadline = True, self.streams.now + LINGER_SECONDS
+        self.deadline = self.streams.now + LINGER_SECONDS
         with contextlib.suppress(SSL.Error, OSError):
             self.tls.shutdown()
             self._socket.shutdown(socket.SHUT_WR)
 
     def _discard(self) -> None:
-        try:
-            if not self._socket.recv(_BATCH_BYTES):
+        with contextlib.suppress(BlockingIOError):
+            try:
+                ended = not (self._gone or self._socket.recv(_BATCH_BYTES))
+            except (ConnectionError, TimeoutError):
+                ended = True
+            if ended:
                 self.abort("")
-        except BlockingIOError:
-            pass
-        except OSError as error:
-            self.abort(str(error))
+
+    def _watch(self, events: int) -> None:
+        if events != self._events:
+            self.streams.watch(self, self._socket.fileno(), self._events, events)
+            self._events = events
+
+
+def _describe(error: SSL.Error) -> str:
+    """Empty for a close. Like Go, we take it for one even without TLS's own notice."""
+    if isinstance(error, SSL.SysCallError):
+        return os.strerror(error.args[0]) if error.args[0] > 0 else ""
+    return "" if isinstance(error, SSL.ZeroReturnError) else f"TLS failed: {error}"

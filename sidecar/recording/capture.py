@@ -1,15 +1,17 @@
-"""Copies of bodies in transit, within one budget for all requests."""
+"""Copies of bodies in transit, within a budget that many requests share."""
 
 from sidecar.bodies.model import MAX_BODY_BYTES, Body
 
 # Every body may keep this much outside the budget, so that no caller can crowd out another's ordinary write.
 FREE_BYTES = 64 * 1024
-BUDGET_BYTES = 64 * 1024 * 1024
 
 
 class Budget:
-    def __init__(self, size: int = BUDGET_BYTES) -> None:
+    """When it runs out the oldest copies give way, so that a slow sender costs nobody but itself."""
+
+    def __init__(self, size: int) -> None:
         self.left = size
+        self.holders: dict[Capture, None] = {}
 
 
 class Capture:
@@ -34,11 +36,11 @@ class Capture:
             self._data += piece
         if (size := len(self._data)) > FREE_BYTES:
             self._budget.left -= size - self._charged
-            self._charged = size
+            self._charged, self._budget.holders[self] = size, None
             if size > MAX_BODY_BYTES:
                 self.cut(f"larger than {MAX_BODY_BYTES >> 20} MiB")
-            elif self._budget.left < 0:
-                self.cut("no memory left to hold it")
+            while self._budget.left < 0:
+                next(iter(self._budget.holders)).cut("no memory left to hold it")
 
     def cut(self, reason: str) -> None:
         self._data, self.shortfall = self._data[:FREE_BYTES], self.shortfall or reason
@@ -47,8 +49,12 @@ class Capture:
     def take(self) -> Body | None:
         """It still counts against the budget until `release`."""
         data, self._data = self._data, b""
+        if self._charged:
+            del self._budget.holders[self]
         return Body(bytes(data), self._type, self._encoding, bool(self.shortfall)) if data else None
 
     def release(self) -> None:
-        self._budget.left += self._charged
-        self._charged = 0
+        if self._charged:
+            self._budget.holders.pop(self, None)
+            self._budget.left += self._charged
+            self._charged = 0

@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any
 
-from sidecar.audit.event import Event, Level, encode_line
+from sidecar.audit.event import Event, Level, Stage, encode_line
 from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.policy_file import EVERYTHING_AT_METADATA
 from sidecar.audit.request_info import RequestInfo
@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 # Enough for probes and a scraper at every stage, and too little to rotate a log or fill a spool.
 ANONYMOUS_BURST_BYTES = 1 << 20
 ANONYMOUS_BYTES_PER_SECOND = 512
+
+# A failed authentication has no ResponseComplete, so this records only what the server let in.
+_OUTCOME_ONLY = Decision(Level.METADATA, frozenset({Stage.REQUEST_RECEIVED, Stage.RESPONSE_STARTED}))
 
 _LEVELS = Tally("apiserver_audit_level", "Policy decisions.", ["level"]).counts
 _DROPPED = Tally(
@@ -52,7 +55,8 @@ class Recorder:
     ) -> None:
         self._policy, self._redaction, self.sinks = policy, redaction, sinks
         self.examiner = Examiner(reactor, redaction)
-        self.budget = Budget()
+        # Every pod has a token, and none of them should be able to use up the aggregator's room.
+        self.certificate_budget, self.token_budget = Budget(64 << 20), Budget(24 << 20)
         self.event_ids = map(f"{os.urandom(12).hex()}-%d".__mod__, itertools.count(1))
         self._anonymous = Allowance(ANONYMOUS_BURST_BYTES, ANONYMOUS_BYTES_PER_SECOND)
 
@@ -62,7 +66,7 @@ class Recorder:
         decision = policy.decide(caller.user, info)
         if decision.level is Level.NONE and writes and caller.doubt:
             # A rule for the user behind the token might have asked for it.
-            decision = Decision(Level.METADATA, decision.omit_stages)
+            decision = _OUTCOME_ONLY
         _LEVELS[decision.level,] += 1
         return decision
 

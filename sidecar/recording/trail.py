@@ -76,9 +76,7 @@ class Trail:
         """Whether the request may go on. Only blocking-strict ever says no."""
         recorder, caller, info = self._recorder, self._caller, self._info
         if self._writes and info.is_resource and not info.long_running:
-            self.request = Capture(
-                recorder.budget if caller.proven else _NO_BUDGET, content_type, content_encoding
-            )
+            self.request = Capture(self._budget(), content_type, content_encoding)
 
         omitted = Stage.REQUEST_RECEIVED in self._decision.omit_stages
         # Natively, a request gets this far only once it is authenticated.
@@ -101,8 +99,7 @@ class Trail:
                 self._started = True
                 self._submit(Stage.RESPONSE_STARTED, self._without_bodies())
         elif self._writes or code >= 400 or self._decision.level is Level.REQUEST_RESPONSE:
-            budget = self._recorder.budget if self._authenticated() else _NO_BUDGET
-            self.response = Capture(budget, content_type, content_encoding)
+            self.response = Capture(self._budget(), content_type, content_encoding)
 
     def end(self, incomplete: str = "") -> Deferred[None] | None:
         """Hold the response's last byte until the Deferred, if any, has fired."""
@@ -118,7 +115,7 @@ class Trail:
         if not self._authenticated():
             if request and wants_request:
                 withheld["request"] = _NO_CREDENTIALS
-            if response and wants_response:
+            if response and wants_response and self._info.is_resource:
                 withheld["response"] = _NO_CREDENTIALS
             # Only the server's own account of a refusal is read, for responseStatus.
             request, response, wants_request, wants_response = (
@@ -164,6 +161,11 @@ class Trail:
     def _authenticated(self) -> bool:
         """A token that we could not name is good if the server, which checks it too, did as it was asked."""
         return self._caller.proven or (bool(self._caller.doubt) and 0 < self._code < 400)
+
+    def _budget(self) -> Budget:
+        if not self._authenticated():
+            return _NO_BUDGET
+        return self._recorder.certificate_budget if self._caller.vouched else self._recorder.token_budget
 
     def _without_bodies(self) -> Findings:
         findings = self._recorder.examiner.examine(

@@ -79,6 +79,7 @@ REFUSED = {
     "no version": b"GET /\r\n\r\n",
     "an absolute URL": b"GET https://h/ HTTP/1.1\r\nHost: h\r\n\r\n",
     "a fragment": b"GET /a#b HTTP/1.1\r\nHost: h\r\n\r\n",
+    "a long s": "GET / HTTP/1.1\r\nHost:\r\nConnection: upgrade\r\nUpgrade: web\u017focket\r\n\r\n".encode(),
     "CONNECT": b"CONNECT /a HTTP/1.1\r\nHost: h\r\n\r\n",
     "an upgrade with a body": (
         b"POST / HTTP/1.1\r\nHost: h\r\nProxy-Connection: Upgrade\r\nUpgrade: a\r\nContent-Length: 10\r\n\r\n"

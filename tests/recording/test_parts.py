@@ -25,8 +25,23 @@ def test_a_capture_is_whole_or_marked_as_cut_and_gives_its_budget_back(sizes, ro
     assert (body.data, budget.left) == (whole[:FREE_BYTES] if body.cut else whole, room)
 
 
+def test_the_oldest_capture_gives_way_unless_it_is_being_examined():
+    budget = Budget(7 * FREE_BYTES)
+    examined, stalled, younger, newest = (Capture(budget, b"", b"") for _ in range(4))
+    for capture in examined, stalled, younger:
+        capture.add(bytes(2 * FREE_BYTES))
+    examined.take()
+    newest.add(bytes(2 * FREE_BYTES))
+    assert [bool(each.shortfall) for each in (examined, stalled, younger, newest)] == [
+        False,
+        True,
+        False,
+        False,
+    ]
+
+
 def test_a_body_past_the_limit_frees_its_memory_at_once():
-    budget = Budget()
+    budget = Budget(2 * MAX_BODY_BYTES)
     capture, before = Capture(budget, b"", b""), budget.left
     capture.add(bytes(MAX_BODY_BYTES))
     assert (capture.shortfall, budget.left) == ("", before - MAX_BODY_BYTES)
