@@ -1,6 +1,7 @@
 """Runs the sidecar behind the real aggregator, under mixed load and one disturbance after another.
 
-    python -m tests.soak
+    python -m tests.soak                               # 20 minutes, with 1,000 watches
+    python -m tests.soak --minutes=1 --watches=100     # the short form, as in the cluster tests
 
 It needs Linux, etcd, kube-apiserver and kubectl. The exit status says whether every check passed.
 """
@@ -72,9 +73,10 @@ def disturb(disturbances, seconds, pause):
         record.memory_mib.append(memory)
         record.descriptors.append(descriptors)
         record.peak_mib = max(record.peak_mib, usage.memory_mib(pid, "VmHWM"))
+        in_worker = sum(map(usage.memory_mib, usage.family(pid)[1:]))
         print(
-            f"{time.monotonic() - began:5.0f} s: {memory:.1f} MiB, {descriptors} descriptors,"
-            f" {len(record.acknowledged):,} writes, {len(record.faults)} faults",
+            f"{time.monotonic() - began:5.0f} s: {memory:.1f} MiB ({in_worker:.1f} in the worker),"
+            f" {descriptors} descriptors, {len(record.acknowledged):,} writes, {len(record.faults)} faults",
             file=sys.stderr,
         )
 

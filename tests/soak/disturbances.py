@@ -41,7 +41,8 @@ class Disturbances:
         return [self.rotate_ca, self.reload_policy, self.receiver_outage, self.restart_server, self.retire_ca]
 
     def _status_for(self, credential):
-        return ask_as_aggregator(self.api.sidecar.port, credential).status
+        reply, _ = ask_as_aggregator(self.api.sidecar.port, credential)
+        return reply.status
 
     def rotate_ca(self):
         """Through kube-apiserver's own files: it publishes the new CA, then calls with a new certificate."""

@@ -29,9 +29,15 @@ def expect(reply, status):
 
 
 def ask_as_aggregator(port, credential):
-    """The aggregator's availability check: on a new connection, with its certificate and its own name."""
+    """The aggregator's availability check: on a new connection, with its certificate and its own name.
+
+    Returns the reply and the seconds of the handshake, in which the server has no part.
+    """
     with Client(port, credential, identity("system:kube-aggregator", ["system:masters"])) as client:
-        return client.get(f"/apis/{GROUP_VERSION}")
+        began = time.monotonic()
+        client.connection.connect()
+        handshake = time.monotonic() - began
+        return client.get(f"/apis/{GROUP_VERSION}"), handshake
 
 
 class Load:
@@ -134,9 +140,10 @@ class Load:
 
     def _availability_check(self):
         began = time.monotonic()
-        expect(ask_as_aggregator(self.sidecar.port, self.credential), 200)
+        reply, handshake = ask_as_aggregator(self.sidecar.port, self.credential)
+        expect(reply, 200)
         if not self.record.server_down.since(began):
-            self.record.check_seconds.append(time.monotonic() - began)
+            self.record.check_seconds.append((time.monotonic() - began, handshake))
 
     def _aggregators_opinion(self):
         condition = self.front.availability(GROUP_VERSION)

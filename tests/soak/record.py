@@ -39,7 +39,8 @@ class Record:
     api_down: Outages = field(default_factory=Outages)  # longer: until the aggregator has noticed the return
     acknowledged: dict[str, str] = field(default_factory=dict)  # each write's audit ID, and its object's name
     sinks: dict[str, dict[str, str]] = field(default_factory=lambda: {"log": {}, "webhook": {}})  # the same
-    check_seconds: list[float] = field(default_factory=list)  # of the availability checks that were answered
+    # Of each availability check that was answered: in all, and for its handshake.
+    check_seconds: list[tuple[float, float]] = field(default_factory=list)
     # Read at the same calm point of every cycle.
     memory_mib: list[float] = field(default_factory=list)
     descriptors: list[int] = field(default_factory=list)
@@ -80,6 +81,7 @@ def verdicts(record):
         lost, writes = record.unrecorded(sink), len(record.acknowledged)
         text = f"{sink}: {len(lost)} of {writes:,} acknowledged writes lack their event"
         yield writes > 0 and not lost, " ".join([text, *lost[:3]])
-    answered, slowest = len(record.check_seconds), max(record.check_seconds, default=math.inf)
-    yield slowest < 5, f"availability checks: {answered:,} answered, the slowest in {slowest:.2f} s (limit 5)"
+    slowest, handshake = max(record.check_seconds, default=(math.inf, 0))
+    text = f"availability checks: {len(record.check_seconds):,} answered, the slowest in {slowest:.2f} s"
+    yield slowest < 5, f"{text} (limit 5), {handshake:.2f} s of it for the sidecar's handshake"
     yield not record.faults, "\n    ".join([f"other faults: {len(record.faults)}", *record.faults[:20]])

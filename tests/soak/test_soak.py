@@ -9,7 +9,7 @@ from tests.soak.record import Outages, Record, verdicts
 HEALTHY = Record(
     acknowledged={"id": "cart"},
     sinks={"log": {"id": "cart"}, "webhook": {"id": "cart"}},
-    check_seconds=[0.01, 0.4],
+    check_seconds=[(0.01, 0.005), (0.4, 0.1)],
     memory_mib=[60, 101, 103, 102, 104],
     descriptors=[300, 2040, 2050, 2035, 2044],
     peak_mib=130,
@@ -33,7 +33,7 @@ def test_a_healthy_record_passes():
         ({"peak_mib": 201}, "peak memory: 201 MiB"),
         ({"sinks": {"log": {"id": "cart"}, "webhook": {}}}, "webhook: 1 of 1"),
         ({"sinks": {"log": {"id": None}, "webhook": {"id": "cart"}}}, "log: 1 of 1"),
-        ({"check_seconds": [0.01, 5.2]}, "availability checks: 2 answered, the slowest in 5.20 s"),
+        ({"check_seconds": [(0.1, 0), (5.2, 1)]}, "availability checks: 2 answered, the slowest in 5.20 s"),
         ({"check_seconds": []}, "availability checks: 0 answered"),
         ({"faults": ["status 503, not 201"]}, "other faults: 1"),
     ],
