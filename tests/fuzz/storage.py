@@ -30,6 +30,7 @@ def _is_event(line):
     [
         b'\x02\x1e\x1e{"auditID":"a"}\n{"auditID":"b"}\n\x1e{"auditID":"c"}\n{"audi',
         b'\x01\x1e00000000000000000016\n\x1e{"auditID":"a"}\n\0\0\0\0\n{"auditID":"\xc3\xa9"}\n',
+        b'\x02\x1e\x1e{"auditI\x99":"a"}\n1\n{"auditID":"b"}\n',
     ],
     b'\x1e|{}\n|{"auditID":"x"}\n|00000000000000000000',
 )
