@@ -12,8 +12,8 @@ import msgspec
 from sidecar import yamljson
 from sidecar.errors import ConfigError
 
-# Names end up in file comments, patch paths and URLs.
-Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9]([-a-z0-9.]*[a-z0-9])?\Z")]
+# Names end up in file comments, patch paths and URLs. The core API has an APIService named "v1.".
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][-a-z0-9.]*\Z")]
 Json = dict[str, Any]
 T = TypeVar("T")
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.install.applying import as_list
+from sidecar import cli
+from tests.install.applying import applied, as_list
 from tests.install.bases import COMPONENTS, EXAMPLES, OWN, build, one, pod_of, resource, upstream_base, wardle
 
 pytestmark = pytest.mark.cluster
@@ -74,3 +75,12 @@ def test_removing_the_entry_rolls_back(front, tmp_path, find, name, how):
         front.kubectl("delete", "--wait=false", "-f-", stdin=before)
     assert after["spec"] == before["spec"]
     assert after["metadata"].get("labels") == before["metadata"].get("labels")
+
+
+def test_overlay_reads_what_kubectl_gets(front, tmp_path):
+    with applied(front, wardle()):
+        listed = front.kubectl("get", "-nwardle", "deployments,services,apiservices", "-oyaml").stdout
+    (tmp_path / "live.yaml").write_text(listed)
+
+    assert cli.main(["overlay", f"{tmp_path}/live.yaml", "--uid-header", f"--output={tmp_path}/live"]) == 0
+    assert build(tmp_path, wardle(), tmp_path / "live") == build(tmp_path, wardle(), COMPONENTS / "wardle")
