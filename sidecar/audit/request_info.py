@@ -21,7 +21,7 @@ _MOST_PARAMETERS = 10_000
 
 
 class UnparsableRequest(ValueError):
-    """A Go server answers this request with an error before it audits anything."""
+    """There is no telling what a Go server would take this request for, or it would refuse it unaudited."""
 
 
 class RequestInfo(Struct, frozen=True, gc=False):
@@ -40,6 +40,9 @@ class RequestInfo(Struct, frozen=True, gc=False):
 def parse_request(method: str, target: str) -> RequestInfo:
     """`target` is the path and query as sent, still escaped."""
     path, _, query = target.partition("?")
+    if query and query.count("&") >= _MOST_PARAMETERS:
+        # Depending on its release, Go reads all of them or none.
+        raise UnparsableRequest("too many query parameters")
     if "%" in path:
         if _BROKEN_ESCAPE.search(path):
             raise UnparsableRequest("invalid percent escape in the URL's path")
@@ -82,8 +85,6 @@ def parse_request(method: str, target: str) -> RequestInfo:
 def parse_query(query: str) -> dict[str, list[str]]:
     """The parameters that Go's url.ParseQuery yields: it drops what it dislikes and reads the rest."""
     parameters: dict[str, list[str]] = {}
-    if query.count("&") >= _MOST_PARAMETERS:
-        return parameters
     for pair in query.split("&"):
         if not pair or ";" in pair:
             continue

@@ -211,7 +211,7 @@ class Exchange:
             self._end(b"")
         elif self._ticket.writes and (self._response or not self.uploading):
             # The server acts on it all the same, so the record needs its answer.
-            server.deadline = server.streams.now + ORPHAN_SECONDS
+            server.hurry(ORPHAN_SECONDS)
             server.resume()
         else:
             self._end(None, "the caller left before the response was complete")

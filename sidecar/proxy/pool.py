@@ -50,6 +50,7 @@ class ServerConnection(Stream):
         self.reader = ResponseReader()
         self.borrower: Borrower | None = None
         self.reused = False
+        self._done_by = NEVER
         pool.size += 1
 
     def give_back(self, reusable: bool) -> None:
@@ -68,6 +69,13 @@ class ServerConnection(Stream):
             self.close()  # the last of what the caller sent through the tunnel may still be on its way
         else:
             self.abort("not reusable")
+
+    def hurry(self, seconds: int) -> None:
+        self._done_by = self.streams.now + seconds
+        self.deadline = min(self.deadline, self._done_by)
+
+    def established(self) -> None:
+        self.deadline = self._done_by
 
     def received(self, data: bytes) -> None:
         if self.borrower:

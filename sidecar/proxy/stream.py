@@ -11,7 +11,7 @@ from selectors import EVENT_READ, EVENT_WRITE
 
 from OpenSSL import SSL
 
-from sidecar.proxy.streams import NEVER, Streams
+from sidecar.proxy.streams import Streams
 
 HANDSHAKE_SECONDS = 10
 STALL_SECONDS = 60
@@ -49,7 +49,7 @@ class Stream:
     # The hooks.
 
     def established(self) -> None:
-        """The handshake is done."""
+        """The handshake is done, and its deadline is to be replaced."""
 
     def received(self, data: bytes) -> None:
         raise NotImplementedError
@@ -184,7 +184,7 @@ class Stream:
         except SSL.Error as error:
             self.abort(_describe(error) or "connection closed")
         else:
-            self.secured, self.deadline = True, NEVER
+            self.secured = True
             self._watch(EVENT_READ | EVENT_WRITE if self.blocked else EVENT_READ)
             self.established()
         return self.secured

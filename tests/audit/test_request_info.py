@@ -111,9 +111,14 @@ def test_query_pairs_that_go_drops():
     assert parse_query("a=1&b;c=2&&d=%zz&a=x+y%21&e&f==") == {"a": ["1", "x y!"], "e": [""], "f": ["="]}
 
 
-def test_a_query_beyond_gos_limit_has_no_parameters():
-    assert parse_query("dryRun=All" + "&" * 9_999) == {"dryRun": ["All"]}
-    assert parse_query("dryRun=All" + "&" * 10_000) == {}
+def test_a_query_that_only_some_releases_of_go_would_read_is_refused():
+    assert parse_request("GET", "/api/v1/pods?watch" + "&" * 9_999).verb == "watch"
+    with pytest.raises(UnparsableRequest, match="too many query parameters"):
+        parse_request("GET", "/api/v1/pods?watch" + "&" * 10_000)
+
+
+def test_go_takes_a_long_s_for_an_s():
+    assert parse_request("GET", "/api/v1/pods?watch=fal%C5%BFe").verb == "list"
 
 
 @given(st.dictionaries(st.text(), st.lists(st.text(), min_size=1, max_size=3), max_size=4))
