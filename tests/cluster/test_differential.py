@@ -76,10 +76,7 @@ def test_events_equal_the_servers_own(front, api, rule, case):
     case.act(caller)
 
     if rule["level"] == "None":
-        ours, native = (window.events() for window in windows)
-        # A write whose token names nobody is kept, since the policy might have wanted its holder's.
-        kept = [("create", {})] if (case.verb, case.code) == ("create", 401) else []
-        assert ([(event["verb"], event["user"]) for event in ours], native) == (kept, [])
+        assert [window.events() for window in windows] == [[], []]
         return
     ours, native = settled(*windows)
     outcomes = {

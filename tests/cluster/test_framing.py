@@ -158,6 +158,12 @@ def test_a_token_offered_as_a_subprotocol_names_the_same_user_on_both_sides(api,
     assert {event["user"]["username"] for event in seen} == {"ana", "system:anonymous"}
 
 
+def test_too_many_parameters_cannot_pass_a_watch_off_as_a_list(api, clients):
+    """Whether Go drops such a query depends on the release that built the server."""
+    line = b"GET %b?watch=1&timeoutSeconds=1%b HTTP/1.1\r\n" % (FLUNDERS.encode(), b"&z=" * 10_001)
+    converse(api, clients, [("aggregator", [Framing(line=line)])], 65536)
+
+
 @settings(max_examples=400)
 @given(
     scripts=st.lists(

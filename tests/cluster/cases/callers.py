@@ -1,7 +1,6 @@
 """Who is asking: users behind the aggregator, and callers that dial the pod themselves."""
 
 from tests.cluster.cases.case import Case
-from tests.cluster.oracle import response_omitted
 from tests.support.client import bearer, identity
 
 IMPERSONATE_ANA = [
@@ -31,9 +30,9 @@ def direct(name, code, headers=(), user=None, credential=lambda front: None):
     return Case(f"direct, {name}", "create", code, act)
 
 
-def probe(path, code, user=None, allow=()):
+def probe(path, code, user=None):
     name = f"direct, {path} as {user or 'nobody'}"
-    return Case(name, "get", code, lambda c: c.dial("GET", path, user=user), allow=allow)
+    return Case(name, "get", code, lambda c: c.dial("GET", path, user=user))
 
 
 def as_service_account(c):
@@ -99,10 +98,12 @@ CASES = [
         403,
         lambda c: c.dial("GET", c.collection, None, ROBOT, user="eve"),
     ),
-    probe("/livez", 200, allow=(response_omitted,)),
+    probe("/livez", 200),
     probe("/livez", 200, "ana"),
-    probe("/version", 200, "ana"),
+    probe("/version", 200),
     probe("/metrics", 403),
+    probe("/metrics", 403, "eve"),
+    probe("/apis", 403),
     probe("/metrics", 200, "admin"),
     probe("/apis", 200, "ana"),
 ]
