@@ -47,6 +47,10 @@ def writes_one_object(info: RequestInfo) -> bool:
     return info.verb in _WRITES_TO_ONE and not info.long_running
 
 
+def answers_with_an_object(info: RequestInfo, code: int) -> bool:
+    return code >= 400 or not info.path.startswith(_NOT_API_OBJECTS)
+
+
 def without_bodies(job: Job) -> Findings:
     """What the URL and the status code say."""
     info, ref = job.info, None
@@ -93,7 +97,7 @@ class Examination:
         if response:
             if type(response.top) is dict and is_status(response.top) and not response.problem:
                 self._take_status(response, response.top)
-            if job.record_response and not job.info.path.startswith(_NOT_API_OBJECTS):
+            if job.record_response and answers_with_an_object(job.info, job.code):
                 found.response_object = self._record("response", response, True)
             elif job.code >= 400 and response.problem and not response.invalid:
                 found.omitted["response"] = response.problem  # and with it the Status

@@ -88,6 +88,8 @@ class ClientConnection(CallerSide):
             self.regulate()
 
     def _serve_next(self) -> None:
+        if self.backlog and not self.blocked:
+            self.flush()  # the last response is all out before the next can begin
         if self._reader.requests and not (self._exchange or self.blocked or self.closing):
             request = self._reader.requests.popleft()
             exchange = self._exchange = Exchange(self._context, self, request)

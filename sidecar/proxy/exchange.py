@@ -169,6 +169,8 @@ class Exchange:
         )
         if trail:
             trail.answered(response.code, response.content_type, response.content_encoding)
+        if request.upgrade:
+            self._client.regulate()
         return response.head(self._chunked, self._keep_alive)
 
     def _relay(self, data: bytes) -> None:
@@ -199,7 +201,6 @@ class Exchange:
         self._expect_progress(False)
         self._relay(self._answer(response) + unparsed)
         self.caller_sent()
-        self._client.regulate()
 
     # The ways to end, other than with a whole response.
 

@@ -25,6 +25,7 @@ from sidecar.audit.event import (
 )
 from sidecar.audit.policy import Decision
 from sidecar.audit.request_info import RequestInfo
+from sidecar.bodies.findings import answers_with_an_object
 from sidecar.bodies.model import Findings, Job
 from sidecar.identity.callers import Caller
 from sidecar.identity.users import NOBODY
@@ -99,7 +100,9 @@ class Trail:
                 self._started = True
                 self._submit(Stage.RESPONSE_STARTED, self._without_bodies())
         elif self._writes or code >= 400 or self._decision.level is Level.REQUEST_RESPONSE:
-            self.response = Capture(self._budget(), content_type, content_encoding)
+            self.response = Capture(
+                self._budget(), content_type, content_encoding, of_a_read=not self._writes
+            )
 
     def end(self, incomplete: str = "") -> Deferred[None] | None:
         """Hold the response's last byte until the Deferred, if any, has fired."""
@@ -115,7 +118,7 @@ class Trail:
         if not self._authenticated():
             if request and wants_request:
                 withheld["request"] = _NO_CREDENTIALS
-            if response and wants_response and self._info.is_resource:
+            if response and wants_response and answers_with_an_object(self._info, code):
                 withheld["response"] = _NO_CREDENTIALS
             # Only the server's own account of a refusal is read, for responseStatus.
             request, response, wants_request, wants_response = (

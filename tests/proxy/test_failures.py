@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.proxy.wire import SWITCHING, WATCH, head, read_until, tagged
+from tests.proxy.wire import SWITCHING, UPGRADE, WATCH, head, read_until, tagged
 from tests.support.client import read_to_end
 from tests.support.server import FLUNDERS, Response, StandInServer, default_handler, flunder
 from tests.support.waiting import wait_until
@@ -131,7 +131,8 @@ def test_a_body_that_turns_malformed_never_completes_at_the_server(shared):
     assert (event["responseStatus"]["code"], shared.server.requests) == (400, [])
 
 
-def test_a_watcher_that_leaves_frees_the_server(shared):
+@pytest.mark.parametrize("headers", [(), UPGRADE], ids=["plain", "with a refused upgrade"])
+def test_a_watcher_that_leaves_frees_the_server(shared, headers):
     def silent(request):
         request.connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
         request.reader.read()
@@ -139,7 +140,7 @@ def test_a_watcher_that_leaves_frees_the_server(shared):
     shared.server.handler = silent
     audit_id, tag = tagged()
     with shared.aggregator().connect() as connection:
-        connection.sendall(head("GET", WATCH, tag))
+        connection.sendall(head("GET", WATCH, tag, *headers))
         read_until(connection, b"\r\n\r\n")
     [event] = shared.sidecar.wait_for_events(auditID=audit_id, stage="ResponseComplete")
     assert (event["responseStatus"]["code"], INCOMPLETE in event["annotations"]) == (200, False)

@@ -40,6 +40,14 @@ def test_the_oldest_capture_gives_way_unless_it_is_being_examined():
     ]
 
 
+def test_a_read_gives_way_to_an_older_write():
+    budget = Budget(3 * FREE_BYTES)
+    write, read = Capture(budget, b"", b""), Capture(budget, b"", b"", of_a_read=True)
+    for capture in write, read:
+        capture.add(bytes(2 * FREE_BYTES))
+    assert (write.shortfall, read.shortfall) == ("", "no memory left to hold it")
+
+
 def test_a_body_past_the_limit_frees_its_memory_at_once():
     budget = Budget(2 * MAX_BODY_BYTES)
     capture, before = Capture(budget, b"", b""), budget.left
