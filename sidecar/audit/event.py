@@ -89,8 +89,8 @@ _encode = msgspec.json.Encoder().encode
 def encode_line(event: Event) -> bytes:
     """One line of JSON with its newline. The objects must already be compact, valid UTF-8 JSON."""
     line = _encode(event)
-    if not line.isascii():
-        # Some readers end a line at these, which JSON leaves unescaped.
+    # Some readers end a line at these, which JSON leaves unescaped. One byte is far quicker to look for.
+    if 0xC2 in line or 0xE2 in line:
         for separator in "\u0085\u2028\u2029":
             line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
     return line + b"\n"

@@ -1,8 +1,6 @@
 """The names under which credentials are kept, whatever the resource."""
 
 import re
-from collections.abc import Callable
-from typing import Any
 
 from sidecar.bodies.scanner import Scanner
 from sidecar.memo import Memo
@@ -42,12 +40,12 @@ may_hold_credentials = _CLUES.finds
 mentions_credentials = _MENTIONS.finds
 
 
-def _is_credential(key: Any) -> bool:
+def _is_credential(key: str) -> bool:
     return _KEY.search(key, max(0, len(key) - _LONGEST_NAME)) is not None
 
 
 # The same few keys recur in every object.
-is_credential: Callable[[Any], bool] = Memo(_is_credential).__getitem__
+is_credential = Memo(_is_credential).__getitem__
 
 
 def is_password(key: str) -> bool:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from msgspec import Raw, Struct
 
 from sidecar import yamljson
-from sidecar.bodies import cbor, protobuf
 from sidecar.bodies.effort import CONVERTING, PER_VALUE, UNPACKING, Effort, Invalid, Unreadable
 from sidecar.bodies.jsontext import JsonReader, encode
 from sidecar.bodies.model import MAX_BODY_BYTES, Body
@@ -21,7 +20,7 @@ TOO_HEAVY = "needs too much memory to decode"
 
 _PROTOBUF_MAGIC = b"k8s\0"
 _GZIP_MAGIC = b"\x1f\x8b"
-_MEDIA_TYPES = Memo(lambda header: header.partition(b";")[0].strip().lower(), 2**16)
+_MEDIA_TYPES: Memo[bytes, bytes] = Memo(lambda header: header.partition(b";")[0].strip().lower(), 2**16)
 _UNPACKING_STEP = 256 * 1024
 _BEGINNING = 64 * 1024
 _YAML_METADATA = re.compile(rb"^metadata:\n(?:(?: .*)?\n)*+", re.MULTILINE)
@@ -65,10 +64,14 @@ def _decode(data: bytes, media_type: bytes, reader: JsonReader, default_kind: st
     encoding, whole = "JSON", True
     try:
         if data.startswith(_PROTOBUF_MAGIC):
+            from sidecar.bodies import protobuf  # most servers never see one, so spare its memory
+
             encoding = "protobuf"
             reader.effort.spend(len(data) * CONVERTING)
             tree, whole = protobuf.load(data[len(_PROTOBUF_MAGIC) :], default_kind)
         elif media_type.endswith(b"cbor"):
+            from sidecar.bodies import cbor  # likewise
+
             encoding = "CBOR"
             reader.effort.spend(len(data) * CONVERTING)
             tree = cbor.load(data)

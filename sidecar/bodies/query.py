@@ -1,10 +1,12 @@
 """Takes credentials out of a request's query string."""
 
 import re
+from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote_plus
 
 from sidecar.bodies.credentials import MARKER, is_credential
 from sidecar.bodies.rules import Redaction
+from sidecar.memo import Memo
 
 # These are credentials in a URL, though not as keys of an object.
 PARAMETERS = frozenset({"auth", "jwt", "sig", "signature", "x-amz-signature", "x-amz-security-token"})
@@ -16,7 +18,13 @@ _INNER_VALUE = re.compile("[^,&]*")
 
 def redact_query(target: str, redaction: Redaction) -> str:
     path, mark, query = target.partition("?")
-    return path + mark + "&".join([_redact_pair(pair, redaction) for pair in query.split("&")])
+    return path + mark + _queries(redaction)[query]
+
+
+@lru_cache(maxsize=1)
+def _queries(redaction: Redaction) -> Memo[str, str]:
+    """A client sends the same few again and again."""
+    return Memo(lambda query: "&".join(_redact_pair(pair, redaction) for pair in query.split("&")), 1 << 16)
 
 
 def _redact_pair(pair: str, redaction: Redaction) -> str:

@@ -108,6 +108,8 @@ def backend_context(pod_ca: x509.Certificate, pair: KeyPair | None) -> SSL.Conte
     assert store is not None
     store.add_cert(crypto.X509.from_cryptography(pod_ca))
     context.set_verify(SSL.VERIFY_PEER)
+    # A post-quantum key would be kept for the life of each connection, to guard a hop that nobody can tap.
+    context.set_tmp_ecdh(ec.SECP256R1())
     return context
 
 

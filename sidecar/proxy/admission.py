@@ -33,6 +33,7 @@ class Ticket(Struct, gc=False):
     trail: Trail | None = None
     vouched: bool = False
     chunked: bool = False
+    body_follows: bool = False  # whatever the server does
     head: bytes = b""
 
 
@@ -53,11 +54,9 @@ def admit(context: Context, peer: Peer, request: Request) -> Ticket | Deferred[T
     claims = rules.claims[layout.claimed % request.values]
     authorization, protocols = request.values[layout.authorization], request.websocket_protocols(layout)
     caller = identify(peer.verdict, claims, authorization, protocols, context.identity.tokens)
-    if isinstance(caller, Deferred):
-        return caller.addCallback(
-            _issue, claims.impersonated, context, peer, request, layout, info, target, now
-        )
-    return _issue(caller, claims.impersonated, context, peer, request, layout, info, target, now)
+    if isinstance(caller, Caller):
+        return _issue(caller, claims.impersonated, context, peer, request, layout, info, target, now)
+    return caller.addCallback(_issue, claims.impersonated, context, peer, request, layout, info, target, now)
 
 
 def _issue(
@@ -104,10 +103,13 @@ def _issue(
         permitted = trail.begin(values[layout.content_type], values[layout.content_encoding])
     chunked, head = bool(layout.transfer_encodings), request.head(layout, added)
     request.forget_headers()
-    ticket = Ticket(caller.refusal, now, info, writes, audit_id, trail, caller.vouched, chunked, head)
-    if isinstance(permitted, Deferred):
-        return permitted.addCallback(_stamp, ticket)
-    return _stamp(permitted, ticket)
+    follows = layout.sends_body_unprompted
+    ticket = Ticket(
+        caller.refusal, now, info, writes, audit_id, trail, caller.vouched, chunked, follows, head
+    )
+    if isinstance(permitted, bool):
+        return _stamp(permitted, ticket)
+    return permitted.addCallback(_stamp, ticket)
 
 
 def _stamp(permitted: bool, ticket: Ticket) -> Ticket:

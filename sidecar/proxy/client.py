@@ -2,9 +2,7 @@
 
 import socket
 
-from twisted.internet.defer import Deferred
-
-from sidecar.proxy.admission import admit
+from sidecar.proxy.admission import Ticket, admit
 from sidecar.proxy.context import Context
 from sidecar.proxy.exchange import CallerSide, Exchange
 from sidecar.proxy.peer import Peer
@@ -71,7 +69,7 @@ class ClientConnection(CallerSide):
             if self.paused:
                 self.resume()
             # A batch could also be thousands of pipelined requests, so it is not for just anyone.
-            self.batching = bool(exchange and exchange.uploading and self._peer.verdict.front_proxy)
+            self.batching = bool(exchange and exchange.mid_body and self._peer.verdict.front_proxy)
 
     def take_unparsed(self) -> bytes:
         data, self._reader.unparsed = self._reader.unparsed, b""
@@ -95,10 +93,10 @@ class ClientConnection(CallerSide):
             exchange = self._exchange = Exchange(self._context, self, request)
             self.deadline = NEVER
             ticket = admit(self._context, self._peer, request)
-            if isinstance(ticket, Deferred):
-                ticket.addCallback(exchange.start).addCallback(lambda _: self.regulate())
-            else:
+            if isinstance(ticket, Ticket):
                 exchange.start(ticket)
+            else:
+                ticket.addCallback(exchange.start).addCallback(lambda _: self.regulate())
         self.regulate()
 
     def _evict(self) -> None:

@@ -43,7 +43,17 @@ class CallerSide(Stream, ABC):
 
 class Exchange:
     __slots__ = (
-        *("_context", "_client", "_request", "_ticket", "_server", "uploading", "_refusing"),
+        *(
+            "_context",
+            "_client",
+            "_request",
+            "_ticket",
+            "_server",
+            "uploading",
+            "mid_body",
+            "_unsent_head",
+            "_refusing",
+        ),
         *("_response", "_chunked", "_keep_alive", "_tunnel", "_open_ended", "_mid_line", "_replayable"),
     )
     _ticket: Ticket
@@ -54,7 +64,8 @@ class Exchange:
         self._server: ServerConnection | None = None  # from the dialling until the exchange is decided
         self._response: Response | None = None  # once the caller has been given its head
         self._refusing: IDelayedCall | None = None
-        self.uploading = True
+        self._unsent_head = b""
+        self.uploading, self.mid_body = True, False
         self._chunked = self._keep_alive = self._tunnel = self._mid_line = self._replayable = False
 
     def start(self, ticket: Ticket) -> None:
@@ -91,7 +102,15 @@ class Exchange:
         server.reader.expect(bodiless=request.method == b"HEAD")
         # The server may be closing an idle connection just as we take it.
         self._replayable = server.reused and not ticket.writes and request.complete and not request.pieces
-        server.write(ticket.head + self._take_request_body())
+        self._unsent_head = ticket.head
+        self._forward(server)
+
+    def _forward(self, server: ServerConnection) -> None:
+        """The aggregator sends a head on its own. One write for it and the body costs half of two."""
+        body = self._take_request_body()
+        if body or not (self.uploading and self._ticket.body_follows):
+            server.write(self._unsent_head + body)
+            self._unsent_head, self.mid_body = b"", self.uploading
 
     def caller_sent(self) -> None:
         if self._refusing:
@@ -105,7 +124,7 @@ class Exchange:
         elif self._server and self._request.fault:
             self._give_up(self._request.fault, "the request broke off")
         elif self._server and self.uploading:
-            self._server.write(self._take_request_body())
+            self._forward(self._server)
 
     def _take_request_body(self) -> bytes:
         request, ticket = self._request, self._ticket
@@ -197,7 +216,7 @@ class Exchange:
         if not self._request.upgrade:
             self._server.abort("an upgrade that nobody asked for")
             return
-        self._tunnel = self._open_ended = self.uploading = True
+        self._tunnel = self._open_ended = self.uploading = self.mid_body = True
         self._expect_progress(False)
         self._relay(self._answer(response) + unparsed)
         self.caller_sent()

@@ -39,7 +39,8 @@ class Layout:
 
     def is_chunked(self, values: tuple[bytes, ...]) -> bool:
         """Chunked and nothing else, which is all that Go reads."""
-        return [values[position].strip().lower() for position in self.transfer_encodings] == [b"chunked"]
+        positions = self.transfer_encodings
+        return len(positions) == 1 and values[positions[0]].strip().lower() == b"chunked"
 
     def template(self, keep: Callable[[bytes], bool]) -> bytes:
         """`template % values` is the lines of the headers to keep, in their order and spelling."""
@@ -65,6 +66,7 @@ class RequestLayout(Layout):
         )
         self.claimed = self.template(partial(makes_claim, trust=trust))
         self.hosts, self.protocols = len(self.every(b"host")), self.every(b"sec-websocket-protocol")
+        self.sends_body_unprompted = self.length != ABSENT and self.first(b"expect") == ABSENT
         self.accept, self.authorization = self.first(b"accept"), self.first(b"authorization")
         self.origin = itemgetter(
             *map(self.first, (b"audit-id", b"user-agent", b"x-forwarded-for", b"x-real-ip"))
@@ -75,8 +77,8 @@ class HeaderRules:
     """Which headers name a user depends on the trust in force."""
 
     def __init__(self, trust: Trust) -> None:
-        self.layouts: Memo[RequestLayout] = Memo(partial(RequestLayout, trust=trust), capacity=1 << 18)
-        self.claims: Memo[Claims] = Memo(partial(read_claims, trust=trust))
+        self.layouts: Memo[bytes, RequestLayout] = Memo(partial(RequestLayout, trust=trust), capacity=1 << 18)
+        self.claims: Memo[bytes, Claims] = Memo(partial(read_claims, trust=trust))
 
 
 header_rules = lru_cache(maxsize=1)(HeaderRules)

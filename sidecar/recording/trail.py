@@ -131,9 +131,9 @@ class Trail:
             self._info, code, request, response, wants_request, wants_response, decision.omit_managed_fields
         )
         findings = self._recorder.examiner.examine(job)
-        if isinstance(findings, Deferred):
-            return findings.addCallback(self._conclude, withheld, incomplete)
-        return self._conclude(findings, withheld, incomplete)
+        if isinstance(findings, Findings):
+            return self._conclude(findings, withheld, incomplete)
+        return findings.addCallback(self._conclude, withheld, incomplete)
 
     def _conclude(
         self, findings: Findings, withheld: dict[str, str], incomplete: str

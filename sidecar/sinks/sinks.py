@@ -50,7 +50,7 @@ class Sinks:
         pending = []
         for sink in self._sinks:
             outcome = sink.write(event, line, wait)
-            if isinstance(outcome, Deferred):
+            if not isinstance(outcome, bool):
                 pending.append(outcome)
         return gatherResults(pending).addCallback(lambda _: None) if pending else None
 
