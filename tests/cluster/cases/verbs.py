@@ -197,7 +197,12 @@ CASES = [
         200,
         "{c.collection}?watch=fal%C5%BFe&timeoutSeconds=1",
     ),
-    read("list across namespaces", "list", 200, f"/apis/{GROUP_VERSION}/flunders?limit=1"),
+    read(
+        "list across namespaces",
+        "list",
+        200,
+        f"/apis/{GROUP_VERSION}/flunders?limit=1&fieldSelector=metadata.name%3D{{c.name}}",
+    ),
     read("list by name", "list", 200, "{c.collection}?fieldSelector=metadata.name%3D{c.name}"),
     read("list as Table", "list", 200, "{c.collection}?includeObject=Object", accepting("json", "Table")),
     read("list as metadata", "list", 200, "{c.collection}", accepting("json", "PartialObjectMetadataList")),
