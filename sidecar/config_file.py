@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import inspect
 
-from sidecar import yamljson
+from sidecar.documents import read_documents
 from sidecar.errors import ConfigError
 
 T = TypeVar("T")
@@ -24,10 +24,7 @@ _WORDS = {
 
 
 def parse_config(data: bytes, source: str, model: type[T]) -> T:
-    try:
-        documents = [each for each in yamljson.load_all(data, unique_keys=True) if each is not None]
-    except yamljson.YamlError as error:
-        raise ConfigError(f"{source}: {error}") from None
+    documents = read_documents(data, source, unique_keys=True)
     if len(documents) != 1:
         raise ConfigError(f"{source}: expected one YAML document, found {len(documents) or 'none'}")
     try:

@@ -23,6 +23,7 @@ CLEAN = "shelves:\n- label: café\n  items: [a]\n"
         CLEAN.encode(),
         CLEAN.replace("\n", " \r\n\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        rb'{"shelves": [{"label": "caf\u00e9", "items": ["a"]}]}',
         f"# a comment\n---\n{CLEAN}---\n# nothing more\n".encode(),
     ],
 )

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from sidecar import yamljson
+from sidecar.documents import read_documents
 from sidecar.errors import ConfigError
 
 # Names end up in file comments, patch paths and URLs. The core API has an APIService named "v1.".
@@ -18,6 +18,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 WORKLOAD_KINDS = ("Deployment", "DaemonSet", "StatefulSet")
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 
 class _Fields(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -184,11 +185,9 @@ def read_objects(paths: Sequence[str]) -> Objects:
     objects = Objects()
     try:
         for source, data in _contents(paths):
-            objects.add(yamljson.load_all(data), source)
+            objects.add(read_documents(data, source), source)
     except OSError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}") from None
-    except yamljson.YamlError as error:
-        raise ConfigError(f"{source}: {error}") from None
     return objects
 
 
@@ -208,7 +207,7 @@ def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
             yield "standard input", sys.stdin.buffer.read()
         elif not path.is_dir():
             yield str(path), path.read_bytes()
-        elif (path / "kustomization.yaml").exists():
+        elif any((path / name).exists() for name in _KUSTOMIZATIONS):
             raise ConfigError(f"{path} is a kustomization: pipe in the output of `kubectl kustomize {path}`")
         else:
             files = sorted(file for file in path.iterdir() if file.suffix in (".yaml", ".yml", ".json"))

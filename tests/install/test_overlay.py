@@ -196,7 +196,7 @@ def test_a_low_port_on_the_node_is_refused_even_with_the_opt_in(tmp_path, capsys
     assert "cannot bind" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("form", ["crlf and bom", "json list", "folder", "stdin", "nulls"])
+@pytest.mark.parametrize("form", ["crlf and bom", "json list", "jq", "folder", "stdin", "nulls"])
 def test_every_form_of_input_gives_the_same_component(tmp_path, monkeypatch, form):
     assert overlay(tmp_path, server()) == 0
     text, path = (tmp_path / "input.yaml").read_text(), tmp_path / "other"
@@ -205,6 +205,11 @@ def test_every_form_of_input_gives_the_same_component(tmp_path, monkeypatch, for
             path.write_text(f"\ufeff# saved on Windows\n---\n\n{text}---\n", newline="\r\n")
         case "json list":
             path.write_text(json.dumps({"kind": "List", "items": server()}, indent="\t"))
+        case "jq":
+            noted = [
+                each | {"metadata": each["metadata"] | {"annotations": {"a": "😀"}}} for each in server()
+            ]
+            path.write_text("\n".join(json.dumps(each, indent=2) for each in noted))
         case "folder":
             path.mkdir()
             (path / "README.md").write_text("Not a manifest.")
@@ -218,6 +223,14 @@ def test_every_form_of_input_gives_the_same_component(tmp_path, monkeypatch, for
 
     assert cli.main(["overlay", str(path), f"--output={tmp_path}/again"]) == 0
     assert files(tmp_path / "again") == files(tmp_path / "component")
+
+
+@pytest.mark.parametrize("name", ["kustomization.yaml", "kustomization.yml", "Kustomization"])
+def test_the_sources_of_a_kustomization_are_not_taken_for_its_output(tmp_path, capsys, name):
+    save(tmp_path / "server.yaml", server())
+    (tmp_path / name).write_text("resources: [server.yaml]")
+    assert cli.main(["overlay", str(tmp_path), f"--output={tmp_path}/component"]) == 2
+    assert "kubectl kustomize" in capsys.readouterr().err
 
 
 def test_a_second_run_keeps_the_operators_rules(tmp_path):

@@ -1,0 +1,55 @@
+import json
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from sidecar.documents import read_documents
+from sidecar.errors import ConfigError
+from sidecar.yamljson import MAX_DEPTH
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=8), inner, max_size=3),
+)
+
+
+@given(
+    st.lists(st.dictionaries(st.text(max_size=8), VALUES, max_size=3), max_size=3),
+    st.booleans(),
+    st.sampled_from([None, 2, "\t"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+@example([{"a": "😀"}], True, None, "utf-8")
+@example([{"a": "\x7f \x85 \u2028 \uffff"}], False, None, "utf-8")
+@example([{"k" * 2000: 1}, {}], True, 2, "utf-16")
+def test_json_is_read_as_json(objects, escaped, indent, encoding):
+    text = "".join(json.dumps(each, ensure_ascii=escaped, indent=indent) + "\r\n" for each in objects)
+    assert read_documents(text.encode(encoding), "f", unique_keys=True) == objects
+
+
+@pytest.mark.parametrize(
+    ("data", "documents"),
+    [
+        (rb'{"\ud83d": "\ude00"}', [{"\ufffd": "\ufffd"}]),
+        (b'{"a": 1, "a": 2}', [{"a": 2}]),
+        (b"{a: yes}", [{"a": True}]),
+        (b'{"a": 1} # one\n---\n---\nb: 2', [{"a": 1}, {"b": 2}]),
+    ],
+)
+def test_readings(data, documents):
+    assert read_documents(data, "f") == documents
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b'{"a": [{"b": 1, "b": 2}]}', "f: duplicate key 'b'"),
+        (b'{"a":\n"b', "f: line 2: found unexpected end of stream"),
+        *((b'{"a":%b%b}' % (b"[" * n, b"]" * n), "f: .*nest") for n in (MAX_DEPTH, 100_000)),
+    ],
+    ids=["duplicate", "cut", "deep", "very deep"],
+)
+def test_errors_name_the_file_and_the_cause(data, message):
+    with pytest.raises(ConfigError, match=message):
+        read_documents(data, "f", unique_keys=True)
