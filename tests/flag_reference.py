@@ -7,8 +7,8 @@ from sidecar.cli import COMMANDS, build_parser
 HEADER = """# Flags
 
 Generated from the parser by `python -m tests.flag_reference > docs/flags.md`. Flags are written as for
-Kubernetes' own programs: `--flag=value` or `--flag value`, `--switch` or `--switch=false`, comma lists that add
-up when repeated, and durations such as `1m30s`.
+Kubernetes' own programs: `--flag=value` or `--flag value`, `--flag` or `--flag=false` for a `[BOOL]`,
+comma lists that add up when repeated, and durations such as `1m30s`.
 """
 
 
@@ -43,9 +43,9 @@ def _sections(command):
 
 
 def _row(invocation, meaning, required):
-    last_spelling = invocation.rsplit(", ", 1)[-1]
-    required = required and last_spelling.startswith("-")
-    cells = f"`{last_spelling}`", meaning.replace("*", r"\*") + (" (required)" if required else "")
+    required = required and invocation.startswith("-")
+    spellings = ", ".join(f"`{spelling}`" for spelling in invocation.split(", "))
+    cells = spellings, meaning.replace("*", r"\*") + (" (required)" if required else "")
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
