@@ -12,9 +12,11 @@ from sidecar.logs.entry import Entry
 from sidecar.logs.splitter import Damage, Document, Splitter, cut_below
 
 # What `kubectl logs` puts before a line with --prefix and --timestamps.
-_KUBECTL_PREFIX = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\[pod/\S+\] )?(?:\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) )?(?=\{)"
-)
+_TIME = rb"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+) "
+_PREFIX = rb"(?:\xef\xbb\xbf)?(?:\[pod/\S+\] )?(?:%b)?" % _TIME
+_BEFORE_EVENT = re.compile(_PREFIX + rb"(?=\{)")
+# It also mixes the sidecar's stderr in with the events.
+_DIAGNOSTIC = re.compile(_PREFIX + _TIME + rb"(?:INFO|WARNING|ERROR|CRITICAL) ")
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE)
 _TYPE_FIELDS = b'{"kind":"Event","apiVersion":"%s",' % API_VERSION.encode()
 _LEVELS_KEPT = 200
@@ -38,8 +40,11 @@ def decode_log(pieces: Iterable[bytes], report: Callable[[Damage], None]) -> Ite
         starts_line, line_ended = line_ended, piece[-1] == 0x0A
         line_number += starts_line
         if starts_line:
-            if piece[0] != 0x7B and (prefix := _KUBECTL_PREFIX.match(piece)):
-                piece = piece[prefix.end() :]
+            if piece[0] != 0x7B:
+                if prefix := _BEFORE_EVENT.match(piece):
+                    piece = piece[prefix.end() :]
+                elif _DIAGNOSTIC.match(piece):
+                    continue
             if not splitter.depth:
                 # The splitter would find the same in these two, only ten times as slowly.
                 try:

@@ -148,4 +148,6 @@ def _begins_event(line: bytes) -> bool:
 def _name_junk(text: bytearray) -> str:
     if b' AUDIT: id="' in text[:80]:
         return "the legacy format cannot be read; log with --audit-log-format=json"
+    if re.match(rb"\S+ std(?:out|err) [FP] ", text[:80]):
+        return "a container runtime's file cannot be read; take the log from `kubectl logs`"
     return "not JSON"

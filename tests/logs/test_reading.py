@@ -80,7 +80,8 @@ def test_an_event_cut_anywhere_costs_only_itself(indent):
     [
         (b"[INFO] listening", "not JSON"),
         (b"\0\0\0\0", "not JSON"),
-        (b"2026-03-04T05:06:07Z WARNING refused " + compact(EVENTS[1]), "not JSON"),
+        (b"2026-03-04T05:06:07Z refused " + compact(EVENTS[1]), "not JSON"),
+        (b"2026-03-04T05:06:07.08Z stdout F " + compact(EVENTS[1]), "a container runtime's file"),
         (b'2026-03-04T05:06:07.08Z AUDIT: id="7c1e" stage="Panic"', "the legacy format cannot be read"),
         (b'{"kind":"Event",}', "JSON is malformed"),
         (b'{"kind":"Pod"}', "not an audit event: Object missing required field `level`"),
@@ -94,6 +95,12 @@ def test_a_damaged_line_is_named_and_the_rest_is_read(run, line, problem):
     [complaint] = result.err.splitlines()
     assert complaint.startswith(f"audit-sidecar: 1.log:2: {problem}")
     assert result.status == 1
+
+
+@pytest.mark.parametrize("prefix", [b"", b"[pod/web-0/audit] ", b"2026-03-04T05:06:07.123456789Z "])
+def test_a_diagnostic_is_neither_an_event_nor_damage(prefix):
+    diagnostic = prefix + b"2026-03-04T05:06:07Z WARNING refused " + lines(EVENTS[1])
+    assert decode(diagnostic + prefixed(prefix)) == (EVENTS, [])
 
 
 def test_a_list_that_ends_early_gives_its_items_and_says_so():
