@@ -1,4 +1,8 @@
-"""Kubernetes' CBOR encoding as JSON values."""
+"""Kubernetes' CBOR encoding as JSON values.
+
+A server with compiled-in types skips an unknown field without judging what is in it. So whatever is well
+formed is read here, or such a field would keep an accepted body out of the record.
+"""
 
 import base64
 import math
@@ -41,7 +45,13 @@ def load(data: bytes) -> Any:
     """Raises ValueError or RecursionError."""
     try:
         return _plain(
-            cbor2.loads(data, semantic_decoders=_EveryTag(), object_hook=_object, max_depth=_MAX_DEPTH)
+            cbor2.loads(
+                data,
+                semantic_decoders=_EveryTag(),
+                object_hook=_object,
+                str_errors="replace",
+                max_depth=_MAX_DEPTH,
+            )
         )
     except cbor2.CBORDecodeError as error:
         if isinstance(error.__cause__, MemoryError):
@@ -49,9 +59,13 @@ def load(data: bytes) -> Any:
         raise RecursionError if "nesting depth" in str(error) else ValueError from None
 
 
-def _object(members: Mapping[Any, Any], _immutable: bool) -> Raw:
+class _Json(bytes):
+    """A finished map. Unlike a Raw it can be hashed, which it must be if it is itself a key."""
+
+
+def _object(members: Mapping[Any, Any], _immutable: bool) -> _Json:
     """Each map becomes JSON as soon as it is complete, so that no tree of the whole body is ever held."""
-    return Raw(encode({_key(key): _plain(value) for key, value in members.items()}))
+    return _Json(encode({_key(key): _plain(value) for key, value in members.items()}))
 
 
 def _plain(value: Any) -> Any:
@@ -59,16 +73,17 @@ def _plain(value: Any) -> Any:
     kind = type(value)
     if kind is bytes:
         return as_text(value)
+    if kind is _Json:
+        return Raw(value)
     if kind in (list, tuple):
         return [_plain(each) for each in value]
-    if value is None or kind in (Raw, str, int, bool) or (kind is float and math.isfinite(value)):
+    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
         return value
-    raise ValueError("a value that JSON cannot hold")
+    return None
 
 
 def _key(key: Any) -> str:
-    if type(key) is bytes:
-        return as_text(key)
-    if type(key) is str:
-        return key
-    raise ValueError("a key that is not text")
+    plain = _plain(key)
+    if type(plain) in (Raw, list):  # as text inside further keys, it would double in size at each level
+        return "?"
+    return plain if type(plain) is str else encode(plain).decode()

@@ -26,15 +26,15 @@ _KEY = re.compile(rf"(?:^|/|_(?=(?-i:[A-Z_]+)\Z))(?:{_NAME})\Z|(?:{_ENDING})\Z",
 # What JSON text must contain if the built-in rules are to find anything in it. Backslashes come before a
 # quote where JSON is nested in a string.
 _CLUES = Scanner(
-    [
+    (
         rf'["/_](?:{_NAME})\\*"',
         rf'(?:{_ENDING})\\*"',
         r'(?-i:Secret)\\*"',
         # An escape can spell any of the above. Go itself writes only those of &, < and >.
         r"\\u00(?:2[0-57-9a-f]|3[0-9abdf]|[4-7])",
-    ]
+    )
 )
-_MENTIONS = Scanner([_NAME, _ENDING])
+_MENTIONS = Scanner((_NAME, _ENDING))
 
 may_hold_credentials = _CLUES.finds
 mentions_credentials = _MENTIONS.finds

@@ -8,8 +8,8 @@ from contextlib import suppress
 from msgspec import Raw, Struct
 
 from sidecar import yamljson
-from sidecar.bodies.effort import CONVERTING, PER_VALUE, UNPACKING, Effort, Invalid, Unreadable
-from sidecar.bodies.jsontext import JsonReader, encode
+from sidecar.bodies.effort import CONVERTING, PER_VALUE, UNPACKING, Effort, Invalid, Unreadable, count_marks
+from sidecar.bodies.jsontext import JsonReader, as_text, encode
 from sidecar.bodies.model import MAX_BODY_BYTES, Body
 from sidecar.bodies.nesting import MAX_DEPTH, upper_levels
 from sidecar.memo import Memo
@@ -20,7 +20,8 @@ TOO_HEAVY = "needs too much memory to decode"
 
 _PROTOBUF_MAGIC = b"k8s\0"
 _GZIP_MAGIC = b"\x1f\x8b"
-_MEDIA_TYPES: Memo[bytes, bytes] = Memo(lambda header: header.partition(b";")[0].strip().lower(), 2**16)
+# As mime.ParseMediaType does, this trims blanks that are not ASCII too.
+_MEDIA_TYPES: Memo[bytes, str] = Memo(lambda header: as_text(header).partition(";")[0].strip().lower(), 2**16)
 _UNPACKING_STEP = 256 * 1024
 _BEGINNING = 64 * 1024
 _YAML_METADATA = re.compile(rb"^metadata:\n(?:(?: .*)?\n)*+", re.MULTILINE)
@@ -56,10 +57,13 @@ def read(body: Body, effort: Effort, default_kind: str = "") -> Document:
         problem = str(error)
     except MemoryError:
         problem = TOO_HEAVY
-    return _salvage(data[:_BEGINNING], problem)
+    beginning = data[:_BEGINNING]
+    with suppress(Unreadable):  # with no worker to turn to, the name is worth the delay
+        effort.spend(count_marks(beginning) * PER_VALUE // 2)
+    return _salvage(beginning, problem)
 
 
-def _decode(data: bytes, media_type: bytes, reader: JsonReader, default_kind: str) -> Document:
+def _decode(data: bytes, media_type: str, reader: JsonReader, default_kind: str) -> Document:
     """What is labelled as nothing else is tried as JSON, so that no label keeps a body out of the record."""
     encoding, whole = "JSON", True
     try:
@@ -69,19 +73,20 @@ def _decode(data: bytes, media_type: bytes, reader: JsonReader, default_kind: st
             encoding = "protobuf"
             reader.effort.spend(len(data) * CONVERTING)
             tree, whole = protobuf.load(data[len(_PROTOBUF_MAGIC) :], default_kind)
-        elif media_type.endswith(b"cbor"):
+        elif media_type.endswith("cbor"):
             from sidecar.bodies import cbor  # likewise
 
             encoding = "CBOR"
             reader.effort.spend(len(data) * CONVERTING)
             tree = cbor.load(data)
-        elif media_type.endswith(b"yaml"):
+        elif media_type.endswith("yaml"):
             encoding = "YAML"
             if data.startswith(b"{"):  # as kubectl sends it
                 with suppress(ValueError):
                     return Document(reader, reader.document(data))
             may_have_aliases = b"&" in data and b"*" in data
             reader.effort.spend(len(data) * CONVERTING * (10 if may_have_aliases else 1))
+            reader.effort.spend(count_marks(data) * 2 * PER_VALUE)
             tree = yamljson.load(data)
         else:
             return Document(reader, reader.document(data))
@@ -89,7 +94,7 @@ def _decode(data: bytes, media_type: bytes, reader: JsonReader, default_kind: st
     except yamljson.TooDeep:
         raise RecursionError from None
     except ValueError:
-        if encoding == "JSON" and media_type and not media_type.endswith(b"json"):
+        if encoding == "JSON" and media_type and not media_type.endswith("json"):
             encoding = "JSON, YAML, CBOR or protobuf"
         raise Invalid(f"not a valid object in {encoding}") from None
 

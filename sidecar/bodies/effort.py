@@ -12,6 +12,11 @@ CONVERTING = 250  # any other encoding
 PER_VALUE = 1000
 
 
+def count_marks(text: bytes) -> int:
+    """About how many values JSON or YAML has. Dense text costs more than its length suggests."""
+    return len(text) - len(text.translate(None, b",\n[]{}"))
+
+
 class Unreadable(Exception):
     """The body is left out. The message goes into the event, so it never quotes the body."""
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IDelayedCall
 
 from sidecar.bodies.effort import Effort, TooSlow
 from sidecar.bodies.findings import Examination, without_bodies, writes_one_object
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 REACTOR_NANOSECONDS = 5_000_000
 MAX_QUEUED_BYTES = 64 * 2**20
 MAX_QUEUED_JOBS = 512
+WORKER_IDLE_SECONDS = 60
 
 _briefly = partial(Effort, REACTOR_NANOSECONDS)
 
@@ -34,6 +36,7 @@ class Examiner:
         self._queue = ThreadPoolExecutor(1, "bodies")
         self._queued_jobs = self._queued_bytes = 0
         self._closed = False
+        self._dismissal: IDelayedCall | None = None
 
     def examine(self, job: Job) -> Findings | Deferred[Findings]:
         """Never raises and never fails: what cannot be examined is reported as omitted."""
@@ -51,6 +54,7 @@ class Examiner:
         """Jobs that still wait for the worker end without their slow bodies."""
         if not self._closed:
             self._closed = True
+            self._keep_worker()
             self._worker.interrupt()
             self._queue.submit(self._worker.reap)
             self._queue.shutdown()
@@ -73,12 +77,17 @@ class Examiner:
         """Everything that can be had without the worker, such as the other body and the object's name."""
         return self._examine_here(job, partial(_briefly, excuse))
 
+    def _keep_worker(self) -> None:
+        if self._dismissal and self._dismissal.active():
+            self._dismissal.cancel()
+
     def _enqueue(self, job: Job) -> Findings | Deferred[Findings]:
         size = sum(len(body.data) for body in (job.request, job.response) if body)
         if self._closed:
             return self._make_do(job, "the decoder stopped")
         if self._queued_jobs >= MAX_QUEUED_JOBS or self._queued_bytes + size > MAX_QUEUED_BYTES:
             return self._make_do(job, "too many bodies are waiting to be decoded")
+        self._keep_worker()
         self._queued_jobs += 1
         self._queued_bytes += size
         result: Deferred[Findings] = Deferred()
@@ -86,6 +95,11 @@ class Examiner:
         def finish(work: Future[Findings]) -> None:
             self._queued_jobs -= 1
             self._queued_bytes -= size
+            if not self._queued_jobs and not self._closed:
+                # Through the queue, so that it cannot end the process in the middle of a later job.
+                self._dismissal = self._reactor.callLater(
+                    WORKER_IDLE_SECONDS, self._queue.submit, self._worker.reap
+                )
             if error := work.exception():
                 log.warning("the process that decodes large bodies stopped: %s", error)
             result.callback(self._make_do(job, "the decoder stopped") if error else work.result())

@@ -2,6 +2,7 @@
 
 import json
 import re
+from abc import ABCMeta
 from typing import Any
 
 import msgspec
@@ -19,7 +20,13 @@ _decode_string = msgspec.json.Decoder(str).decode
 # A float would round, so such numbers stay as they were written.
 _decode_tree = msgspec.json.Decoder(float_hook=Raw).decode
 
+# msgspec calls a hook for each value of a type that it does not know, and a str passes for this one.
+_CountedKey: Any = ABCMeta("_CountedKey", (), {})
+_CountedKey.register(str)
+
 _FEW = 16
+# Longer text can have so many keys that they must be paid for as they come, not afterwards.
+_LONG = 64 * 1024
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _ESCAPE = re.compile(r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 
@@ -47,21 +54,32 @@ class JsonReader:
             text.decode()  # msgspec does not check the text that it skips
         end = text.find(0x0A)
         if text[:1] not in b"{[" or -1 < end < len(text) - 1 or 0x0D in text:
-            text, end = msgspec.json.format(text, indent=-1), -1
+            text, end = self._compact(text), -1
         line = text if end < 0 else memoryview(text)[:end]  # Go ends a body with a newline; spare the copy
         return self.elements(line) if text[:1] == b"[" else self.members(line)
 
     def members(self, text: Text) -> dict[str, Raw]:
-        members = _decode_members(text)
+        members = _decode_members(text) if len(text) <= _LONG else self._counted_members(text)
         if len(members) > _FEW:
             self.effort.spend(len(members) * PER_VALUE)
         # Only spaces, escapes and a key that occurs twice make the text longer than what was read from it.
         if _compact_length(members) != len(text):
-            text = msgspec.json.format(text, indent=-1)
+            text = self._compact(text)
             members = _decode_members(text)
             if _compact_length(members) != len(text):
                 members = _decode_members(encode(self.tree(text)))
         return members
+
+    def _counted_members(self, text: Text) -> dict[str, Raw]:
+        def count(_: type, key: str) -> str:
+            self.effort.spend(PER_VALUE // 2)
+            return key
+
+        return msgspec.json.decode(text, type=dict[_CountedKey, Raw], dec_hook=count)
+
+    def _compact(self, text: Text) -> bytes:
+        self.effort.spend(len(text) * SKIMMING + PER_VALUE)
+        return msgspec.json.format(text, indent=-1)
 
     def elements(self, text: Text) -> list[Raw]:
         self.effort.spend(len(text) * SPLITTING)
@@ -78,6 +96,7 @@ class JsonReader:
                 return tree
         except msgspec.ValidationError:
             pass  # an integer of thousands of digits
+        self.effort.spend(10 * PER_VALUE)
         return json.loads(bytes(text), object_pairs_hook=self._merge, parse_float=Raw, parse_int=_integer)
 
     def _merge(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

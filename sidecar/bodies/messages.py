@@ -12,6 +12,7 @@ from sidecar.bodies.jsontext import encode
 from sidecar.bodies.paths import Verdict
 from sidecar.bodies.redactor import locate
 from sidecar.bodies.rules import Scope
+from sidecar.goquote import go_quote
 
 # How apimachinery's field.Error begins. Only a string has an end that can be found with certainty.
 _ECHO = re.compile(
@@ -19,7 +20,11 @@ _ECHO = re.compile(
     r'(?P<string>"(?:[^"\\]++|\\.)*+")?'
 )
 # An object, printed as JSON or by Go's %v, %+v or %#v.
-_DUMP = re.compile(r'\{\\*"|\{\w++:|map\[')
+_DUMP = re.compile(r'\{(?:\s|\\++[nrt])*+\\*"|\{\w++:|map\[')
+# What follows is the request as it was written, then its first bytes, perhaps in hex (transformDecodeError).
+_REQUEST_ECHO = re.compile(
+    r"is missing in (?=')|\((?=(?:\{.{0,30}|[0-9a-f]{2,60})(?: \.\.\.)?\)\Z)", re.DOTALL
+)
 _ASSIGNMENT = re.compile(r"(?<![\w-])(?P<key>[\w-]++)(?:==?|!=)(?P<value>[^\s\"'&,]+)")
 # A shorter secret is replaced only where it stands as a word, lest it riddle the message.
 _SHORTEST_DISTINCT = 6
@@ -32,8 +37,7 @@ class Scrubber:
 
     def __init__(self, scope: Scope, secrets: list[Any] | None, effort: Effort) -> None:
         self._scope, self._effort, self._blind = scope, effort, secrets is None
-        effort.spend(len(secrets or ()) * 5 * PER_VALUE)
-        self._spellings = {spelling for secret in secrets or () for spelling in _spellings(secret)}
+        self._spellings = {spelling for secret in secrets or () for spelling in _spellings(secret, effort)}
         self._searching = 0
 
     def scrub(self, message: str, field: str = "") -> str:
@@ -41,6 +45,8 @@ class Scrubber:
         if self._blind:
             complaint, colon, _ = message.partition(": ")
             message = f"{complaint}: {MARKER}" if colon else message
+        if self._spellings and (echo := _REQUEST_ECHO.search(message)):
+            message = message[: echo.end()] + MARKER
         message = "".join(self._without_echoes(message, field))
         if (dump := _DUMP.search(message)) and self._may_be_secret(message[dump.start() :]):
             message = message[: dump.start()] + MARKER
@@ -97,16 +103,20 @@ def _around(secret: str, text: str) -> list[str]:
     return re.split(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", text) if secret else [text]
 
 
-def _spellings(secret: Any) -> Iterator[str]:
-    """A value as it is, in and out of base64, and each of those quoted once or twice."""
+def _spellings(secret: Any, effort: Effort) -> Iterator[str]:
+    """A value as it is, in and out of base64, and each of those quoted once or twice, by JSON or by Go."""
     text = secret if isinstance(secret, str) else encode(secret).decode()
+    effort.spend(len(text) * DECODING + 30 * PER_VALUE)
     forms = [text, text.strip(), base64.b64encode(text.encode()).decode()]
     with suppress(ValueError):
         forms.append(base64.b64decode(text, validate=True).decode())
     for form in forms:
         quoted = _quote(form)
         for_html = quoted.replace("<", r"\u003c").replace(">", r"\u003e").replace("&", r"\u0026")
-        yield from (form, quoted, for_html, _quote(quoted), _quote(for_html))
+        for_go = quoted if form.isprintable() else go_quote(form)[1:-1]
+        yield form
+        for once in {quoted, for_html, for_go}:
+            yield from (once, _quote(once))
 
 
 def _quote(text: str) -> str:

@@ -10,14 +10,14 @@ import msgspec
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from sidecar.bodies.jsontext import as_text
+from sidecar.bodies.jsontext import as_text, encode
 
 # "number name type", text unless a type is given. `*` repeats, and `?` marks a pointer, whose zero counts.
 _MESSAGES = {
     "Unknown": "1 typeMeta TypeMeta, 2 raw",
     "TypeMeta": "2 kind, 1 apiVersion",
     "Object": "1 metadata ObjectMeta",
-    "List": "1 metadata ListMeta, 2 items Object*",
+    "List": "1 metadata ListMeta, 2 items bytes*",
     "ObjectMeta": "1 name, 2 generateName, 3 namespace, 4 selfLink, 5 uid, 6 resourceVersion,"
     " 7 generation int64, 8 creationTimestamp Time, 9 deletionTimestamp Time,"
     " 10 deletionGracePeriodSeconds int64?, 11 labels Entry*, 12 annotations Entry*,"
@@ -93,6 +93,8 @@ def _value(message: Any) -> Any:
         value: Any
         if not field.is_repeated:
             value = _value(content)
+        elif field.name == "items":  # one at a time, since a whole list decoded takes many times its size
+            value = [msgspec.Raw(encode(_value(_CLASSES["Object"].FromString(each)))) for each in content]
         elif field.message_type and field.message_type.name == "Entry":
             value = {as_text(entry.key): as_text(entry.value) for entry in content}
         else:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sidecar.audit.list_options import is_dns_subdomain
 from sidecar.bodies.paths import Pattern, Verdict, parse_path
-from sidecar.bodies.rules import Redaction, Rule
+from sidecar.bodies.rules import Redaction, Rule, clues_to
 from sidecar.config_file import parse_config
 from sidecar.errors import ConfigError
 
@@ -45,6 +45,7 @@ def parse_redaction(data: bytes, source: str) -> Redaction:
         tuple(rules),
         frozenset(name.lower() for name in parameters.redact or ()),
         frozenset(name.lower() for name in parameters.keep or ()),
+        clues_to(rules),
     )
 
 

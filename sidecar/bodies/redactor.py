@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from sidecar.bodies.credentials import MARKER, is_credential, is_password, may_hold_credentials
-from sidecar.bodies.effort import SKIMMING
+from sidecar.bodies.effort import PER_VALUE, SKIMMING
 from sidecar.bodies.jsontext import JsonReader, encode, opens_with
 from sidecar.bodies.paths import Place, Verdict
 from sidecar.bodies.rules import SECRET_FIELDS, Scope
@@ -26,7 +26,7 @@ _PLAIN_KEY = re.compile(r"[\w-]+", re.ASCII)
 
 def may_hold_secrets(text: bytes, scope: Scope) -> bool:
     # The paths of a JSON Patch name keys in a notation of their own.
-    return may_hold_credentials(text) or text[:1] == b"[" or bool(scope.clues and scope.clues.finds(text))
+    return may_hold_credentials(text) or text[:1] == b"[" or bool(scope.clues and scope.clues(text))
 
 
 class Redactor:
@@ -56,6 +56,7 @@ class Redactor:
         elif kind is dict:
             return self._object(value, place, trail)
         elif kind is list:
+            self._reader.effort.spend(len(value) * PER_VALUE // 2)
             return [self._visit(each, key, place, (trail, index)) for index, each in enumerate(value)]
         elif kind is Raw and opens_with(value, b"{["):
             return self._undecoded(value, key, place, trail)
@@ -106,6 +107,7 @@ class Redactor:
 
     def _embedded(self, value: str, key: str, trail: Trail) -> Any:
         """JSON in a string, where kubectl and other tools keep a copy of the object."""
+        self._reader.effort.spend(3 * PER_VALUE)
         text = value.encode()
         if not may_hold_secrets(text, self._scope):
             return value

@@ -1,14 +1,17 @@
 """Which redaction rules apply to a resource."""
 
 import re
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from msgspec import Struct
 
 from sidecar.bodies.paths import Pattern, Place, Verdict, place_of
-from sidecar.bodies.scanner import Scanner
+from sidecar.bodies.scanner import Scanner, scanner_for
 
 SECRET_FIELDS = ("data", "stringdata")
+
+_Clues = Callable[[bytes], bool] | None
 
 # A path starts at the object, wherever a response holds it.
 _HOLDERS = ((), ("items",), ("rows", "object"))
@@ -30,6 +33,7 @@ class Redaction(Struct, frozen=True, cache_hash=True):
     rules: tuple[Rule, ...] = ()
     redacted_parameters: frozenset[str] = frozenset()
     kept_parameters: frozenset[str] = frozenset()
+    clues: Scanner | None = None  # `clues_to(rules)`, built in advance so that no request pays for it
 
 
 class Scope(Struct, frozen=True):
@@ -37,7 +41,7 @@ class Scope(Struct, frozen=True):
 
     root: Place
     last_keys: frozenset[str]  # of the paths that redact
-    clues: Scanner | None  # finds something in every text in which one of those paths can match
+    clues: _Clues  # true of every text in which one of those paths can match
 
 
 def scope_of(redaction: Redaction, group: str, resource: str, subresource: str) -> Scope:
@@ -49,20 +53,34 @@ def scope_of(redaction: Redaction, group: str, resource: str, subresource: str) 
 def _scope_of(redaction: Redaction, group: str, resource: str, subresource: str) -> Scope:
     rules = [rule for rule in redaction.rules if rule.covers(group, resource, subresource)]
     patterns = [pattern for rule in rules for pattern in rule.patterns]
+    clues: _Clues = redaction.clues.finds if redaction.clues and _redacted_paths(patterns) else None
     if resource.endswith("secrets"):
+        clues = _always
         patterns += [Pattern((field,), Verdict.REDACT, rank=-1) for field in SECRET_FIELDS]
-    return _compile(tuple(patterns))
+    return _compile(tuple(patterns), clues)
 
 
 @lru_cache(maxsize=256)
-def _compile(patterns: tuple[Pattern, ...]) -> Scope:
+def _compile(patterns: tuple[Pattern, ...], clues: _Clues) -> Scope:
     root = place_of(
         Pattern(holder + each.steps, each.verdict, each.rank) for each in patterns for holder in _HOLDERS
     )
-    paths = [each.steps for each in patterns if each.verdict is Verdict.REDACT]
+    return Scope(root, frozenset(steps[-1] for steps in _redacted_paths(patterns)), clues)
+
+
+def clues_to(rules: Iterable[Rule]) -> Scanner | None:
+    paths = _redacted_paths(pattern for rule in rules for pattern in rule.patterns)
     # A Table's columns may spell a key in their own way.
-    clues = Scanner(['"Table"', *map(_clue, paths)]) if paths else None
-    return Scope(root, frozenset(steps[-1] for steps in paths), clues)
+    return scanner_for(('"Table"', *sorted(set(map(_clue, paths))))) if paths else None
+
+
+def _always(_text: bytes) -> bool:
+    """The clue to a Secret's fields would be "data", which every object has in "metadata"."""
+    return True
+
+
+def _redacted_paths(patterns: Iterable[Pattern]) -> list[tuple[str, ...]]:
+    return [each.steps for each in patterns if each.verdict is Verdict.REDACT]
 
 
 def _clue(steps: tuple[str, ...]) -> str:

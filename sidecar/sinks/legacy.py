@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from sidecar.audit.event import Event
-
-_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
+from sidecar.goquote import go_quote
 
 
 def legacy_line(event: Event) -> bytes:
@@ -24,23 +23,9 @@ def legacy_line(event: Event) -> bytes:
         "response": str(event.response_status.code) if event.response_status else "<deferred>",
     }
     received = event.request_received_timestamp.removesuffix("Z").rstrip("0").removesuffix(".")
-    pairs = " ".join(f"{name}={_quote(value)}" for name, value in fields.items())
+    pairs = " ".join(f"{name}={go_quote(value)}" for name, value in fields.items())
     return f"{received}Z AUDIT: {pairs}\n".encode()
 
 
 def _quote_each(texts: Iterable[str]) -> str:
-    return ",".join(map(_quote, texts))
-
-
-def _quote(text: str) -> str:
-    """Go's strconv.Quote."""
-    return '"' + text.translate({ord(character): _escape(character) for character in set(text)}) + '"'
-
-
-def _escape(character: str) -> str:
-    if character in _ESCAPES:
-        return "\\" + _ESCAPES[character]
-    if character.isprintable():
-        return character
-    code = ord(character)
-    return f"\\x{code:02x}" if code < 0x80 else f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
+    return ",".join(map(go_quote, texts))

@@ -105,6 +105,26 @@ def test_cbor_tags_are_read_as_kubernetes_reads_them():
     }
 
 
+@pytest.mark.parametrize(
+    ("member", "recorded"),
+    [
+        (b"\x01\x02", {"1": 2}),
+        (b"\x61x\xf7", {"x": None}),
+        (b"\x61x\xf9\x7e\x00", {"x": None}),
+        (b"\x61x\x61\xff", {"x": "\ufffd"}),
+        (b"\x61x\xa1\x81\x00\x02", {"x": {"?": 2}}),
+        (b"\x61x\xa1\xa1\x00\x00\x02", {"x": {"?": 2}}),
+    ],
+)
+def test_a_cbor_field_that_json_cannot_hold_costs_no_body(member, recorded):
+    assert examine(Body(b"\xa2\x61a\x01" + member, b"application/cbor")).request == {"a": 1} | recorded
+
+
+@pytest.mark.parametrize("blank", [" ", "\u0085", "\u00a0", "\u3000"])
+def test_a_media_type_is_trimmed_as_go_trims_it(blank):
+    assert examine(Body(b"a: 1", f"application/yaml{blank}; b=c".encode())).request == {"a": 1}
+
+
 def test_stacked_cbor_tags_encode_once():
     assert examine(Body(b"\xa1\x61a" + b"\xd7" * 20 + b"\x41z", b"application/cbor")).request == {"a": "7a"}
 
@@ -186,8 +206,7 @@ def test_protobuf_delete_options_and_status_are_whole(kind):
         (Body(b"\n"), "not a valid object in JSON"),
         (Body(b"a: [hunter2", b"application/yaml"), "not a valid object in YAML"),
         (Body(b"hunter2", b"application/yaml"), "not a valid object in YAML"),
-        (Body(b"\xa1\x01\x02", b"application/cbor"), "not a valid object in CBOR"),
-        (Body(b"\xa1\x61a\xf9\x7e\x00", b"application/cbor"), "not a valid object in CBOR"),
+        (Body(b"\xa1\x61a", b"application/cbor"), "not a valid object in CBOR"),
         (Body(b"k8s\0\x12\x7fhunter2", PROTOBUF), "not a valid object in protobuf"),
         (Body(b"hunter2", b"text/hunter2"), "not a valid object in JSON, YAML, CBOR or protobuf"),
         (Body(gzip.compress(b"{}")[:-3], b"", b"gzip"), "not valid gzip"),

@@ -8,28 +8,31 @@ from pathlib import Path
 
 import pytest
 from twisted.internet.defer import Deferred
+from twisted.internet.task import Clock
 
 from sidecar.bodies import examiner as examiner_module
-from sidecar.bodies.examiner import Examiner
+from sidecar.bodies.examiner import WORKER_IDLE_SECONDS, Examiner
 from sidecar.bodies.model import Body
 from sidecar.bodies.redaction_file import parse_redaction
 from sidecar.reloading import Reloading
 from tests.bodies.exchanges import ENCODINGS, HIDDEN, Outcome, cart, examine, job, stored
+from tests.support.waiting import wait_until
 
 RULES = "rules: [{resources: [carts], redact: [spec.pin]}]"
 SLOW = ENCODINGS["yaml"](cart({"pin": 1, "lines": ["some text"] * 5000}))
 
 
-class Reactor:
+class Reactor(Clock):
     def __init__(self):
-        self.calls = queue.Queue()
+        super().__init__()
+        self.from_threads = queue.Queue()
 
     def callFromThread(self, function, *arguments):
-        self.calls.put((function, arguments))
+        self.from_threads.put((function, arguments))
 
     def wait_for(self, result):
         while isinstance(result, Deferred) and not result.called:
-            function, arguments = self.calls.get(timeout=60)
+            function, arguments = self.from_threads.get(timeout=60)
             function(*arguments)
         return Outcome(result.result if isinstance(result, Deferred) else result)
 
@@ -81,6 +84,42 @@ def test_the_worker_finds_what_the_reactor_would(examiner, reactor):
     outcome = reactor.wait_for(pending)
     assert outcome.everything == examine(SLOW, None, rules=RULES).everything
     assert outcome.request["spec"]["pin"] == HIDDEN
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        Body(b"{" + b'"a":0,' * 300_000 + b'"a":0}'),
+        Body(b'{"password":[' + b",".join([b"[" + b"1," * 1900 + b"1]"] * 20) + b"]}"),
+        Body(b'{"a":[' + b",".join([b"[" + b'"{_token\\"",' * 300 + b"1]"] * 20) + b"]}"),
+        Body(b"a: [" + b"{1.1}," * 3000 + b"]", b"application/yaml"),
+        Body(b'{"a":[' + b"[]," * 20_000, cut=True),
+    ],
+    ids=["keys", "secrets", "embedded", "yaml", "cut"],
+)
+def test_dense_bodies_go_to_the_worker(examiner, reactor, body):
+    pending = examiner.examine(job(body))
+    assert isinstance(pending, Deferred)
+    assert reactor.wait_for(pending).everything == examine(body, rules=RULES).everything
+
+
+def test_no_resource_name_makes_a_request_build_a_scanner(examiner, monkeypatch):
+    monkeypatch.delattr("hyperscan.Database")
+    for resource, key in ("carts", "spec"), ("unheardofsecrets", "data"):
+        outcome = Outcome(examiner.examine(job({key: {"pin": "1"}}, url=f"/apis/new.example/v1/{resource}")))
+        assert outcome.request == {key: {"pin": HIDDEN}}
+
+
+def test_the_worker_ends_after_a_while_without_work_and_returns_for_more(examiner, reactor):
+    seen = set()
+    for _ in range(3):
+        reactor.advance(WORKER_IDLE_SECONDS - 1)
+        reactor.wait_for(examiner.examine(job(SLOW)))
+        seen.update(workers())
+    assert len(seen) == 1
+    reactor.advance(WORKER_IDLE_SECONDS)
+    wait_until(lambda: not workers(), "the worker to end")
+    assert reactor.wait_for(examiner.examine(job(SLOW))).omitted == {}
 
 
 def test_the_workers_death_costs_one_body_and_no_name(examiner, reactor):

@@ -52,3 +52,29 @@ def test_a_secret_that_the_server_repeats_is_not_in_the_event(
     event = api.sidecar.event_for(reply)
     assert PLANTED not in json.dumps(event)
     assert HIDDEN in json.dumps(event["responseObject"])
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [
+        ("application/yaml", "token: hunter2"),
+        ("application/yaml", "token: |\n  hunter2\n  and more"),
+        ("application/yaml", "token: 'hunter2''s'"),
+        ("application/json", '{\n "token": "hunter2, and more than a summary holds"}'),
+    ],
+)
+def test_the_echo_of_a_body_without_a_kind_is_not_in_the_event(front, api, content_type, body):
+    reply = front.request("POST", FLUNDERS, body.encode(), {"Content-Type": content_type})
+    assert PLANTED.encode() in reply.body
+    event = json.dumps(api.sidecar.event_for(reply))
+    assert PLANTED not in event
+    assert PLANTED.encode().hex() not in event
+
+
+@pytest.mark.parametrize("blank", ["\u00a0", "\u0085", "\u2003"])
+def test_a_content_type_padded_as_the_server_allows_hides_no_body(front, api, blank):
+    sent = flunder()
+    headers = {"Content-Type": f"application/yaml{blank}"}
+    reply = front.request("POST", FLUNDERS, ENCODINGS["yaml"](sent).data, headers)
+    assert reply.status == 201
+    assert api.sidecar.event_for(reply)["requestObject"] == sent

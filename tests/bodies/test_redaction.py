@@ -229,3 +229,24 @@ def test_a_message_too_costly_to_search_is_hidden_whole():
 def test_credentials_leave_the_query_and_the_rest_stays_as_written(query, logged):
     expected = (logged or query).replace("#", "%5BREDACTED%5D")
     assert redact_query(f"/a=b?{query}", DEFAULT_REDACTION) == f"/a=b?{expected}"
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "Object 'Kind' is missing in 'token: 'hunter2''s, and so on'' (746f ...)",
+        "json parse error (746f6b656e3a202768756e74657232 ...)",
+        'json parse error ({ "token": "hunter2 ...)',
+        """cannot use "{\\n \\"token\\": \\"hunter2\\u0027s, and so on\\"}" here""",
+    ],
+)
+def test_a_request_that_the_server_echoes_as_written_or_cut_short_is_hidden(echo):
+    outcome = examine({"token": "hunter2's, and so on"}, failure(echo), code=400)
+    assert "hunter2" not in outcome.everything
+    assert b"hunter2".hex() not in outcome.everything
+
+
+def test_a_secret_is_found_as_go_quotes_it():
+    sent = cart({"env": [{"name": "DB_PASSWORD", "value": "hunter2\x01\u00a0"}]})
+    outcome = examine(sent, failure(r'spec.env[0].value: Invalid value: "hunter2\x01\u00a0": no'), code=422)
+    assert outcome.status["message"] == f'spec.env[0].value: Invalid value: "{HIDDEN}": no'
