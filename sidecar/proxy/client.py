@@ -81,7 +81,7 @@ class ClientConnection(CallerSide):
             self.close()
         elif self._reader.requests:
             # In its turn, or a pipeline of requests that we answer ourselves would hold the loop.
-            self.streams.reactor.callLater(0, self._serve_next)
+            self.call_back()
         elif self.paused or self.batching:
             self.regulate()
 

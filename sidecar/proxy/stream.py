@@ -38,7 +38,7 @@ class Stream:
         self.blocked = dialed  # the backlog has to wait
         self._arrived: list[bytes] = []
         self._fault: str | None = None
-        self._events = 0
+        self._events = self.burden = 0
         streams.open.add(self)
         if dialed:
             self.tls.set_connect_state()
@@ -55,7 +55,7 @@ class Stream:
         raise NotImplementedError
 
     def flow_changed(self) -> None:
-        """`blocked` has changed."""
+        """`blocked` may have changed."""
 
     def expired(self) -> None:
         self.abort("timed out")
@@ -80,6 +80,11 @@ class Stream:
         if self.paused and not self.closing:
             self.paused = False
             self._watch(self._events | EVENT_READ)
+
+    def call_back(self) -> None:
+        """Asks for `flow_changed` in a later turn."""
+        if not self.closing:
+            self._watch(self._events | EVENT_WRITE)
 
     def close(self) -> None:
         """Ends the stream once the backlog has gone out. Nothing more is received."""
@@ -106,7 +111,9 @@ class Stream:
         self.lost(fault)
 
     def distrust(self) -> None:
-        """A read does not return while a peer keeps sending key updates, so bound what OpenSSL may report."""
+        """From now on it gets only the time that other streams leave."""
+        self.burden = 1
+        # A read does not return while a peer keeps sending key updates, so bound what OpenSSL may report.
         sock, notices = self._socket, itertools.count()
 
         def count_notice(*_: object) -> None:
@@ -134,12 +141,18 @@ class Stream:
         except SSL.Error as error:
             self._fault = _describe(error)
 
+    def unblock(self) -> None:
+        self.blocked = self.blocked or (self.secured and not self._gone)  # for `flush` to find out
+        self.streams.flush_soon(self)
+
     def hand_over(self) -> None:
         if self.closing:
             self._discard()
         elif self._arrived:
             data = b"".join(self._arrived)
             self._arrived.clear()
+            if self.burden:
+                self.burden += len(data)
             self.received(data)
         elif not self.secured:
             self._shake_hands()

@@ -6,6 +6,7 @@ each step for many streams in a row keeps its code in the processor's caches, wh
 
 import logging
 import math
+import time
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from typing import Any, Protocol
 
@@ -20,13 +21,17 @@ NEVER = math.inf
 
 # Bounds what is held between the steps.
 _STREAMS_PER_TURN = 32
+# What distrusted streams get between two rounds of the others.
+_DISTRUSTED_SECONDS = 0.005
 
 
 class Driven(Protocol):
     deadline: float
+    burden: int  # 0 if it is trusted, and otherwise more the more it has sent
     backlog: list[bytes | memoryview]
 
     def read(self) -> None: ...
+    def unblock(self) -> None: ...
     def hand_over(self) -> None: ...
     def flush(self) -> None: ...
     def expired(self) -> None: ...
@@ -71,13 +76,21 @@ class Streams:
                 key.data.read()
                 readable.append(key.data)
             if events & EVENT_WRITE:
-                self._unflushed.append(key.data)
+                key.data.unblock()
         for stream in readable:
             try:
                 stream.hand_over()
             except Exception:
                 _blame(stream)
         self._flush()
+
+    def _serve_lightest_first(self, ready: list[tuple[Any, int]]) -> None:
+        """So a probe overtakes a flood. Those that are left stay ready."""
+        until = time.monotonic() + _DISTRUSTED_SECONDS
+        for each in sorted(ready, key=lambda each: each[0].data.burden):
+            self._turn([each])
+            if time.monotonic() > until:
+                return
 
     def _flush(self) -> None:
         self._flush_is_due = True
@@ -108,8 +121,12 @@ class Streams:
 
     def doRead(self) -> None:
         ready = self._selector.select(0)
-        for start in range(0, len(ready), _STREAMS_PER_TURN):
-            self._turn(ready[start : start + _STREAMS_PER_TURN])
+        trusted = [each for each in ready if not each[0].data.burden]
+        distrusted = [each for each in ready if each[0].data.burden] if len(trusted) < len(ready) else []
+        for start in range(0, len(trusted), _STREAMS_PER_TURN):
+            self._turn(trusted[start : start + _STREAMS_PER_TURN])
+        if distrusted:
+            self._serve_lightest_first(distrusted)
 
     def connectionLost(self, reason: Failure) -> None:
         """The reactor drops a reader that raised, and the API would be down for good."""

@@ -12,6 +12,8 @@ import pytest
 from sidecar import admin
 from sidecar.proxy.context import MAX_STRANGERS
 from sidecar.recording.recorder import ANONYMOUS_BURST_BYTES
+from tests.benchmark.usage import memory_mib
+from tests.proxy.floods import FLOODS, check_availability, flooding, refusing_pod
 from tests.proxy.wire import head, read_until
 from tests.support.client import read_to_end
 from tests.support.programs import program
@@ -69,6 +71,20 @@ def test_callers_without_credentials_cannot_fill_the_log_or_hide_a_write(pod):
     padded = f"{FLUNDERS}?padding={'a' * 20_000}"
     assert pod.sidecar.event_for(pod.aggregator().get(padded))["user"]["username"] == "ana"
     assert pod.sidecar.event_for(stranger.request("POST", padded, flunder()))["responseStatus"]["code"] == 201
+
+
+@pytest.mark.cluster  # for its length
+@pytest.mark.parametrize("make", FLOODS.values(), ids=FLOODS)
+def test_a_flood_costs_bounded_memory_and_no_availability_check(tmp_path, make):
+    pod = refusing_pod(tmp_path)
+    try:
+        with flooding(pod, make):
+            for _ in range(20):
+                list(check_availability(pod))
+            assert memory_mib(pod.sidecar.process.pid, "VmHWM") < 200
+        assert "Traceback" not in pod.sidecar.stderr()
+    finally:
+        pod.close()
 
 
 def test_callers_cannot_grow_the_metrics_labels(shared):
