@@ -27,8 +27,12 @@ def parse_config(data: bytes, source: str, model: type[T]) -> T:
     documents = read_documents(data, source, unique_keys=True)
     if len(documents) != 1:
         raise ConfigError(f"{source}: expected one YAML document, found {len(documents) or 'none'}")
+    return convert_config(documents[0], source, model)
+
+
+def convert_config(document: object, source: str, model: type[T]) -> T:
     try:
-        return msgspec.convert(documents[0], model)
+        return msgspec.convert(document, model)
     except msgspec.ValidationError as error:
         complaint, _, place = str(error).partition(" - at `$")
         place = place.strip(".`")
@@ -44,6 +48,8 @@ def _reword(complaint: str, choices: list[str]) -> str:
         return f"unknown value {found[1]}{_hint(found[1][1:-1], choices)}"
     if found := re.fullmatch("Object missing required field `(.*)`", complaint):
         return f"missing key {found[1]!r}"
+    if complaint.startswith("Expected `str` matching regex"):
+        return "not a valid name"
     if found := re.fullmatch(r"Expected `(\w+)(?: \| null)?`, got `(\w+)`", complaint):
         wanted, got = (_WORDS.get(word, word) for word in found.groups())
         unquoted = found[1] == "str" and found[2] in ("bool", "int", "float")

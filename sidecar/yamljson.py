@@ -40,11 +40,16 @@ _UNFINISHED = object()
 
 
 class YamlError(ValueError):
-    pass
+    """Lines count from 1, and 0 means that the place is unknown."""
+
+    def __init__(self, cause: str, line: int = 0) -> None:
+        super().__init__(f"line {line}: {cause}" if line else cause)
+        self.line = line
 
 
 class TooDeep(YamlError):
-    pass
+    def __init__(self, line: int = 0) -> None:
+        super().__init__(f"nested more than {MAX_DEPTH} levels deep", line)
 
 
 def load(data: bytes, *, unique_keys: bool = False) -> Any:
@@ -74,10 +79,9 @@ class _Reader:
                 yield document
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise YamlError(f"line {line}: {error.problem} {error.context or ''}".rstrip()) from None
+            raise YamlError(f"{error.problem} {error.context or ''}".rstrip(), line) from None
         except yaml.reader.ReaderError as error:
-            line = self._data.count(b"\n", 0, error.position) + 1
-            raise YamlError(f"line {line}: {error.reason}") from None
+            raise YamlError(error.reason, self._data.count(b"\n", 0, error.position) + 1) from None
         except UnicodeDecodeError:
             raise YamlError("a tag is not UTF-8") from None
 
@@ -151,19 +155,18 @@ class _Reader:
 
 
 def _error(event: Any, cause: str) -> YamlError:
-    return YamlError(f"line {event.start_mark.line + 1}: {cause}")
+    return YamlError(cause, event.start_mark.line + 1)
 
 
 def _check_depth(depth: int, event: Any) -> None:
     if depth >= MAX_DEPTH:
-        raise TooDeep(*_error(event, f"nested more than {MAX_DEPTH} levels deep").args)
+        raise TooDeep(event.start_mark.line + 1)
 
 
 def _check_no_inner_mark(text: str) -> None:
     """libyaml skips a byte order mark that begins a line, where Go reads it as part of a key."""
     if "\ufeff" in text and (mark := re.search("[\r\n\x85\u2028\u2029]\ufeff", text)):
-        line = text.count("\n", 0, mark.end()) + 1
-        raise YamlError(f"line {line}: a byte order mark in the middle of the text")
+        raise YamlError("a byte order mark in the middle of the text", text.count("\n", 0, mark.end()) + 1)
 
 
 def _scalar(event: Any) -> Any:

@@ -33,12 +33,13 @@ def test_json_is_read_as_json(objects, escaped, indent, encoding):
     [
         (rb'{"\ud83d": "\ude00"}', [{"\ufffd": "\ufffd"}]),
         (b'{"a": 1, "a": 2}', [{"a": 2}]),
+        (b'{"a": 443.0, "b": 0.5}', [{"a": 443, "b": 0.5}]),
         (b"{a: yes}", [{"a": True}]),
         (b'{"a": 1} # one\n---\n---\nb: 2', [{"a": 1}, {"b": 2}]),
     ],
 )
 def test_readings(data, documents):
-    assert read_documents(data, "f") == documents
+    assert repr(read_documents(data, "f")) == repr(documents)
 
 
 @pytest.mark.parametrize(
@@ -53,3 +54,21 @@ def test_readings(data, documents):
 def test_errors_name_the_file_and_the_cause(data, message):
     with pytest.raises(ConfigError, match=message):
         read_documents(data, "f", unique_keys=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ("a:\n\tb: 1", "; line 2 is indented with a tab"),
+        ("a:\xa01\nb: 2", "; line 1 has a non-breaking space"),
+        ("```yaml\na: 1\n```", "; line 1 is a Markdown fence"),
+        ('// mine\n{"a": 1}', "; line 1 is a comment, which must begin with #"),
+        ("a: 1\nb: {{ .Values.b }}", "; line 2 looks like a template that was not rendered"),
+        ("# \xa0\n\na: b: c", "not allowed in this context"),
+    ],
+)
+def test_a_slip_beside_the_error_is_named(text, ending, encoding):
+    with pytest.raises(ConfigError) as error:
+        read_documents(text.encode(encoding), "f")
+    assert str(error.value).endswith(ending)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from sidecar.config_file import convert_config
 from sidecar.documents import read_documents
 from sidecar.errors import ConfigError
 
@@ -192,13 +193,11 @@ def read_objects(paths: Sequence[str]) -> Objects:
 
 
 def convert(document: Json, model: type[T], source: str) -> T:
-    try:
-        return msgspec.convert(_without_nulls(document), model)
-    except msgspec.ValidationError as error:
-        what = str(document.get("kind", model.__name__))
-        if isinstance(metadata := document.get("metadata"), dict) and "name" in metadata:
-            what += f" {metadata['name']!r}"
-        raise ConfigError(f"{source}: {what}: {error}") from None
+    document = _without_nulls(document)
+    what = str(document.get("kind", model.__name__))
+    if isinstance(metadata := document.get("metadata"), dict) and "name" in metadata:
+        what += f" {metadata['name']!r}"
+    return convert_config(document, f"{source}: {what}", model)
 
 
 def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:

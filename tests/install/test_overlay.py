@@ -159,7 +159,7 @@ REFUSALS = {
     "managed by Installation": with_metadata(ownerReferences=[{"kind": "Installation", "name": "default"}]),
     "add-on manager": with_metadata(labels={"addonmanager.kubernetes.io/mode": "Reconcile"}),
     "metadata.name is missing": with_metadata(name=None),
-    r"\$.metadata.name": with_metadata(name="shop\nkind: Secret"),
+    "metadata.name: not a valid name": with_metadata(name="shop\nkind: Secret"),
     "--allow-host-network": server(pod={"hostNetwork": True}),
     "--tls-sni-cert-key, which the sidecar cannot honour": server(
         args=["--cert-dir=/x", "--tls-sni-cert-key=a,b"]
@@ -178,7 +178,7 @@ REFUSALS = {
         args=["--cert-dir=/x"], target=443, pod={"securityContext": HIGH_PORTS_ONLY}
     ),
     "has the sidecar already": server(pod={"initContainers": [{"name": "audit-sidecar"}]}),
-    "Expected `str`, got `int`": server(args=["--secure-port", 8443]),
+    "found a whole number; put it in quotes": server(args=["--secure-port", 8443]),
     "not a Kubernetes object": ["text"],
 }
 
