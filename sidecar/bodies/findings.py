@@ -24,7 +24,7 @@ from sidecar.bodies.objects import (
     identity_returned,
     is_status,
 )
-from sidecar.bodies.redactor import Redactor, Secret, Trail, may_hold_secrets, spell
+from sidecar.bodies.redactor import MOST_PATHS, Redactor, Secret, Trail, may_hold_secrets, spell
 from sidecar.bodies.rules import Redaction, scope_of
 from sidecar.bodies.status import messages_in, response_status, scrub
 
@@ -33,7 +33,6 @@ BODY_PARTIAL = "audit-sidecar/body-partial"
 DUPLICATE_KEYS = "audit-sidecar/duplicate-keys"
 OBJECT_REF_INCOMPLETE = "audit-sidecar/object-ref-incomplete"
 
-MOST_PATHS = 50
 _LONGEST_PATH = 200
 
 _WRITES_TO_ONE = frozenset({"create", "update", "patch", "delete"})

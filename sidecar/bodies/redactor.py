@@ -16,9 +16,11 @@ Trail = tuple[Any, str | int]
 Secret = tuple[Trail, Any]
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+MOST_PATHS = 50
 
 # Larger values are opened one level at a time, since a decoded tree takes many times its text's size.
 _LARGEST_PIECE = 4096
+_UNLISTED: Trail = (None, "")
 _REDACTED = Place(Verdict.REDACT)
 _REDACT, _KEEP = Verdict.REDACT, Verdict.KEEP
 _PLAIN_KEY = re.compile(r"[\w-]+", re.ASCII)
@@ -68,7 +70,8 @@ class Redactor:
     def _hide(self, value: Any, trail: Trail) -> Any:
         if value is None or value in ("", MARKER):
             return value
-        self.found.append((trail, value))
+        # A trail is heavy, and only the first few are ever spelled out.
+        self.found.append((trail if len(self.found) < MOST_PATHS else _UNLISTED, value))
         return MARKER
 
     def _object(self, members: dict[str, Any], place: Place, trail: Trail) -> dict[str, Any]:
@@ -97,7 +100,8 @@ class Redactor:
                 value = self._with_scalars(self._reader.members(text))
             else:
                 value = [self._scalar(each) for each in self._reader.elements(text)]
-        return Raw(encode(self._visit(value, key, place, trail)))
+        value = self._visit(value, key, place, trail)
+        return Raw(encode(value))
 
     def _with_scalars(self, members: dict[str, Raw]) -> dict[str, Any]:
         return {key: self._scalar(value) for key, value in members.items()}

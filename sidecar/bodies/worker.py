@@ -21,6 +21,13 @@ from sidecar.bodies.rules import Redaction
 MEMORY_BYTES = 224 * 2**20
 SECONDS_PER_JOB = 20
 
+_ENVIRONMENT = {
+    # Out of memory, cbor2 panics, and hangs if it tries to print a backtrace.
+    "RUST_BACKTRACE": "0",
+    # Otherwise glibc moves large buffers onto the heap, where their holes count against the cap.
+    "MALLOC_MMAP_THRESHOLD_": str(2**20),
+}
+
 
 class WorkerDied(Exception):
     pass
@@ -54,8 +61,7 @@ class Worker:
             self.reap()
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__],
-                # Out of memory, cbor2 panics, and hangs if it tries to print a backtrace.
-                env=os.environ | {"RUST_BACKTRACE": "0"},
+                env=os.environ | _ENVIRONMENT,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # a traceback could quote a body

@@ -15,7 +15,7 @@ from sidecar.bodies.examiner import WORKER_IDLE_SECONDS, Examiner
 from sidecar.bodies.model import Body
 from sidecar.bodies.redaction_file import parse_redaction
 from sidecar.reloading import Reloading
-from tests.bodies.exchanges import ENCODINGS, HIDDEN, Outcome, cart, examine, job, stored
+from tests.bodies.exchanges import ENCODINGS, HIDDEN, Outcome, as_cbor, cart, examine, job, message, stored
 from tests.support.waiting import wait_until
 
 RULES = "rules: [{resources: [carts], redact: [spec.pin]}]"
@@ -158,6 +158,30 @@ def test_a_list_of_16_mib_is_redacted_within_the_workers_memory(examiner, reacto
     outcome = reactor.wait_for(examiner.examine(job(None, {"items": [item] * 4100}, method="GET", code=200)))
     assert len(outcome.text) > 16 * 2**20
     assert [each["spec"]["pin"] for each in outcome.response["items"]] == [HIDDEN] * 4100
+
+
+def repeated(unit):
+    return unit * (16 * 2**20 // len(unit) + 1)
+
+
+ITEM = stored({"token": "hunter2", "text": "a" * 400})
+PROTOBUF_ITEM = message(
+    (1, message((1, "c" * 90), (12, message((1, "token"), (2, "hunter2"))))), (2, "s" * 40)
+)
+LARGE_LISTS = {
+    "yaml": lambda: Body(b"items:\n" + repeated(ENCODINGS["yaml"]([ITEM]).data), b"application/yaml"),
+    "cbor": lambda: Body(b"\xa1\x45items\x9f" + repeated(as_cbor(ITEM).data) + b"\xff", b"application/cbor"),
+    "protobuf": lambda: Body(
+        b"k8s\0" + message((1, message((2, "CartList"))), (2, repeated(message((2, PROTOBUF_ITEM)))))
+    ),
+}
+
+
+@pytest.mark.parametrize("encoding", LARGE_LISTS)
+def test_a_list_of_16_mib_is_recorded_in_the_other_encodings_too(examiner, reactor, encoding):
+    outcome = reactor.wait_for(examiner.examine(job(None, LARGE_LISTS[encoding](), method="GET", code=200)))
+    assert outcome.omitted == {}
+    assert outcome.text.count(HIDDEN.encode()) == len(outcome.response["items"]) > 25_000
 
 
 def test_a_fault_of_our_own_costs_the_bodies_and_quotes_nothing(examiner, monkeypatch, caplog):
