@@ -1,4 +1,4 @@
-"""The TLS contexts of both hops. A context that has been used cannot change, so rotation builds a new one."""
+"""The TLS contexts of every hop. A context that has been used cannot change, so rotation builds a new one."""
 
 import argparse
 from collections.abc import Sequence
@@ -103,13 +103,21 @@ def serving_context(pair: KeyPair, min_version: int, suites: Sequence[str]) -> S
 
 def backend_context(pod_ca: x509.Certificate, pair: KeyPair | None) -> SSL.Context:
     """The pod CA has signed a single serving certificate, so there is no host name to check."""
-    context = _context(pair, SSL.TLS1_2_VERSION)
-    store = context.get_cert_store()
-    assert store is not None
-    store.add_cert(crypto.X509.from_cryptography(pod_ca))
+    context = client_context([pod_ca], pair)
     context.set_verify(SSL.VERIFY_PEER)
     # A post-quantum key would be kept for the life of each connection, to guard a hop that nobody can tap.
     context.set_tmp_ecdh(ec.SECP256R1())
+    return context
+
+
+def client_context(authorities: Certificates, pair: KeyPair | None) -> SSL.Context:
+    """Trusts `authorities` alone, once the caller has turned verification on."""
+    context = _context(pair, SSL.TLS1_2_VERSION)
+    store = context.get_cert_store()
+    assert store is not None
+    store.set_flags(crypto.X509StoreFlags.PARTIAL_CHAIN)  # Go trusts an intermediate that it is given
+    for authority in authorities:
+        store.add_cert(crypto.X509.from_cryptography(authority))
     return context
 
 

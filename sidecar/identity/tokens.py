@@ -22,6 +22,7 @@ from sidecar import kube
 from sidecar.audit.event import User
 from sidecar.identity.users import authenticated
 from sidecar.metrics import Tally
+from sidecar.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Tokens:
         self._valid: dict[bytes, _Cached] = {}
         self._invalid: dict[bytes, _Cached] = {}
         self._pending: dict[bytes, list[Deferred[Review]]] = {}
-        self._allowance, self._allowance_at = float(MAX_PENDING), reactor.seconds()
+        self._strangers = TokenBucket(REVIEWS_PER_SECOND, burst=MAX_PENDING)
         self._pool = _DaemonPool(0, THREADS, "tokens")
         self._pool.start()
 
@@ -85,22 +86,13 @@ class Tokens:
         answer: Deferred[Review] = Deferred()
         if digest in self._pending:
             self._pending[digest].append(answer)
-        elif digest in self._valid or self._admit_stranger(now):
+        elif digest in self._valid or (len(self._pending) < MAX_PENDING and self._strangers.try_take(now)):
             self._pending[digest] = [answer]
             asking = deferToThreadPool(self._reactor, self._pool, self._ask, self._client, token, now)
             asking.addErrback(_report).addCallback(self._settle, digest)
         else:
             return _counted(THROTTLED)
         return answer
-
-    def _admit_stranger(self, now: float) -> bool:
-        """A steady rate, after a burst as large as the queue."""
-        earned = max(now - self._allowance_at, 0) * REVIEWS_PER_SECOND
-        self._allowance, self._allowance_at = min(self._allowance + earned, MAX_PENDING), now
-        if self._allowance < 1 or len(self._pending) >= MAX_PENDING:
-            return False
-        self._allowance -= 1
-        return True
 
     def _ask(self, client: kube.Client, token: bytes, queued_at: float) -> Review:
         """Runs in a thread."""

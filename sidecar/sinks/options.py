@@ -23,10 +23,11 @@ from sidecar.sinks.flags import (
 from sidecar.sinks.legacy import legacy_line
 from sidecar.sinks.linefile import LineFile
 from sidecar.sinks.logfile import LogFile
-from sidecar.sinks.pacing import Backoff, Pacing, Throttle
+from sidecar.sinks.pacing import Backoff, Pacing
 from sidecar.sinks.sinks import Sink, Sinks
 from sidecar.sinks.spool import MAX_SEGMENT_BYTES, Spool
 from sidecar.sinks.stream import LogStream
+from sidecar.token_bucket import TokenBucket
 
 __all__ = ["Sinks", "add_flags", "build_sinks"]
 
@@ -121,14 +122,13 @@ def _start_webhook(options: _Options, pki_dir: Path, reactor: Any) -> Backend:
 
 
 def _pacing(options: _Options, max_bytes: int) -> Pacing:
-    backoff = Backoff(options.initial_backoff)
+    backoff, throttle = Backoff(options.initial_backoff), TokenBucket(1, burst=math.inf)
     if options.mode != "batch":
-        return Pacing(BATCH_EVENTS, max_bytes, 0, Throttle(), backoff)
+        return Pacing(BATCH_EVENTS, max_bytes, 0, throttle, backoff)
     options.require_positive("batch_max_size")
     qps, burst = options.batch_throttle_qps, options.batch_throttle_burst
-    throttle = Throttle()
     # kube-apiserver throttles by default, so flags pasted from it give a rate without the switch.
     if options.batch_throttle_enable or (options.batch_throttle_enable is None and (qps or burst)):
         options.require_positive("batch_throttle_qps", "batch_throttle_burst")
-        throttle = Throttle(qps or THROTTLE_QPS, burst or THROTTLE_BURST)
+        throttle = TokenBucket(qps or THROTTLE_QPS, burst or THROTTLE_BURST)
     return Pacing(options.batch_max_size, max_bytes, options.batch_max_wait, throttle, backoff)

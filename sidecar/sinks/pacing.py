@@ -1,24 +1,14 @@
 """When the next POST may go, and how large it may be. Times are passed in."""
 
-import math
 import random
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 
+from sidecar.token_bucket import TokenBucket
+
 LONGEST_BACKOFF_SECONDS = 10.0
 LONGEST_RETRY_AFTER_SECONDS = 300.0
 _JITTER = 0.2
-
-
-class Throttle:
-    """A token bucket. `ready_at` is when it next holds a token."""
-
-    def __init__(self, qps: float = math.inf, burst: int = 1) -> None:
-        self._interval, self._burst = 1 / qps, burst
-        self.ready_at = -math.inf
-
-    def take(self, now: float) -> None:
-        self.ready_at = max(self.ready_at, now - (self._burst - 1) * self._interval) + self._interval
 
 
 class Backoff:
@@ -41,7 +31,7 @@ class Pacing:
     max_events: int
     max_bytes: int
     max_wait: float
-    throttle: Throttle
+    throttle: TokenBucket
     backoff: Backoff
 
 

@@ -11,7 +11,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from sidecar.identity.certificates import MALFORMED, Certificates
-from sidecar.identity.tls import KeyPair
+from sidecar.identity.tls import KeyPair, client_context
 
 # OpenSSL reports every failed verification in the same words, so name the cause from its code.
 _CAUSES = {
@@ -27,20 +27,9 @@ class ClientTls:
 
     def __init__(self, name: str, authorities: Certificates, pair: KeyPair | None, verify: bool) -> None:
         self._name, self._verify = name, verify
-        self._context = context = SSL.Context(SSL.TLS_METHOD)
-        context.set_min_proto_version(SSL.TLS1_2_VERSION)
-        store = context.get_cert_store()
-        assert store is not None
-        store.set_flags(crypto.X509StoreFlags.PARTIAL_CHAIN)  # Go trusts an intermediate that it is given
-        for authority in authorities:
-            store.add_cert(crypto.X509.from_cryptography(authority))
+        self._context = client_context(authorities, pair)
         if not authorities:
-            context.set_default_verify_paths()
-        if pair:
-            context.use_certificate(pair.chain[0])
-            context.use_privatekey(pair.key)
-            for issuer in pair.chain[1:]:
-                context.add_extra_chain_cert(issuer)
+            self._context.set_default_verify_paths()
 
     def clientConnectionForTLS(self, tlsProtocol: Any) -> SSL.Connection:
         def judge(_: SSL.Connection, certificate: crypto.X509, error: int, depth: int, ok: int) -> bool:

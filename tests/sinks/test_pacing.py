@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.sinks.pacing import Backoff, Throttle, parse_retry_after
+from sidecar.sinks.pacing import Backoff, parse_retry_after
 
 
 def test_waits_double_up_to_a_cap_with_jitter_and_start_over():
@@ -37,12 +37,3 @@ def test_retry_after_lengthens_a_wait_within_reason(asked, least):
 )
 def test_retry_after_is_seconds_or_a_date(header, seconds):
     assert parse_retry_after(header, now=100) == seconds
-
-
-def test_a_throttle_allows_a_burst_and_then_its_rate():
-    throttle, now, times = Throttle(qps=2, burst=3), 100, []
-    for _ in range(6):
-        now = max(now, throttle.ready_at)
-        throttle.take(now)
-        times.append(now)
-    assert times == [100, 100, 100, 100.5, 101, 101.5]
