@@ -10,7 +10,7 @@ from functools import partial
 from sidecar import kube
 from sidecar.diagnostics import printable
 from sidecar.errors import ConfigError
-from sidecar.install import health, prerequisites, serving
+from sidecar.install import disk, health, prerequisites, serving
 from sidecar.install.findings import Finding, Verdict, failed, ok, unknown, warning
 from sidecar.install.live import Installation, find_installation
 from sidecar.install.overlay import add_selection_flags
@@ -26,7 +26,13 @@ _ALWAYS: dict[str, Topic] = {
     "certificate": serving.certificate,
     "api": prerequisites.availability,
 }
-_ONCE_INSTALLED: dict[str, Topic] = {"boundary": health.boundary, "pods": health.pods, "rules": health.rules}
+_ONCE_INSTALLED: dict[str, Topic] = {
+    "boundary": health.boundary,
+    "pods": health.pods,
+    "rules": health.rules,
+    "disk": disk.room,
+}
+_PERMISSIONS = "ask for the permissions in manifests/check-role.yaml"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         installation = find_installation(client, args.api_service, args.workload, args.container)
     except kube.ApiError as error:
-        raise ConfigError(str(error)) from None
+        raise ConfigError(f"{error}; {_PERMISSIONS}" if error.code == 403 else str(error)) from None
     verdicts = set()
     for topic, finding in examine(installation, args.installed):
         print(f"{finding.verdict.value:<8}{topic:<12}{printable(str(finding))}", flush=True)
@@ -66,8 +72,7 @@ def examine(installation: Installation, expect_sidecar: bool) -> Iterator[tuple[
         try:
             yield from ((name, finding) for finding in topic(installation))
         except kube.ApiError as error:
-            forbidden = "ask for that permission; manifests/check-role.yaml lists them"
-            yield name, unknown(str(error), forbidden if error.code == 403 else "try again")
+            yield name, unknown(str(error), _PERMISSIONS if error.code == 403 else "try again")
 
 
 def _presence(installation: Installation, expected: bool) -> Iterator[Finding]:

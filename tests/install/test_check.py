@@ -20,6 +20,7 @@ from tests.install.bases import (
     resource,
     secret_at,
     server,
+    sidecar_of,
 )
 from tests.support.control_plane import grant
 from tests.support.pki import Authority
@@ -165,6 +166,28 @@ def test_damage_to_an_installation_is_found(examined, tmp_path, words):
     assert_finding(examined(built), topic, "FAILED", words)
 
 
+@pytest.mark.parametrize(
+    ("flags", "verdict", "words"),
+    [
+        ([], "ok", "250 MiB of volume audit-sidecar-log, which is limited to 400Mi"),
+        (["--audit-log-maxsize", "100", "--audit-log-maxbackup=10"], "FAILED", "1100 MiB"),
+        (["--audit-log-maxsize=80", "--audit-log-compress"], "FAILED", "480 MiB"),
+        (["--audit-log-maxbackup=0"], "FAILED", "unlimited room"),
+        (["--audit-webhook-config-file=/k"], "FAILED", "32 MiB of volume audit-sidecar-pki"),
+        (
+            ["--audit-webhook-config-file=/k", "--audit-webhook-spool-dir=/var/log/audit-sidecar/s"],
+            "FAILED",
+            "506",
+        ),
+        (["--audit-log-maxsize=$(SIZE)"], "unknown", "--audit-log-maxsize"),
+    ],
+)
+def test_added_flags_are_held_against_the_volumes(examined, tmp_path, flags, verdict, words):
+    built = install(tmp_path, shop())
+    sidecar_of(built)["args"] += flags
+    assert_finding(examined(built), "disk", verdict, words)
+
+
 def test_flags_that_were_carried_over_are_no_gap(examined, tmp_path):
     trust = [
         "--requestheader-client-ca-file=/certs/ca",
@@ -257,3 +280,4 @@ def test_a_server_that_cannot_be_found_is_an_error(front, capsys):
     named_wrongly, forbidden = capsys.readouterr().err.splitlines()
     assert f"the cluster has {API}" in named_wrongly
     assert "403" in forbidden
+    assert "manifests/check-role.yaml" in forbidden
