@@ -1,3 +1,5 @@
+import re
+import shlex
 import tomllib
 from pathlib import Path
 
@@ -5,6 +7,8 @@ import pytest
 
 from sidecar import cli
 
+ROOT = Path(__file__).parent.parent
+MANUAL = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))).replace("\\\n", "")
 SERVE = ["serve", "--backend-url=https://127.0.0.1:9441", "--pki-dir=a", "--backend-pki-dir=b"]
 
 
@@ -36,6 +40,12 @@ def test_no_arguments_list_the_commands(capsys):
 
 
 def test_the_version_is_the_projects(capsys):
-    project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert status("--version") == 0
     assert capsys.readouterr().out == f"audit-sidecar {project['version']}\n"
+
+
+@pytest.mark.parametrize("example", re.findall(r"(?m)(?:^|^\$ | \| )audit-sidecar ([^>\n]*)", MANUAL))
+def test_every_example_in_the_manual_parses(example):
+    arguments = shlex.split(example, comments=True)
+    assert cli.build_parser(arguments[0]).parse_args(arguments).run

@@ -309,14 +309,15 @@ def test_the_example_secret_is_the_one_that_the_webhook_component_reads(tmp_path
     assert load_kubeconfig(tmp_path / key).current.host == "receiver.example"
 
 
-def test_the_manuals_kustomization_builds_with_a_policy_of_ones_own(tmp_path):
-    main, rules = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "install.md").read_text(), re.DOTALL)
+def test_the_manuals_kustomization_builds_with_a_policy_and_a_flag_of_ones_own(tmp_path):
+    page = (ROOT / "docs" / "install.md").read_text()
+    main, rules, flag = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     site = tmp_path / "site"
     (site / "base").mkdir(parents=True)
     shutil.copytree(COMPONENTS, tmp_path / "audit-sidecar" / "kustomize")
     save(site / "base" / "server.yaml", metrics_server())
     save(site / "base" / "kustomization.yaml", [{"resources": ["server.yaml"]}])
-    (site / "kustomization.yaml").write_text(main.replace("images:", "- rules\nimages:"))
+    (site / "kustomization.yaml").write_text(main.replace("images:", "- rules\nimages:") + flag)
     (site / "rules").mkdir()
     (site / "rules" / "kustomization.yaml").write_text(rules)
     (site / "rules" / "policy.yaml").write_text("mine")
@@ -326,3 +327,4 @@ def test_the_manuals_kustomization_builds_with_a_policy_of_ones_own(tmp_path):
     [policy] = [each for each in built if each["metadata"]["name"] == "metrics-server-audit-policy"]
     assert policy["data"] == {"policy.yaml": "mine"}
     assert sidecar_of(built)["image"] == "YOUR-IMAGE:0.1.0"
+    assert sidecar_of(built)["args"][-1] == "--audit-log-truncate-enabled"
