@@ -30,6 +30,8 @@ _CLUES = Scanner(
         rf'["/_](?:{_NAME})\\*"',
         rf'(?:{_ENDING})\\*"',
         r'(?-i:Secret)\\*"',
+        # A last-applied copy that is not plain JSON has its keys in some other notation.
+        r'last-applied-configuration\\*"\s*:\s*\\*"(?:[^{]|\{[^\\])',
         # An escape can spell any of the above. Go itself writes only those of &, < and >.
         r"\\u00(?:2[0-57-9a-f]|3[0-9abdf]|[4-7])",
     )
@@ -46,6 +48,12 @@ def _is_credential(key: str) -> bool:
 
 # The same few keys recur in every object.
 is_credential = Memo(_is_credential).__getitem__
+
+
+def last_keys_of(dotted: str) -> list[str]:
+    """What the last key of a path such as `spec.tls.key` may be, since a key can have dots of its own."""
+    words = dotted.rsplit(".", 3)[-3:]
+    return [".".join(words[start:]) for start in range(len(words))]
 
 
 def is_password(key: str) -> bool:

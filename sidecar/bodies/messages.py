@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sidecar.bodies.credentials import MARKER, is_credential, mentions_credentials
+from sidecar.bodies.credentials import MARKER, is_credential, last_keys_of, mentions_credentials
 from sidecar.bodies.effort import DECODING, PER_VALUE, Effort
 from sidecar.bodies.jsontext import encode
 from sidecar.bodies.paths import Verdict
@@ -25,7 +25,7 @@ _DUMP = re.compile(r'\{(?:\s|\\++[nrt])*+\\*"|\{\w++:|map\[')
 _REQUEST_ECHO = re.compile(
     r"is missing in (?=')|\((?=(?:\{.{0,30}|[0-9a-f]{2,60})(?: \.\.\.)?\)\Z)", re.DOTALL
 )
-_ASSIGNMENT = re.compile(r"(?<![\w-])(?P<key>[\w-]++)(?:==?|!=)(?P<value>[^\s\"'&,]+)")
+_ASSIGNMENT = re.compile(r"(?<![\w.-])(?P<key>[\w.-]++)(?:==?|!=)(?P<value>(?:\\,|[^\s\"'&,])++)")
 # A shorter secret is replaced only where it stands as a word, lest it riddle the message.
 _SHORTEST_DISTINCT = 6
 # Secrets times characters. Past this, a message is hidden whole rather than searched.
@@ -82,9 +82,9 @@ class Scrubber:
     def _is_secret(self, field: str) -> bool:
         steps = [a or b for a, b in re.findall(r"\[([^\[\]]*)\]|([^.\[\]]+)", field.lstrip("["))]
         key, places = locate(self._scope.root, steps)
+        credential = any(map(is_credential, (key, *last_keys_of(field))))
         return any(
-            place.verdict is Verdict.REDACT or (place.verdict is None and is_credential(key))
-            for place in places
+            place.verdict is Verdict.REDACT or (place.verdict is None and credential) for place in places
         )
 
     def _may_be_secret(self, dump: str) -> bool:
@@ -92,7 +92,7 @@ class Scrubber:
 
 
 def _without_credential(assignment: re.Match[str]) -> str:
-    if not is_credential(assignment["key"]):
+    if not any(map(is_credential, last_keys_of(assignment["key"]))):
         return assignment[0]
     return assignment[0].removesuffix(assignment["value"]) + MARKER
 

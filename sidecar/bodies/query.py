@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote_plus
 
-from sidecar.bodies.credentials import MARKER, is_credential
+from sidecar.bodies.credentials import MARKER, is_credential, last_keys_of
 from sidecar.bodies.rules import Redaction
 from sidecar.memo import Memo
 
@@ -12,8 +12,9 @@ from sidecar.memo import Memo
 PARAMETERS = frozenset({"auth", "jwt", "sig", "signature", "x-amz-signature", "x-amz-security-token"})
 
 # A term of a selector, an argument of a command, or a parameter of a URL inside the value.
-_INNER = re.compile(r"(?<![\w-])-*+(?P<key>[\w-]++) *(?:==?|!=)")
-_INNER_VALUE = re.compile("[^,&]*")
+_INNER = re.compile(r"(?<![\w.-])-*+(?P<key>[\w.-]++)(?: *+(?:==?|!=)| ++(?:not)?in *+\()")
+# A set ends at its bracket, and a field selector escapes its commas.
+_INNER_VALUE = re.compile(r"(?<=\()[^)]*|(?:\\,|[^,&])*+")
 
 
 def redact_query(target: str, redaction: Redaction) -> str:
@@ -34,11 +35,13 @@ def _redact_pair(pair: str, redaction: Redaction) -> str:
     name = unquote_plus(written) if "%" in written or "+" in written else written
     if _is_secret(name.rpartition(";")[2], redaction):
         return f"{written}={quote(MARKER)}"
-    if "=" not in value and "%3" not in value:
+    if not any(mark in value for mark in "=(%"):
         return pair
     text, position, pieces = unquote_plus(value), 0, []
     for inner in _INNER.finditer(text):
-        if inner.start() >= position and _is_secret(inner["key"], redaction):
+        if inner.start() >= position and any(
+            _is_secret(key, redaction) for key in last_keys_of(inner["key"])
+        ):
             pieces += [text[position : inner.end()], MARKER]
             position = secret.end() if (secret := _INNER_VALUE.match(text, inner.end())) else len(text)
     return f"{written}={quote_plus(''.join(pieces) + text[position:])}" if pieces else pair

@@ -5,7 +5,13 @@ from typing import Any
 
 from msgspec import Raw
 
-from sidecar.bodies.credentials import MARKER, is_credential, is_password, may_hold_credentials
+from sidecar.bodies.credentials import (
+    MARKER,
+    is_credential,
+    is_password,
+    may_hold_credentials,
+    mentions_credentials,
+)
 from sidecar.bodies.effort import PER_VALUE, SKIMMING
 from sidecar.bodies.jsontext import JsonReader, encode, opens_with
 from sidecar.bodies.paths import Place, Verdict
@@ -42,6 +48,8 @@ class Redactor:
         trail = (None, name)
         if isinstance(top, list):
             return encode([self._operation(each, (trail, index)) for index, each in enumerate(top)])
+        if top.keys() >= {"op", "path", "value"}:  # a JSON Patch whose author forgot the list
+            return encode(self._operation(Raw(encode(top)), trail))
         members = self._with_scalars(top)
         if members.get("kind") == "Table" and opens_with(top.get("rows"), b"["):
             self._table(members, trail)
@@ -75,11 +83,11 @@ class Redactor:
         return MARKER
 
     def _object(self, members: dict[str, Any], place: Place, trail: Trail) -> dict[str, Any]:
-        kind, name = members.get("kind"), members.get("name")
+        kind, name = members.get("kind"), members.get("name") or members.get("Name")
         secret_fields: tuple[str, ...] = ()
         if type(kind) is str and kind.endswith("Secret"):
             secret_fields = SECRET_FIELDS
-        elif type(name) is str and "value" in members and is_credential(name):
+        elif type(name) is str and is_credential(name):
             secret_fields = ("value",)  # an environment variable, a header or a parameter
         for key, value in members.items():
             inner = place.child(key) if place.pending else place
@@ -113,7 +121,8 @@ class Redactor:
         """JSON in a string, where kubectl and other tools keep a copy of the object."""
         self._reader.effort.spend(3 * PER_VALUE)
         text = value.encode()
-        if not may_hold_secrets(text, self._scope):
+        irregular = key == LAST_APPLIED and not text.startswith(b'{"')
+        if not (may_hold_secrets(text, self._scope) or (irregular and mentions_credentials(text))):
             return value
         reader, before = JsonReader(self._reader.effort), len(self.found)
         try:
@@ -132,6 +141,8 @@ class Redactor:
         if type(operation) is dict and type(operation.get("path")) is str and "value" in operation:
             steps = [step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")]
             key, places = locate(self._scope.root, steps)
+            if steps[0]:  # the server ignores whatever comes before the first slash
+                places |= locate(self._scope.root, steps[1:])[1]
             value = operation["value"]
             for place in places:
                 value = self._visit(value, key, place, (trail, "value"))

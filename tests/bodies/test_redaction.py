@@ -222,6 +222,8 @@ def test_a_message_too_costly_to_search_is_hidden_whole():
         ("Access_Token=v;w&%74oken=v&X-Amz-Signature=v", "Access_Token=#&%74oken=#&X-Amz-Signature=#"),
         ("a=1;password=v", "a=1%3Bpassword%3D#"),
         ("fieldSelector=spec.token%3D%3Dv%2Cx%3Dy", "fieldSelector=spec.token%3D%3D#%2Cx%3Dy"),
+        ("labelSelector=token+notin+(v,w),a", "labelSelector=token+notin+%28#%29%2Ca"),
+        ("fieldSelector=spec.tls.key%3Dv%5C,w,a%3Db", "fieldSelector=spec.tls.key%3D#%2Ca%3Db"),
         ("command=--password%3Dv", "command=--password%3D#"),
         ("continue=abc&labelSelector=a%3Db&token&token=&secretName=x&&%zz=1", None),
     ],
@@ -250,3 +252,28 @@ def test_a_secret_is_found_as_go_quotes_it():
     sent = cart({"env": [{"name": "DB_PASSWORD", "value": "hunter2\x01\u00a0"}]})
     outcome = examine(sent, failure(r'spec.env[0].value: Invalid value: "hunter2\x01\u00a0": no'), code=422)
     assert outcome.status["message"] == f'spec.env[0].value: Invalid value: "{HIDDEN}": no'
+
+
+@pytest.mark.parametrize(
+    ("url", "sent"),
+    [
+        (SECRETS, [{"op": "add", "path": "ignored/data/a", "value": "hunter2"}]),
+        (SECRETS, [{"op": "add", "path": "data/a", "value": "hunter2"}]),
+        (SECRETS, {"op": "add", "path": "/data/a", "value": "hunter2"}),
+        (CARTS, {"op": "add", "path": "/spec/token", "value": "hunter2"}),
+        (CARTS, cart(annotations={LAST_APPLIED: "spec:\n  password: hunter2\n"})),
+        (CARTS, cart(annotations={LAST_APPLIED: "{spec: {password: hunter2}}"})),
+        (CARTS, cart({"parameters": [{"Name": "DB_PASSWORD", "Value": "hunter2"}]})),
+    ],
+)
+def test_an_irregular_form_of_a_covered_place_is_redacted_too(url, sent):
+    outcome = examine(sent, method="PATCH", url=f"{url}/a")
+    assert "hunter2" not in outcome.everything
+    assert HIDDEN in str(outcome.request)
+
+
+@pytest.mark.parametrize(
+    "said", ['spec.tls.key: Invalid value: "hunter2": no', "invalid selector: 'spec.tls.key=a\\,hunter2'"]
+)
+def test_a_message_about_a_key_with_a_dot_loses_its_value(said):
+    assert "hunter2" not in examine(None, failure(said), code=422).everything
