@@ -2,11 +2,10 @@
 
 import argparse
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from sidecar.audit.event import API_VERSION
-from sidecar.flags import SWITCH, count, duration
+from sidecar.flags import SWITCH, count, duration, optional_path
 
 SPOOL_MIB = 256
 BORROWED_SPOOL_MIB = 32  # in --pki-dir, whose volume was not sized for a spool
@@ -68,7 +67,12 @@ def _add_log_flags(group: argparse._ArgumentGroup) -> None:
 
 def _add_webhook_flags(group: argparse._ArgumentGroup) -> None:
     add = partial(_add, group, "webhook")
-    add("config-file", "POST events to the server that this kubeconfig names", type=Path, metavar="FILE")
+    add(
+        "config-file",
+        "POST events to the server that this kubeconfig names",
+        type=optional_path,
+        metavar="FILE",
+    )
     add(
         "mode",
         "batch never waits for the receiver; blocking holds a write's response until the receiver has its "
@@ -79,7 +83,7 @@ def _add_webhook_flags(group: argparse._ArgumentGroup) -> None:
     add(
         "spool-dir",
         "where events wait on disk for the receiver (default: spool, inside --pki-dir)",
-        type=Path,
+        type=optional_path,
         metavar="DIR",
     )
     add(

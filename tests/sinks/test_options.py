@@ -124,3 +124,10 @@ def test_some_backend_is_required(rig):
 def test_a_log_alone_does_not_import_the_http_client():
     code = "import sys, sidecar.sinks.options; print('treq' in sys.modules, 'twisted.web' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"False"]
+
+
+def test_an_empty_path_is_no_path(rig, both, log, tmp_path):
+    rig.build(f"--audit-log-path={log}", "--audit-webhook-config-file=").record(event(0), wait=True)
+    both("--audit-webhook-spool-dir=").record(event(1), wait=True)
+    [segment] = tmp_path.glob("pki/spool/v1/*.jsonl")
+    assert (numbers(log.read_bytes()), numbers(segment.read_bytes())) == ([0, 1], [1])
