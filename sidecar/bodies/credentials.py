@@ -29,7 +29,7 @@ _CLUES = Scanner(
     (
         rf'["/_](?:{_NAME})\\*"',
         rf'(?:{_ENDING})\\*"',
-        r'(?-i:Secret)\\*"',
+        r'(?-i:Secret(?:List)?)\\*"',
         # A last-applied copy that is not plain JSON has its keys in some other notation.
         r'last-applied-configuration\\*"\s*:\s*\\*"(?:[^{]|\{[^\\])',
         # An escape can spell any of the above. Go itself writes only those of &, < and >.

@@ -33,7 +33,7 @@ def _redact_pair(pair: str, redaction: Redaction) -> str:
     if not value:
         return pair
     name = unquote_plus(written) if "%" in written or "+" in written else written
-    if _is_secret(name.rpartition(";")[2], redaction):
+    if _is_secret(name.rpartition(";")[2].partition("[")[0], redaction):
         return f"{written}={quote(MARKER)}"
     if not any(mark in value for mark in "=(%"):
         return pair

@@ -14,7 +14,7 @@ from sidecar.bodies.credentials import (
 )
 from sidecar.bodies.effort import PER_VALUE, SKIMMING
 from sidecar.bodies.jsontext import JsonReader, encode, opens_with
-from sidecar.bodies.paths import Place, Verdict
+from sidecar.bodies.paths import Pattern, Place, Verdict, place_of
 from sidecar.bodies.rules import SECRET_FIELDS, Scope
 
 # The keys and indexes that lead to a value, as a chain that is cheap to extend: (parent, step).
@@ -29,6 +29,7 @@ _LARGEST_PIECE = 4096
 _UNLISTED: Trail = (None, "")
 _REDACTED = Place(Verdict.REDACT)
 _REDACT, _KEEP = Verdict.REDACT, Verdict.KEEP
+_SECRET_ITEMS = frozenset(Pattern(("items", field), _REDACT, rank=-1) for field in SECRET_FIELDS)
 _PLAIN_KEY = re.compile(r"[\w-]+", re.ASCII)
 
 
@@ -87,6 +88,8 @@ class Redactor:
         secret_fields: tuple[str, ...] = ()
         if type(kind) is str and kind.endswith("Secret"):
             secret_fields = SECRET_FIELDS
+        elif type(kind) is str and kind.endswith("SecretList"):  # whose items may not say what they are
+            place = place_of(place.pending | _SECRET_ITEMS, place.verdict)
         elif type(name) is str and is_credential(name):
             secret_fields = ("value",)  # an environment variable, a header or a parameter
         for key, value in members.items():
@@ -97,7 +100,7 @@ class Redactor:
         return members
 
     def _undecoded(self, text: Raw, key: str, place: Place, trail: Trail) -> Raw:
-        singled_out = self._scope.clues or place.verdict is _REDACT or is_credential(key)
+        singled_out = self._scope.clues or place.pending or place.verdict is _REDACT or is_credential(key)
         if not singled_out and not may_hold_credentials(bytes(text)):
             return text
         if len(text) <= _LARGEST_PIECE:

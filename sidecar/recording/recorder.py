@@ -17,6 +17,7 @@ from sidecar.metrics import Tally
 from sidecar.recording.capture import Budget
 from sidecar.reloading import Reloading
 from sidecar.sinks.sinks import Sinks
+from sidecar.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
 
@@ -33,22 +34,6 @@ _DROPPED = Tally(
 ).counts
 
 
-class Allowance:
-    """A token bucket of bytes."""
-
-    def __init__(self, burst: int, per_second: int) -> None:
-        self._burst, self._per_second = burst, per_second
-        self._left, self._spent_at = float(burst), 0.0
-
-    def spend(self, size: int, now: float) -> bool:
-        self._left = min(self._left + (now - self._spent_at) * self._per_second, self._burst)
-        self._spent_at = now
-        if size > self._left:
-            return False
-        self._left -= size
-        return True
-
-
 class Recorder:
     def __init__(
         self, reactor: Any, policy: Reloading[Policy], redaction: Reloading[Redaction], sinks: Sinks
@@ -58,7 +43,7 @@ class Recorder:
         # Every pod has a token, and none of them should be able to use up the aggregator's room.
         self.certificate_budget, self.token_budget = Budget(64 << 20), Budget(24 << 20)
         self.event_ids = map(f"{os.urandom(12).hex()}-%d".__mod__, itertools.count(1))
-        self._anonymous = Allowance(ANONYMOUS_BURST_BYTES, ANONYMOUS_BYTES_PER_SECOND)
+        self._anonymous = TokenBucket(ANONYMOUS_BYTES_PER_SECOND, ANONYMOUS_BURST_BYTES)
 
     def decide(self, caller: Caller, info: RequestInfo, writes: bool) -> Decision:
         # Without the operator's redaction rules, there is no telling which bodies are safe to record.
@@ -72,7 +57,7 @@ class Recorder:
 
     def affords(self, event: Event) -> bool:
         """Whether there is room for an event that anyone who can reach the pod could have caused."""
-        if self._anonymous.spend(len(encode_line(event)), time.monotonic()):
+        if self._anonymous.try_take(time.monotonic(), len(encode_line(event))):
             return True
         _DROPPED[()] += 1
         log.warning("callers without credentials are over their allowance; some of their events are dropped")

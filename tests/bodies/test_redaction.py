@@ -56,6 +56,11 @@ def test_secret_like_resources_lose_their_data_but_keep_its_keys():
     assert examine(sent).request == sent
 
 
+def test_a_list_of_secrets_is_known_by_its_kind_alone():
+    listed = {"kind": "VaultSecretList", "items": [{"metadata": {"name": "a"}, "data": {"b": "c"}}]}
+    assert examine(listed).request["items"] == [{"metadata": {"name": "a"}, "data": {"b": HIDDEN}}]
+
+
 def test_an_annotation_lists_the_redacted_paths():
     sent = cart({"users": [{}, {"token": "t"}]}, annotations={"a.b/token": "t"})
     assert examine(sent, {"token": "t"}, code=400).notes["redacted"].split(", ") == [
@@ -218,6 +223,7 @@ def test_a_message_too_costly_to_search_is_hidden_whole():
 @pytest.mark.parametrize(
     ("query", "logged"),
     [
+        ("token[]=a&token%5B0%5D=b", "token[]=#&token%5B0%5D=#"),
         ("a=1&token=v&b=%2F", "a=1&token=#&b=%2F"),
         ("Access_Token=v;w&%74oken=v&X-Amz-Signature=v", "Access_Token=#&%74oken=#&X-Amz-Signature=#"),
         ("a=1;password=v", "a=1%3Bpassword%3D#"),

@@ -1,4 +1,4 @@
-"""Captures, origins and the allowance."""
+"""Captures and origins."""
 
 from datetime import UTC, datetime
 
@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from sidecar.bodies.model import MAX_BODY_BYTES
 from sidecar.recording.capture import FREE_BYTES, Budget, Capture
 from sidecar.recording.origin import MAX_FORWARDED_ADDRESSES, source_ips, timestamp, user_agent
-from sidecar.recording.recorder import Allowance
 
 
 @given(st.lists(st.integers(1, FREE_BYTES), min_size=1, max_size=6), st.integers(0, 4 * FREE_BYTES))
@@ -89,9 +88,3 @@ def test_a_timestamp_has_six_decimals_even_on_the_second():
     moment = datetime(2026, 3, 4, 5, 6, 7, tzinfo=UTC).timestamp()
     assert timestamp(moment) == "2026-03-04T05:06:07.000000Z"
     assert timestamp(moment + 1 / 16) == "2026-03-04T05:06:07.062500Z"
-
-
-def test_an_allowance_refills_up_to_its_burst():
-    allowance = Allowance(burst=100, per_second=10)
-    asked = [(100, 0), (1, 0), (10, 1), (1, 1), (101, 1000), (100, 1000)]
-    assert [allowance.spend(size, now) for size, now in asked] == [True, False, True, False, False, True]
