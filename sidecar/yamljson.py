@@ -14,6 +14,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -67,6 +68,7 @@ class _Reader:
         self._data, self._unique_keys = data, unique_keys
         self._next_event: Any = yaml.CSafeLoader(data).get_event
         self._anchors: dict[str, list[Any]] = {}
+        self._keys: dict[str, str] = {}  # one copy of each, which saves a quarter of a long list's memory
         self._alias_allowance = min(MAX_ALIAS_BYTES, 2**16 + 100 * len(data))
 
     def documents(self) -> Iterator[Any]:
@@ -88,6 +90,8 @@ class _Reader:
     def _node(self, event: Any, depth: int, is_key: bool = False) -> Any:
         kind = type(event)
         if kind is ScalarEvent:
+            if event.tag and not (event.value or event.style) and self._may_have_cut_a_tag:
+                raise _error(event, "a tag with no value after it")
             value = _scalar(event)
             if event.anchor:
                 self._anchors[event.anchor] = [value]
@@ -104,11 +108,17 @@ class _Reader:
                 self._anchors[event.anchor] = slot
             value = slot[0] = (self._sequence if kind is SequenceStartEvent else self._mapping)(depth + 1)
         if is_key:
-            return value if type(value) is str else _key(value, event)
+            key = value if type(value) is str else _key(value, event)
+            return self._keys.setdefault(key, key)
         # Go's JSON encoder writes 1e3 as 1000.
         if type(value) is float and value.is_integer() and abs(value) < 1e21:
             return int(Decimal(repr(value)))
         return value
+
+    @cached_property
+    def _may_have_cut_a_tag(self) -> bool:
+        """In `{a: !x,b: c}` libyaml ends the tag at the comma and Go does not, so they see different keys."""
+        return re.search(rb"![^\s!,\[\]{}]*+[,\[\]{}]", self._data.replace(b"\0", b"")) is not None
 
     def _sequence(self, depth: int) -> list[Any]:
         items = []
@@ -173,9 +183,6 @@ def _scalar(event: Any) -> Any:
     text, tag = event.value, event.tag
     if tag is None:
         return _resolve(text) if event.implicit[0] else text
-    if not text and not event.style:
-        # In `{a: !x,b: c}` libyaml ends the tag at the comma and Go does not, so they see different keys.
-        raise _error(event, "a tag with no value after it")
     if tag == f"{_TAG}binary":
         try:
             return base64.b64decode(re.sub("[\r\n]", "", text), validate=True).decode(errors="replace")

@@ -132,3 +132,7 @@ def test_any_input_gives_json_or_a_yaml_error(data):
     with contextlib.suppress(YamlError):
         documents = load_all(data)
         assert json.loads(json.dumps(documents, allow_nan=False)) == documents
+
+
+def test_a_tag_may_stand_alone():
+    assert load(b"a: !!null\nb: !!str\nc: [!!str , 1]") == {"a": None, "b": "", "c": ["", 1]}

@@ -23,8 +23,5 @@ def hand_built(variable):
 
 
 def upstream(name):
-    """A folder of upstream manifests beside the checkout. Skips without it, in CI too."""
-    folder = Path(__file__).resolve().parents[3] / "shared" / "upstream" / name
-    if not folder.is_dir():
-        pytest.skip(f"{folder} is absent")
-    return folder
+    """A folder of a server's own manifests, within $UPSTREAM_MANIFESTS. Skips without it, in CI too."""
+    return Path(hand_built("UPSTREAM_MANIFESTS")) / name
