@@ -37,6 +37,8 @@ class ClientConnection(CallerSide):
             self._exchange.caller_sent()
             self.regulate()
         elif reader.requests:
+            if not reader.requests[0].complete:  # the aggregator sends a head on its own
+                reader.feed(self.read_on())
             self._serve_next()
         else:
             self.deadline = min(self.deadline, self.streams.now + HEAD_SECONDS)

@@ -71,6 +71,11 @@ class Stream:
             if not self.blocked:
                 self.streams.flush_soon(self)
 
+    def read_on(self) -> bytes:
+        """For use in `received`: whatever has arrived behind that data, to save it a turn."""
+        self.read()
+        return self._take_arrived()
+
     def pause(self) -> None:
         if not (self.paused or self.closing):
             self.paused = True
@@ -149,11 +154,7 @@ class Stream:
         if self.closing:
             self._discard()
         elif self._arrived:
-            data = b"".join(self._arrived)
-            self._arrived.clear()
-            if self.burden:
-                self.burden += len(data)
-            self.received(data)
+            self.received(self._take_arrived())
         elif not self.secured:
             self._shake_hands()
         if self._fault is not None:
@@ -177,6 +178,13 @@ class Stream:
                 self.flow_changed()
         if self.closing and not (self.backlog or self._gone):
             self._linger()
+
+    def _take_arrived(self) -> bytes:
+        data = b"".join(self._arrived)
+        self._arrived.clear()
+        if self.burden:
+            self.burden += len(data)
+        return data
 
     def _send(self) -> None:
         backlog = self.backlog
