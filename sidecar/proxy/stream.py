@@ -134,13 +134,11 @@ class Stream:
         """OpenSSL does not read ahead, so whatever is left in the socket brings on another turn."""
         if self.closing or self.paused or not self.secured:
             return
+        tls, arrived, room = self.tls, self._arrived, _BATCH_BYTES if self.batching else 1
         try:
-            self._arrived.append(record := self.tls.recv(_RECORD_BYTES))
-            if self.batching:
-                size = len(record)
-                while size < _BATCH_BYTES:
-                    self._arrived.append(record := self.tls.recv(_RECORD_BYTES))
-                    size += len(record)
+            while room > 0:
+                arrived.append(record := tls.recv(_RECORD_BYTES))
+                room -= len(record)
         except _WOULD_BLOCK:
             pass
         except SSL.Error as error:
