@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cryptography import x509
+from cryptography.hazmat.bindings.openssl.binding import Binding
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL, crypto
@@ -39,11 +40,11 @@ TLS12_SUITES = {
     "TLS_ECDHE_RSA_WITH_AES_256_CBC_SHA": "ECDHE-RSA-AES256-SHA",
 }
 
+_TLS13_SUITES = ("TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256")
+
 # Naming these changes nothing: TLS 1.3's are always on, as in Go, and those Go calls insecure never are.
 _OTHER_SUITES = {
-    "TLS_AES_128_GCM_SHA256",
-    "TLS_AES_256_GCM_SHA384",
-    "TLS_CHACHA20_POLY1305_SHA256",
+    *_TLS13_SUITES,
     "TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256",
     "TLS_ECDHE_ECDSA_WITH_RC4_128_SHA",
     "TLS_ECDHE_RSA_WITH_3DES_EDE_CBC_SHA",
@@ -94,6 +95,8 @@ def serving_context(pair: KeyPair, min_version: int, suites: Sequence[str]) -> S
     if tls12_suites:
         context.set_cipher_list(":".join(tls12_suites).encode())
     context.set_options(SSL.OP_CIPHER_SERVER_PREFERENCE)
+    # Left alone, OpenSSL makes a client that lacks ML-KEM start over with P-384, at twice the cost.
+    _offer_groups(context, b"X25519MLKEM768/X25519:P-256:P-384:P-521")
     context.set_verify(SSL.VERIFY_PEER, lambda *_: True)
     # OpenSSL would otherwise check every signature of a stranger's chain, with keys of the stranger's choice.
     context.set_verify_depth(0)
@@ -106,7 +109,7 @@ def backend_context(pod_ca: x509.Certificate, pair: KeyPair | None) -> SSL.Conte
     context = client_context([pod_ca], pair)
     context.set_verify(SSL.VERIFY_PEER)
     # A post-quantum key would be kept for the life of each connection, to guard a hop that nobody can tap.
-    context.set_tmp_ecdh(ec.SECP256R1())
+    _offer_groups(context, b"X25519:P-256")
     return context
 
 
@@ -128,12 +131,20 @@ def _context(pair: KeyPair | None, min_version: int) -> SSL.Context:
     context.set_options(SSL.OP_NO_TICKET | SSL.OP_NO_RENEGOTIATION)
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
     context.set_mode(SSL.MODE_RELEASE_BUFFERS)
+    context.set_tls13_ciphersuites(":".join(_TLS13_SUITES).encode())
     if pair:
         context.use_certificate(pair.chain[0])
         for issuer in pair.chain[1:]:
             context.add_extra_chain_cert(issuer)
         context.use_privatekey(pair.key)
     return context
+
+
+def _offer_groups(context: SSL.Context, groups: bytes) -> None:
+    """pyOpenSSL's own `set_tmp_ecdh` takes a single NIST curve."""
+    library: Any = Binding.lib
+    if not library.SSL_CTX_set1_curves_list(context._context, groups):
+        raise SSL.Error(f"this OpenSSL does not know the groups {groups.decode()}")
 
 
 def _choose_http11(_connection: SSL.Connection, offered: list[bytes]) -> Any:

@@ -56,6 +56,14 @@ def test_the_handshake_follows_a_chain_no_further_than_its_first_issuer(proxy_ca
     assert len(server.get_verified_chain()) <= 2
 
 
+@pytest.mark.parametrize("groups", [b"X25519MLKEM768:X25519:P-384", b"X25519:P-256:P-384:P-521", b"P-521"])
+def test_the_key_that_a_go_client_sends_first_is_the_one_used(groups):
+    context = caller()
+    tls._offer_groups(context, groups)
+    first = groups.split(b":")[0].decode().lower().replace("p-521", "secp521r1")
+    assert handshake(context, listener())[1].get_group_name().lower() == first
+
+
 @pytest.mark.parametrize(("offered", "chosen"), [([b"h2", b"http/1.1"], b"http/1.1"), ([b"h2"], b"")])
 def test_only_http11_is_agreed(offered, chosen):
     context = caller()
