@@ -68,8 +68,7 @@ class ClientConnection(CallerSide):
         if reader.requests or (exchange and exchange.congested()):
             self.pause()
         else:
-            if self.paused:
-                self.resume()
+            self.resume()
             # A batch could also be thousands of pipelined requests, so it is not for just anyone.
             self.batching = bool(exchange and exchange.mid_body and self._peer.verdict.front_proxy)
 

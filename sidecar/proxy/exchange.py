@@ -42,20 +42,6 @@ class CallerSide(Stream, ABC):
 
 
 class Exchange:
-    __slots__ = (
-        *(
-            "_context",
-            "_client",
-            "_request",
-            "_ticket",
-            "_server",
-            "uploading",
-            "mid_body",
-            "_unsent_head",
-            "_refusing",
-        ),
-        *("_response", "_chunked", "_keep_alive", "_tunnel", "_open_ended", "_mid_line", "_replayable"),
-    )
     _ticket: Ticket
     _open_ended: bool
 

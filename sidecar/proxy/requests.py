@@ -7,7 +7,7 @@ and the framing are then written afresh, so that the server finds exactly the re
 from collections import deque
 from typing import NamedTuple
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from httptools import HttpParserError, HttpParserInvalidURLError, HttpParserUpgrade, HttpRequestParser
 
 from sidecar.proxy.layout import ABSENT, RequestLayout
 from sidecar.refusals import HEAD_TOO_LARGE, Refusal, malformed
@@ -25,11 +25,6 @@ DIRECT_LIMIT = HeadLimit(size=80 * 1024, headers=1000)
 
 class Request:
     """The reader goes on adding to `pieces` until the request is `complete` or has a `fault`."""
-
-    __slots__ = (
-        *("method", "target", "version", "keep_alive", "upgrade", "names", "values"),
-        *("pieces", "complete", "fault"),
-    )
 
     def __init__(
         self, method: bytes, target: bytes, version: str, keep_alive: bool, upgrade: bool, fields: list[bytes]
@@ -93,7 +88,7 @@ class RequestReader:
     def __init__(self) -> None:
         self.requests: deque[Request] = deque()
         self.limit = DIRECT_LIMIT
-        self.stopped = False  # by a fault or an upgrade; nothing more is parsed
+        self._failed = self._upgraded = False  # after either, nothing more is parsed
         self.unparsed = b""  # what came behind an upgrade
         self.pending = 0  # bytes since the last one of a head or body; llhttp would buffer any amount
         self._parser = HttpRequestParser(self)
@@ -102,16 +97,20 @@ class RequestReader:
         self._unfinished: Request | None = None
 
     def feed(self, data: bytes) -> None:
-        if self.stopped:
+        if self._upgraded:
             self.unparsed += data
+        if self._upgraded or self._failed:
             return
         self.pending += len(data)
         try:
             self._parser.feed_data(data)
         except HttpParserUpgrade as upgrade:
-            self.stopped, self.unparsed = True, data[upgrade.args[0] :]
+            self._upgraded, self.unparsed = True, data[upgrade.args[0] :]
         except HttpParserError as error:
-            self.fail(malformed("invalid HTTP" if error.__context__ or "b'" in str(error) else str(error)))
+            # Only the message about a URL quotes the request.
+            self.fail(
+                malformed("invalid URL" if isinstance(error, HttpParserInvalidURLError) else str(error))
+            )
         else:
             if self.pending and self._over_limit():
                 self.fail(HEAD_TOO_LARGE)
@@ -120,7 +119,7 @@ class RequestReader:
         if self._unfinished is None:
             self._unfinished = Request(b"GET", b"/", "1.1", False, False, [])
             self.requests.append(self._unfinished)
-        self._unfinished.fault, self.stopped, self._fields = fault, True, []
+        self._unfinished.fault, self._failed, self._fields = fault, True, []
 
     def close(self) -> None:
         """The parser and its reader refer to each other, and should not wait for the garbage collector."""

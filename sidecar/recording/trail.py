@@ -37,7 +37,6 @@ from sidecar.recording.recorder import Recorder
 # As nginx logs it. Receivers take an event without a code for a success.
 CALLER_LEFT = 499
 
-_NO_CREDENTIALS = "the caller has no credentials"
 _IMPERSONATED_KINDS = ("users", "groups", "serviceaccounts", "uids", "userextras")
 _NO_BUDGET = Budget(0)
 
@@ -45,12 +44,6 @@ _OMITTED = Tally("audit_sidecar_bodies_omitted", "Bodies that the policy asks fo
 
 
 class Trail:
-    __slots__ = (
-        *("_recorder", "_decision", "_info", "_writes", "_caller", "_impersonated"),
-        *("_audit_id", "_uri", "_sources", "_agent", "_received_at"),
-        *("request", "response", "_code", "_started"),
-    )
-
     def __init__(
         self,
         recorder: Recorder,
@@ -110,26 +103,12 @@ class Trail:
         decision = self._decision
         request = self.request.take() if self.request else None
         response = self.response.take() if self.response else None
-        wants_request, wants_response = (
-            decision.level is not Level.METADATA,
-            decision.level is Level.REQUEST_RESPONSE,
-        )
-        withheld = {}
-        if not self._authenticated():
-            if request and wants_request:
-                withheld["request"] = _NO_CREDENTIALS
-            if response and wants_response and answers_with_an_object(self._info, code):
-                withheld["response"] = _NO_CREDENTIALS
-            # Only the server's own account of a refusal is read, for responseStatus.
-            request, response, wants_request, wants_response = (
-                None,
-                response if code >= 400 else None,
-                False,
-                False,
-            )
+        wants_request = decision.level is not Level.METADATA
+        wants_response = decision.level is Level.REQUEST_RESPONSE
         job = Job(
             self._info, code, request, response, wants_request, wants_response, decision.omit_managed_fields
         )
+        withheld = {} if self._authenticated() else _withhold_bodies(job)
         findings = self._recorder.examiner.examine(job)
         if isinstance(findings, Findings):
             return self._conclude(findings, withheld, incomplete)
@@ -210,6 +189,17 @@ class Trail:
             stage_timestamp=timestamp(time.time()),
             annotations=annotations,
         )
+
+
+def _withhold_bodies(job: Job) -> dict[str, str]:
+    """Leaves only the server's account of a refusal, for responseStatus. Says what the event will lack."""
+    wanted = {
+        "request": job.request and job.record_request,
+        "response": job.response and job.record_response and answers_with_an_object(job.info, job.code),
+    }
+    job.request, job.response = None, job.response if job.code >= 400 else None
+    job.record_request = job.record_response = False
+    return {side: "the caller has no credentials" for side, is_wanted in wanted.items() if is_wanted}
 
 
 def _refuses_impersonation(status: ResponseStatus) -> bool:
