@@ -103,7 +103,7 @@ def _a_reader_for_each_request(data):
     for position in range(len(data)):
         reader = readers[-1]
         reader.feed(data[position : position + 1])
-        if reader.requests and reader.requests[0].complete and not reader.stopped:
+        if reader.requests and reader.requests[-1].complete and not reader.requests[-1].upgrade:
             readers.append(RequestReader())
     return readers
 
