@@ -37,6 +37,9 @@ class Layout:
     def every(self, name: bytes) -> list[int]:
         return [position for position, lowered in enumerate(self._lowered) if lowered == name]
 
+    def announces_a_body(self, values: tuple[bytes, ...]) -> bool:
+        return bool(self.transfer_encodings or values[self.length].strip(b"0 \t"))
+
     def is_chunked(self, values: tuple[bytes, ...]) -> bool:
         """Chunked and nothing else, which is all that Go reads."""
         positions = self.transfer_encodings

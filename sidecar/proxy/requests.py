@@ -48,11 +48,11 @@ class Request:
         if layout.transfer_encodings and not layout.is_chunked(self.values):
             return malformed("the only Transfer-Encoding supported is chunked")
         # llhttp would take such a body for the first bytes of the new protocol.
-        if self.upgrade and (layout.transfer_encodings or self.values[layout.length].strip(b"0 \t")):
+        if self.upgrade and layout.announces_a_body(self.values):
             return malformed("an upgrade cannot have a body")
         # Go takes a long s in "websocket" for an s, and would find a token where we did not look.
-        if self.upgrade and not self.values[layout.upgrade].isascii():
-            return malformed("expected ASCII in Upgrade")
+        if self.upgrade and not (self.values[layout.upgrade] and self.values[layout.upgrade].isascii()):
+            return malformed("expected a protocol's name, in ASCII, in Upgrade")
         return None
 
     def websocket_protocols(self, layout: RequestLayout) -> bytes:

@@ -113,10 +113,13 @@ class ResponseReader:
     def on_headers_complete(self) -> None:
         code = self._parser.get_status_code()
         response = Response(code, self._fields, self._bodiless)
-        if code < 100 or (code == 101 and not self._parser.should_upgrade()):
+        upgrades = code == 101 and self._parser.should_upgrade() and response.values[response.layout.upgrade]
+        if code < 100 or (code == 101 and not upgrades):
             self.fault = f"an invalid status {code}"
         elif response.layout.transfer_encodings and not response.layout.is_chunked(response.values):
             self.fault = "a Transfer-Encoding other than chunked"
+        elif code < 200 and response.layout.announces_a_body(response.values):
+            self.fault = f"a body with status {code}"  # which llhttp would put in front of the real one
         elif code < 200 and code != 101:
             self.interim.append(response)
         else:

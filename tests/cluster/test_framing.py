@@ -22,6 +22,7 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.cluster
 
+AGGREGATOR_ITSELF = ("system:kube-aggregator", "system:aggregator")
 CONNECTION_TAG = re.compile(r"tag[0-9a-f]{32}")
 LAST = Framing(headers=(b"Connection: close\r\n",))
 # Some framings leave the sidecar waiting for more. Hanging up on it then is one more oddity.
@@ -98,11 +99,15 @@ class Conversation:
 
 
 def executed(window):
-    """Who asked for what, for each request that passed authentication."""
+    """Who asked for what, for each request that passed authentication.
+
+    The aggregator's own requests are left out: one may reach the sidecar before a window opens, and the
+    server after.
+    """
     return Counter(
         (e["auditID"], e["verb"], repr(e["user"]), repr(e.get("objectRef")))
         for e in window.events()
-        if e["stage"] == "RequestReceived"
+        if e["stage"] == "RequestReceived" and e["user"]["username"] not in AGGREGATOR_ITSELF
     )
 
 

@@ -119,7 +119,7 @@ class TestARunningPod:
 
         assert "\nUid:\t65532\t65532\t" in status
         assert "\nCapEff:\t0000000000000000\n" in status
-        assert "Read-only file system" in sidecar.execute("mkdir", "/tmp").stderr
+        assert "Read-only file system" in sidecar.execute("mkdir", "/new").stderr
 
     def test_the_server_listens_on_loopback_alone(self, site):
         with pytest.raises(ConnectionRefusedError):

@@ -80,6 +80,7 @@ REFUSED = {
     "an absolute URL": b"GET https://h/ HTTP/1.1\r\nHost: h\r\n\r\n",
     "a fragment": b"GET /a#b HTTP/1.1\r\nHost: h\r\n\r\n",
     "a long s": "GET / HTTP/1.1\r\nHost:\r\nConnection: upgrade\r\nUpgrade: web\u017focket\r\n\r\n".encode(),
+    "a nameless upgrade": b"GET / HTTP/1.1\r\nHost:\r\nConnection: upgrade\r\nUpgrade:\r\nUpgrade: a\r\n\r\n",
     "CONNECT": b"CONNECT /a HTTP/1.1\r\nHost: h\r\n\r\n",
     "an upgrade with a body": (
         b"POST / HTTP/1.1\r\nHost: h\r\nProxy-Connection: Upgrade\r\nUpgrade: a\r\nContent-Length: 10\r\n\r\n"
@@ -151,6 +152,8 @@ def test_bytes_behind_a_response_spoil_the_connection_but_not_the_response(surpl
     [
         b"SSH-2.0\r\n",
         b"HTTP/1.1 101 Switching Protocols\r\n\r\n",
+        b"HTTP/1.1 101 Nameless\r\nConnection: Upgrade\r\nUpgrade:\r\nUpgrade: a\r\n\r\n",
+        b"HTTP/1.1 110 Soon\r\nContent-Length: 1\r\n\r\naHTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nb",
         b"HTTP/1.1 000 Nothing\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n" + LAST_CHUNK,
         b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
