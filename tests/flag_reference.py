@@ -44,7 +44,9 @@ def _sections(command):
 
 def _row(invocation, meaning, required):
     required = required and invocation.startswith("-")
-    spellings = ", ".join(f"`{spelling}`" for spelling in invocation.split(", "))
+    # Python before 3.13 repeats the value after each spelling.
+    *others, last = invocation.split(", ")
+    spellings = ", ".join(f"`{each}`" for each in [*(other.split()[0] for other in others), last])
     cells = spellings, meaning.replace("*", r"\*") + (" (required)" if required else "")
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 

@@ -58,7 +58,7 @@ class _Cached(NamedTuple):
 class _DaemonPool(ThreadPool):
     """Its threads start on demand, and a review in progress does not hold up the exit."""
 
-    threadFactory = partial(threading.Thread, daemon=True)  # type: ignore[assignment]
+    threadFactory = staticmethod(partial(threading.Thread, daemon=True))  # type: ignore[assignment]
 
 
 class Tokens:

@@ -64,9 +64,7 @@ class Client:
             self._in_use = self._destination.current
             self.close()  # open connections were made with the old certificates
         peer = f"{self._in_use.host} port {self._in_use.port}"
-        # A failure leaves this frame and the body in reference cycles, which must not keep the events.
         events = _EventList(lines)
-        del lines
         exchange = Deferred.fromCoroutine(self._exchange(events, peer))
         deadline = self._reactor.callLater(TIMEOUT_SECONDS, exchange.cancel)
         try:

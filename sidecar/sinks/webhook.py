@@ -1,6 +1,7 @@
 """The webhook backend: events go into the spool at once, and one loop sends them on in order."""
 
 import contextlib
+import gc
 import logging
 import math
 from datetime import datetime
@@ -102,6 +103,8 @@ class Webhook:
     async def _send_batch(self) -> None:
         # The loop always yields between batches, so that a damaged backlog cannot hold the reactor.
         await self._sleep(0)
+        if self._failed_at:
+            gc.collect()  # a failure leaves its batch in reference cycles, which can wait long for their turn
         batch = self._spool.read(self._batch_events, self._pacing.max_bytes)
         self._due = math.inf if batch.events == self._spool.events else 0.0
         self._pacing.throttle.take(self._reactor.seconds())

@@ -1,6 +1,7 @@
 """What one caller can cost the others."""
 
 import http.client
+import queue
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
@@ -14,10 +15,11 @@ from sidecar.proxy.context import MAX_STRANGERS
 from sidecar.recording.recorder import ANONYMOUS_BURST_BYTES
 from tests.benchmark.usage import memory_mib
 from tests.proxy.floods import FLOODS, check_availability, flooding, refusing_pod
-from tests.proxy.wire import head, read_until
+from tests.proxy.wire import WATCH, head, read_until
 from tests.support.client import read_to_end
 from tests.support.programs import program
 from tests.support.server import FLUNDERS, Response, default_handler, flunder
+from tests.support.waiting import wait_until
 
 
 def test_the_aggregator_may_send_a_mebibyte_of_headers_and_no_more(shared):
@@ -45,16 +47,35 @@ def test_a_flood_of_strangers_evicts_only_strangers(shared):
     assert shared.sidecar.metric("audit_sidecar_refusals_total") >= before + 10
 
 
-@pytest.mark.cluster  # for its length
-def test_a_silent_handshake_and_a_slow_head_are_cut_off(shared):
-    with (
-        socket.create_connection(("127.0.0.1", shared.sidecar.port), 60) as silent,
-        shared.client().connect() as slow,
-    ):
-        slow.settimeout(60)
-        slow.sendall(head("GET")[:-2])
-        assert read_to_end(silent) == b""
-        assert read_to_end(slow).startswith(b"HTTP/1.1 408 ")
+@pytest.mark.cluster  # for its length, which is why they share one wait
+def test_whoever_stalls_is_cut_off_but_a_silent_watch_is_not(pod):
+    def answer(request):
+        if "watch" in request.target:
+            return Response(200, iter(events.get, None))
+        return Response(200, bytes(30 << 20)) if request.method == "GET" else request.reader.read() or None
+
+    events, pod.server.handler = queue.Queue(), answer
+    watch = pod.aggregator().stream(WATCH)
+    with ExitStack() as stack:
+        no_handshake = stack.enter_context(socket.create_connection(("127.0.0.1", pod.sidecar.port)))
+        no_head, no_body, no_reading, gone = (
+            stack.enter_context(pod.aggregator().connect()) for _ in range(4)
+        )
+        no_head.sendall(head("GET")[:-2])
+        no_body.sendall(head("POST", FLUNDERS, "Content-Length: 2") + b"{")
+        no_reading.sendall(head("GET"))
+        gone.sendall(head("DELETE"))
+        gone.close()
+        wait_until(lambda: len(pod.sidecar.events(stage="ResponseComplete")) == 3, timeout=120)
+        assert read_to_end(no_handshake) == b""
+        assert read_to_end(no_head).startswith(b"HTTP/1.1 408 ")
+    ended = {
+        event["verb"]: event["responseStatus"]["code"]
+        for event in pod.sidecar.events(stage="ResponseComplete")
+    }
+    assert ended == {"create": 499, "list": 200, "deletecollection": 503}
+    events.put(b"still here\n")
+    assert watch.readline() == b"still here\n"
 
 
 def test_callers_without_credentials_cannot_fill_the_log_or_hide_a_write(pod):
