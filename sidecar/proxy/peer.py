@@ -1,6 +1,5 @@
 """The other end of a caller's connection: where it is, what it has proved, and whose room it takes."""
 
-import math
 import time
 
 from OpenSSL import SSL
@@ -11,8 +10,6 @@ from sidecar.proxy.context import Context
 from sidecar.proxy.crowd import Crowd, Evict
 from sidecar.proxy.layout import HeaderRules, header_rules
 
-_UNJUDGED = Verdict(valid_until=-math.inf)
-
 
 class Peer:
     _rules: HeaderRules
@@ -22,7 +19,7 @@ class Peer:
         self._evict: Evict | None = evict
         self._chain: Certificates | None = ()
         self._trust: Trust | None = None
-        self.verdict = _UNJUDGED
+        self.verdict = Verdict()
         self._crowd = context.handshakes
         self._crowd.join(self.address, evict)
 

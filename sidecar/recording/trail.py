@@ -25,7 +25,7 @@ from sidecar.audit.event import (
 )
 from sidecar.audit.policy import Decision
 from sidecar.audit.request_info import RequestInfo
-from sidecar.bodies.findings import answers_with_an_object
+from sidecar.bodies.findings import answers_with_an_object, without_bodies
 from sidecar.bodies.model import Findings, Job
 from sidecar.identity.callers import Caller
 from sidecar.identity.users import NOBODY
@@ -64,7 +64,7 @@ class Trail:
         self._sources, self._agent, self._received_at = sources, agent, timestamp(received_at)
         self.request: Capture | None = None
         self.response: Capture | None = None
-        self._code, self._started = 0, False
+        self._code = 0
 
     def begin(self, content_type: bytes, content_encoding: bytes) -> bool | Deferred[bool]:
         """Whether the request may go on. Only blocking-strict ever says no."""
@@ -88,11 +88,9 @@ class Trail:
 
     def answered(self, code: int, content_type: bytes, content_encoding: bytes) -> None:
         self._code = code
-        if code < 400 and (self._info.long_running or code == 101):
-            if self._info.long_running:
-                self._started = True
-                self._submit(Stage.RESPONSE_STARTED, self._without_bodies())
-        elif self._writes or code >= 400 or self._decision.level is Level.REQUEST_RESPONSE:
+        if code < 400 and self._info.long_running:
+            self._submit(Stage.RESPONSE_STARTED, self._without_bodies())
+        elif code != 101 and (self._writes or code >= 400 or self._decision.level is Level.REQUEST_RESPONSE):
             self.response = Capture(
                 self._budget(), content_type, content_encoding, of_a_read=not self._writes
             )
@@ -135,7 +133,7 @@ class Trail:
             return self._submit(Stage.RESPONSE_STARTED, findings)
         if self._impersonated and _refuses_impersonation(findings.response_status):
             self._impersonated = None
-        if self._info.long_running and not self._started:
+        if self._info.long_running and self._code >= 400:
             # Natively this stage of a refused watch already carries the Status.
             self._submit(Stage.RESPONSE_STARTED, findings)
         return self._submit(Stage.RESPONSE_COMPLETE, findings)
@@ -150,11 +148,7 @@ class Trail:
         return self._recorder.certificate_budget if self._caller.vouched else self._recorder.token_budget
 
     def _without_bodies(self) -> Findings:
-        findings = self._recorder.examiner.examine(
-            Job(self._info, self._code, None, None, False, False, False)
-        )
-        assert isinstance(findings, Findings)
-        return findings
+        return without_bodies(Job(self._info, self._code, None, None, False, False, False))
 
     def _submit(self, stage: Stage, findings: Findings) -> Deferred[None] | None:
         if stage in self._decision.omit_stages:
