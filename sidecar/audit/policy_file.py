@@ -12,16 +12,13 @@ from msgspec import Struct
 from sidecar.audit.event import Level, Stage
 from sidecar.audit.list_options import is_dns_subdomain
 from sidecar.audit.policy import Policy, Rule
+from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.config_file import parse_config
 from sidecar.errors import ConfigError
 
 DEFAULT_POLICY = Policy(
     [
-        # Outside the resource paths, a write's verb is its lower-cased method.
-        Rule(
-            Level.REQUEST_RESPONSE,
-            verbs=["create", "update", "patch", "delete", "deletecollection", "post", "put"],
-        ),
+        Rule(Level.REQUEST_RESPONSE, verbs=list(WRITE_VERBS)),
         Rule(
             Level.NONE,
             verbs=["get", "head"],

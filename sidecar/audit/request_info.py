@@ -7,6 +7,11 @@ from msgspec import Struct
 
 from sidecar.audit.list_options import selected_name, wants_watch
 
+# Outside the resource paths, a write's verb is its lower-cased method.
+WRITE_VERBS = ("create", "update", "patch", "delete", "deletecollection", "post", "put")
+# What Go refuses to unescape, and Python would pass over.
+BROKEN_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
+
 _VERBS = {
     "POST": "create",
     "GET": "get",
@@ -16,7 +21,6 @@ _VERBS = {
     "DELETE": "delete",
 }
 _STREAMING_SUBRESOURCES = frozenset({"attach", "exec", "log", "portforward", "proxy"})
-_BROKEN_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
 _MOST_PARAMETERS = 10_000
 
 
@@ -44,7 +48,7 @@ def parse_request(method: str, target: str) -> RequestInfo:
         # Depending on its release, Go reads all of them or none.
         raise UnparsableRequest("too many query parameters")
     if "%" in path:
-        if _BROKEN_ESCAPE.search(path):
+        if BROKEN_ESCAPE.search(path):
             raise UnparsableRequest("invalid percent escape in the URL's path")
         path = unquote(path)
 
@@ -90,7 +94,7 @@ def parse_query(query: str) -> dict[str, list[str]]:
             continue
         key, _, value = pair.partition("=")
         if "%" in pair or "+" in pair:
-            if _BROKEN_ESCAPE.search(pair):
+            if BROKEN_ESCAPE.search(pair):
                 continue
             key, value = unquote_plus(key), unquote_plus(value)
         parameters.setdefault(key, []).append(value)

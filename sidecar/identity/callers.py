@@ -9,6 +9,7 @@ from msgspec import Struct
 from twisted.internet.defer import Deferred
 
 from sidecar.audit.event import User
+from sidecar.audit.request_info import BROKEN_ESCAPE
 from sidecar.identity.tokens import Review, Tokens
 from sidecar.identity.trust import Trust, Verdict
 from sidecar.identity.users import ANONYMOUS, NOBODY, authenticated, impersonated
@@ -20,7 +21,6 @@ _STANDARD_HEADERS = (b"x-remote-user", b"x-remote-uid", b"x-remote-group")
 _STANDARD_PREFIX = b"x-remote-extra-"
 _IMPERSONATION_PREFIX = b"impersonate-"
 _PROTOCOL_TOKEN = b"base64url.bearer.authorization.k8s.io."
-_BROKEN_ESCAPE = re.compile("%(?![0-9a-f]{2})")
 _CHANGED_IN_A_HEADER = re.compile(r"\A[ \t]|[ \t]\Z|[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -84,7 +84,7 @@ def _user(
         for name, values in headers.items():
             if values and name.startswith(prefix):
                 key = name.removeprefix(prefix).decode()
-                extra.setdefault(key if _BROKEN_ESCAPE.search(key) else unquote(key), []).extend(values)
+                extra.setdefault(key if BROKEN_ESCAPE.search(key) else unquote(key), []).extend(values)
     return User(first_of(names), first_of(uids), extra=dict(sorted(extra.items())))
 
 

@@ -54,23 +54,30 @@ def next_change(certificates: Iterable[x509.Certificate], now: float) -> float:
 def vouches_for(bundle: Certificates, chain: Certificates, now: float) -> bool:
     """Whether `chain`, leaf first, is a client's and leads to a certificate of `bundle`."""
     issuers = {certificate.issuer for certificate in chain}
-    # One anchor at a time: among CAs of one name, as during a rotation, OpenSSL may try only the first.
     anchors = (anchor for anchor in bundle if anchor.subject in issuers or anchor == chain[0])
     return any(_leads_to(anchor, chain, now) for anchor in anchors)
 
 
-def _leads_to(anchor: x509.Certificate, chain: Certificates, now: float) -> bool:
+def path_to(anchor: x509.Certificate, chain: Certificates, now: float) -> Certificates:
+    """From the leaf up to `anchor`, which need not be a root. Raises X509StoreContextError if there is none.
+
+    One anchor at a time: among CAs of one name, as during a rotation, OpenSSL may try only the first.
+    """
     store = crypto.X509Store()
     store.add_cert(crypto.X509.from_cryptography(anchor))
     store.set_flags(crypto.X509StoreFlags.PARTIAL_CHAIN)
     store.set_time(datetime.fromtimestamp(now, UTC))
     leaf, *intermediates = map(crypto.X509.from_cryptography, chain)
+    verified = crypto.X509StoreContext(store, leaf, intermediates).get_verified_chain()
+    return [certificate.to_cryptography() for certificate in verified]
+
+
+def _leads_to(anchor: x509.Certificate, chain: Certificates, now: float) -> bool:
     try:
-        verified = crypto.X509StoreContext(store, leaf, intermediates).get_verified_chain()
+        path = path_to(anchor, chain, now)
     except crypto.X509StoreContextError:
         return False
     # The store lets these pass, and Go does not. It counts the whole second of expiry as in date.
-    path = [certificate.to_cryptography() for certificate in verified]
     return (
         now < min(map(expiry, path))
         and all(map(_permits_clients, path))

@@ -44,5 +44,4 @@ def _largest_sizes(args: argparse.Namespace, pki_dir: str) -> Iterator[tuple[str
         yield args.audit_log_path, (args.audit_log_maxsize or math.inf) * files
     if args.audit_webhook_config_file:
         own = args.audit_webhook_spool_dir
-        default = sink_flags.SPOOL_MIB if own else sink_flags.BORROWED_SPOOL_MIB
-        yield str(own or pki_dir), args.audit_webhook_spool_maxsize or default
+        yield str(own or pki_dir), sink_flags.spool_mib(args.audit_webhook_spool_maxsize, bool(own))

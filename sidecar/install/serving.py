@@ -1,5 +1,6 @@
 """Whether the aggregator will accept the certificate that it meets."""
 
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ from service_identity import CertificateError, VerificationError
 from service_identity.cryptography import verify_certificate_hostname
 
 from sidecar.errors import ConfigError
-from sidecar.identity.certificates import Certificates, parse_certificates
+from sidecar.identity.certificates import Certificates, parse_certificates, path_to
 from sidecar.install.command_line import last
 from sidecar.install.findings import Finding, failed, ok, unknown, warning
 from sidecar.install.handover import certificate_in_cert_dir
@@ -75,15 +76,10 @@ def _usage_flaw(leaf: x509.Certificate) -> str | None:
 
 
 def _chain_flaw(chain: Certificates, bundle: Certificates) -> str | None:
-    leaf, *intermediates = map(crypto.X509.from_cryptography, chain)
     flaws = []
-    # One anchor at a time: among CAs of one name, as during a rotation, OpenSSL may try only the first.
     for anchor in bundle:
-        store = crypto.X509Store()
-        store.add_cert(crypto.X509.from_cryptography(anchor))
-        store.set_flags(crypto.X509StoreFlags.PARTIAL_CHAIN)
         try:
-            crypto.X509StoreContext(store, leaf, intermediates).verify_certificate()
+            path_to(anchor, chain, time.time())
         except crypto.X509StoreContextError as error:
             flaws.append(str(error))
         else:

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from sidecar.audit.event import BODY_OMITTED
-from sidecar.audit.request_info import parse_query
-from sidecar.logs.entry import WRITE_VERBS, Entry
+from sidecar.audit.request_info import WRITE_VERBS, parse_query
+from sidecar.logs.entry import Entry
 
 # These reach a container or another server, which knows nothing of dry runs.
 CONNECTING_SUBRESOURCES = frozenset({"attach", "exec", "portforward", "proxy"})

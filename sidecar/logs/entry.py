@@ -13,8 +13,6 @@ JOIN, JOINED, AMBIGUOUS = "audit-sidecar/join", "joined", "ambiguous"
 
 FINAL_STAGES = frozenset({Stage.RESPONSE_COMPLETE, Stage.PANIC})
 
-# Outside the resource paths, a write's verb is its lower-cased method.
-WRITE_VERBS = frozenset({"create", "update", "patch", "delete", "deletecollection", "post", "put"})
 
 _Time = Annotated[datetime, Meta(tz=True)]
 

@@ -12,9 +12,10 @@ import msgspec
 from msgspec import UNSET, Raw, Struct
 
 from sidecar.audit.event import BODY_OMITTED, ObjectRef
+from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.logs.changes import Change, changes
 from sidecar.logs.dry_run import CONNECTING_SUBRESOURCES, DryRun, dry_run
-from sidecar.logs.entry import FINAL_STAGES, WRITE_VERBS, Entry
+from sidecar.logs.entry import FINAL_STAGES, Entry
 
 _Object = dict[str, Any]
 

@@ -17,8 +17,9 @@ import msgspec
 
 from sidecar import flags
 from sidecar.audit.event import Stage
+from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.logs.console import Console, counted
-from sidecar.logs.entry import AMBIGUOUS, JOIN, WRITE_VERBS, Entry
+from sidecar.logs.entry import AMBIGUOUS, JOIN, Entry
 from sidecar.logs.merging import marked_ambiguous, merged
 from sidecar.logs.pairing import Alone, Request, likeness, pair
 from sidecar.logs.reader import LOG_HELP, Logs

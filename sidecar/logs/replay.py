@@ -8,8 +8,8 @@ from msgspec import Raw, Struct, field
 
 from sidecar.audit.event import BODY_OMITTED, NO_OBJECT, Level, Stage
 from sidecar.audit.policy import Decision, Policy
-from sidecar.audit.request_info import RequestInfo, UnparsableRequest, parse_request
-from sidecar.logs.entry import FINAL_STAGES, WRITE_VERBS, Entry
+from sidecar.audit.request_info import WRITE_VERBS, RequestInfo, UnparsableRequest, parse_request
+from sidecar.logs.entry import FINAL_STAGES, Entry
 from sidecar.logs.reachability import first_rule
 from sidecar.logs.tally import Tally, Volume
 

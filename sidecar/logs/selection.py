@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 from sidecar import flags
 from sidecar.audit.event import ObjectRef, Stage
-from sidecar.logs.entry import WRITE_VERBS, Entry
+from sidecar.audit.request_info import WRITE_VERBS
+from sidecar.logs.entry import Entry
 
 Test = Callable[[Entry], object]
 

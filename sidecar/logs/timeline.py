@@ -8,11 +8,12 @@ import msgspec
 from msgspec import UNSET
 
 from sidecar.audit.event import Stage
+from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.diagnostics import printable
 from sidecar.logs.changes import Change
 from sidecar.logs.console import Console, Style, clock
 from sidecar.logs.dry_run import dry_run
-from sidecar.logs.entry import AMBIGUOUS, JOIN, WRITE_VERBS, Entry
+from sidecar.logs.entry import AMBIGUOUS, JOIN, Entry
 from sidecar.logs.history import Diff, Outcome
 
 _WIDEST_USER = 32

@@ -17,6 +17,10 @@ _MODES = ("batch", "blocking", "blocking-strict")
 _UNUSED = "accepted and unused: the log is written event by event"
 
 
+def spool_mib(maxsize: int | None, has_own_dir: bool) -> int:
+    return maxsize or (SPOOL_MIB if has_own_dir else BORROWED_SPOOL_MIB)
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _add_log_flags(parser.add_argument_group("log backend"))
     _add_webhook_flags(parser.add_argument_group("webhook backend"))

@@ -14,11 +14,10 @@ from sidecar.sinks.backend import MIB, Backend
 from sidecar.sinks.backups import Backups
 from sidecar.sinks.flags import (
     BATCH_EVENTS,
-    BORROWED_SPOOL_MIB,
-    SPOOL_MIB,
     THROTTLE_BURST,
     THROTTLE_QPS,
     add_flags,
+    spool_mib,
 )
 from sidecar.sinks.legacy import legacy_line
 from sidecar.sinks.linefile import LineFile
@@ -111,7 +110,7 @@ def _start_webhook(options: _Options, pki_dir: Path, reactor: Any) -> Backend:
     pacing = _pacing(options, batch_bytes - ENVELOPE_BYTES)
     destination = load_kubeconfig(options.config_file)
     directory = options.spool_dir or pki_dir / "spool"
-    total = MIB * (options.spool_maxsize or (SPOOL_MIB if options.spool_dir else BORROWED_SPOOL_MIB))
+    total = MIB * spool_mib(options.spool_maxsize, bool(options.spool_dir))
     try:
         spool = Spool(directory, total - total // 8)
     except OSError as error:
