@@ -14,6 +14,12 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # For each process of the build. A module with a huge literal table could otherwise exhaust the machine.
 MEMORY_LIMIT = 4 * 2**30
+COMPILER_FLAGS = [
+    # Nobody can act on warnings about generated C, and gcc takes minutes to look for them.
+    *("-w", "-Wno-misleading-indentation"),
+    # Otherwise each call, even from one of our functions to another, goes through the dynamic linker's table.
+    *("-fvisibility=hidden", "-fno-plt"),
+]
 
 
 def _is_compiled(source):
@@ -38,7 +44,7 @@ def generate_c(sources, directory):
     return mypycify(
         # Which `type: ignore` comments are needed depends on the version of Python.
         [f"--cache-dir={os.devnull}", "--no-warn-unused-ignores", *map(str, sources)],
-        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
+        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),  # 3 is larger, and no faster
         debug_level="0",
         target_dir=directory,
         group_name="sidecar.compiled",
@@ -70,12 +76,7 @@ class CompileHook(BuildHookInterface):
         _mend_slices_of_bytes(self._scratch.name)
         for extension in extensions:
             extension.include_dirs.insert(0, self._scratch.name)
-            # Nobody can act on warnings about generated C, and gcc takes minutes to look for them.
-            extension.extra_compile_args = [
-                *extension.extra_compile_args,
-                "-w",
-                "-Wno-misleading-indentation",
-            ]
+            extension.extra_compile_args = [*extension.extra_compile_args, *COMPILER_FLAGS]
         build = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
         build.build_lib, build.build_temp = f"{self._scratch.name}/lib", f"{self._scratch.name}/objects"
         build.parallel = 2  # the one large library, beside the small module that stands for each source file
