@@ -17,6 +17,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from sidecar.kube import kubectl_user
+from sidecar.kube.package import kubernetes_module
 from sidecar.kube.tls_context import KubectlTlsContext
 from sidecar.support.errors import ConfigError
 
@@ -94,10 +95,8 @@ class ApiClient:
         body: object = None,
         seconds: int = 0,
     ) -> Iterator[Any]:
-        with self._lock:  # the package's circular imports can deadlock two threads
-            from kubernetes.client import ApiException
-            from urllib3.exceptions import HTTPError
-
+        package_error = kubernetes_module("client.rest").ApiException
+        urllib3_error = import_module("urllib3.exceptions").HTTPError
         silence = seconds + self._timeout
         target = f"{path}?{urlencode(query)}" if query else path
         try:
@@ -110,7 +109,7 @@ class ApiClient:
                 if response.status >= 300:
                     raise ApiError(f"{method} {path}: {_explain(response)}", response.status)
                 yield response
-        except (ApiException, HTTPError, OSError, msgspec.DecodeError) as error:
+        except (package_error, urllib3_error, OSError, msgspec.DecodeError) as error:
             self._stale_at = 0.0
             raise ApiError(f"{method} {path}: {' '.join(str(error).split())}") from None
 
@@ -134,31 +133,23 @@ class ApiClient:
 
     def _load(self) -> Any:
         import yaml
-        from kubernetes import client
 
-        config: Any = import_module("kubernetes.config")  # it has no annotations
-        settings = client.Configuration()
+        config_error = kubernetes_module("config.config_exception").ConfigException
+        settings = kubernetes_module("client.configuration").Configuration()
         settings.retries = False  # which also keeps the credentials from following a redirect
         source = self._kubeconfig or "the pod's service account"
         try:
             if self._kubeconfig is None:
-                config.load_incluster_config(settings)
+                kubernetes_module("config.incluster_config").load_incluster_config(settings)
             else:
-                # Of several files' current contexts kubectl takes the first, and the package the last.
-                files = config.kube_config.KubeConfigMerger(self._kubeconfig).config_files.values()
-                context = self._context or next(filter(None, (f.get("current-context") for f in files)), None)
-                scratch_dir = self._scratch_dir and str(self._scratch_dir)
-                config.load_kube_config(self._kubeconfig, context, settings, temp_file_path=scratch_dir)
-                user = kubectl_user.user_of(files, context)
-                kubectl_user.refuse_failed_plugin(user, bool(settings.api_key or settings.cert_file))
-                self._impersonation = kubectl_user.impersonation_headers(user)
+                self._load_kubeconfig(settings)
             if str(settings.proxy).lower().startswith("socks"):
                 raise ConfigError("a SOCKS proxy is not supported; use an HTTP proxy, or `kubectl proxy`")
-            rest = client.rest.RESTClientObject(settings)
+            rest = kubernetes_module("client.rest").RESTClientObject(settings)
             # Inside the TLS of an HTTPS proxy, urllib3 can use no context but the standard library's.
             if settings.verify_ssl and settings.ssl_ca_cert and not str(settings.proxy).startswith("https:"):
                 rest.pool_manager.connection_pool_kw["ssl_context"] = KubectlTlsContext(settings.ssl_ca_cert)
-        except (config.ConfigException, ConfigError, OSError) as error:
+        except (config_error, ConfigError, OSError) as error:
             # The package names an entry by printing it whole, credentials included.
             raise ApiError(f"{source}: {str(error).partition('/{')[0]}") from None
         except yaml.MarkedYAMLError as error:
@@ -167,6 +158,17 @@ class ApiClient:
         except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
             raise ApiError(f"{source}: not a valid kubeconfig") from None
         return rest
+
+    def _load_kubeconfig(self, settings: Any) -> None:
+        reader = kubernetes_module("config.kube_config")
+        # Of several files' current contexts kubectl takes the first, and the package the last.
+        files = reader.KubeConfigMerger(self._kubeconfig).config_files.values()
+        context = self._context or next(filter(None, (f.get("current-context") for f in files)), None)
+        scratch_dir = self._scratch_dir and str(self._scratch_dir)
+        reader.load_kube_config(self._kubeconfig, context, settings, temp_file_path=scratch_dir)
+        user = kubectl_user.user_of(files, context)
+        kubectl_user.refuse_failed_plugin(user, bool(settings.api_key or settings.cert_file))
+        self._impersonation = kubectl_user.impersonation_headers(user)
 
 
 def _explain(response: Any) -> str:

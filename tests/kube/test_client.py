@@ -120,3 +120,18 @@ def test_the_default_kubeconfig_is_kubectls(monkeypatch, tmp_path):
 def test_the_kubernetes_package_stays_off_the_start_up_path():
     script = "import sys, sidecar.authn.setup; sys.exit('kubernetes' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_only_the_parts_of_the_kubernetes_package_that_are_needed_are_imported(api):
+    api.handler = lambda request: Response(200, {})
+    program = """
+import sys
+from sidecar.kube.client import ApiClient
+from sidecar.kube.package import kubernetes_module
+
+ApiClient(sys.argv[1]).get("/api")
+print("pydantic" in sys.modules)
+print(type(kubernetes_module("config.kube_config").new_client_from_config(sys.argv[1])).__module__)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program, api.kubeconfig], text=True)
+    assert said.split() == ["False", "kubernetes.client.api_client"]

@@ -1,9 +1,8 @@
 """The sidecar's requests and limits, and the time that its pod needs to end."""
 
-from importlib import import_module
-
 from sidecar.commands.install import layout
 from sidecar.commands.install.model import Container, Json, PodSpec
+from sidecar.kube.package import kubernetes_module
 from sidecar.support.errors import ConfigError
 
 _MEMORY = "512Mi"
@@ -45,8 +44,7 @@ def limits_disk(pod: PodSpec) -> bool:
 def amount(quantity: str | float) -> float:
     """A quantity such as 500m or 1Gi, as a number."""
     try:
-        # The package is slow to import, and has no annotations.
-        return float(import_module("kubernetes.utils").parse_quantity(quantity))
+        return float(kubernetes_module("utils.quantity").parse_quantity(quantity))
     except (ValueError, ArithmeticError):
         raise ConfigError(f"{quantity!r} is not a quantity such as 500m or 1Gi") from None
 
