@@ -25,8 +25,10 @@ FROM ${BASE}
 COPY --from=build /opt/audit-sidecar /opt/audit-sidecar
 ENV PATH=/opt/audit-sidecar/bin:/usr/local/bin:/usr/bin:/bin
 # Proves that the compiled program loads.
-# This also caches the standard library's bytecode, which a read-only root could not do later.
 RUN audit-sidecar --version | grep compiled && audit-sidecar serve --help > /dev/null
+# The base has no bytecode for the standard library, and a read-only root could not cache it later.
+# Without it the sidecar starts more slowly, and takes more memory.
+RUN python -c 'import kubernetes, sidecar.backends.webhook.setup, twisted.internet.reactor'
 USER 65532:65532
 ENTRYPOINT ["audit-sidecar"]
 CMD ["--help"]
