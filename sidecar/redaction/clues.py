@@ -49,24 +49,22 @@ def clues_in(text: bytes, budget: CpuBudget) -> list[Hit]:
 
 def may_hold_secrets(json: bytes) -> bool:
     """False only if the built-in rules would find nothing in this JSON text."""
-    most = _most_worth_checking(json)
-    hits = _SCANNER.hits(json, most)
-    for clue, _, end in hits:
-        if _may_name_a_secret(json, end - 1) if clue == NAME else clue != SECRET_KIND:
-            return True
-    return len(hits) == most
+    return _SCANNER.finds(json, _is_clue_to_a_secret, _most_worth_checking(json))
+
+
+def _is_clue_to_a_secret(json: bytes, clue: int, end: int) -> bool:
+    return _may_name_a_secret(json, end - 1) if clue == NAME else clue != SECRET_KIND
 
 
 def may_hold_secrets_in_strings(json: bytes) -> bool:
     """False if each clue is a name that is a whole string, so that no string needs a search of its own."""
-    most = _most_worth_checking(json)
-    hits = _SCANNER.hits(json, most)
-    for clue, _, end in hits:
-        if clue == SECRET_KIND:
-            continue
-        if clue != NAME or not _WHOLE_STRING_BACKWARDS.match(json[max(0, end - _LONGEST_NAME) : end][::-1]):
-            return True
-    return len(hits) == most
+    return _SCANNER.finds(json, _is_clue_within_a_string, _most_worth_checking(json))
+
+
+def _is_clue_within_a_string(json: bytes, clue: int, end: int) -> bool:
+    if clue != NAME:
+        return clue != SECRET_KIND
+    return not _WHOLE_STRING_BACKWARDS.match(json[max(0, end - _LONGEST_NAME) : end][::-1])
 
 
 def _most_worth_checking(json: bytes) -> int:

@@ -1,6 +1,6 @@
 """Hyperscan, which searches bytes for many patterns in one pass and in linear time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import hyperscan
@@ -39,6 +39,15 @@ class Scanner:
             return found
         return found
 
+    def finds(self, data: bytes, matters: Callable[[bytes, int, int], bool], limit: int) -> bool:
+        """Whether there are `limit` matches, or one for which `matters(data, pattern, end)` holds."""
+        search = _Search(data, matters, limit)
+        try:
+            self._scan(data, _judge, 0, search)
+        except hyperscan.ScanTerminated:
+            return True
+        return False
+
     def all_hits(self, data: bytes, budget: CpuBudget, nanoseconds_each: int) -> list[Hit]:
         """Pays for them as their number grows, so that text full of matches cannot overrun the budget."""
         limit, paid = 64, 0
@@ -55,3 +64,14 @@ def _collect(pattern: int, start: int, end: int, _flags: int, context: tuple[lis
     found, limit = context
     found.append((pattern, start, end))
     return len(found) >= limit
+
+
+class _Search:
+    def __init__(self, data: bytes, matters: Callable[[bytes, int, int], bool], limit: int) -> None:
+        self.data, self.matters, self.left = data, matters, limit
+
+
+def _judge(pattern: int, _start: int, end: int, _flags: int, search: _Search) -> bool:
+    """True ends the scan."""
+    search.left -= 1
+    return search.left <= 0 or search.matters(search.data, pattern, end)
