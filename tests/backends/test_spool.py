@@ -121,3 +121,12 @@ def test_a_later_format_is_refused_and_left_alone(tmp_path):
     with pytest.raises(ConfigError, match="v2 is a spool in a format that this release cannot read"):
         Spool(tmp_path, 1000)
     assert (tmp_path / "v2" / "queue").read_text() == "events"
+
+
+@pytest.mark.parametrize("max_bytes", [1, 100_000, 200_000])
+def test_a_line_longer_than_a_batch_is_read_whole_and_alone(tmp_path, max_bytes):
+    spool = Spool(tmp_path, 1 << 24)
+    lines = [b'{"a":"%b"}\n' % (b"x" * 200_000), b"{}\n"]
+    assert spool.append(lines) == 2
+    assert spool.read(10, max_bytes).lines == lines[0]
+    spool.close()

@@ -31,6 +31,7 @@ log: Final = logging.getLogger(__name__)
 VERSION: Final = "v1"
 MAX_SEGMENT_BYTES: Final = 4 * MIB
 
+_READ_BYTES: Final = 64 * 1024
 _SEGMENT_NAME: Final = re.compile(r"[0-9]{20}\.jsonl")
 _STAGE_TIME: Final = b'"stageTimestamp":"'
 
@@ -114,15 +115,13 @@ class Spool:
         with contextlib.suppress(FileNotFoundError):
             fd = open_file(self._path(segment.start), os.O_RDONLY)
             try:
-                with open(fd, "rb", closefd=False) as file:
-                    file.seek(start - segment.start)
-                    data = file.read(min(max(max_bytes, 1), segment.end - start))
-                    if b"\n" not in data:
-                        data += file.readline()
+                data = _read_lines(fd, start - segment.start, min(max_bytes, segment.end - start))
             finally:
                 close_file(fd)
         length, events = 0, 0
         while events < max_events and (newline := data.find(b"\n", length)) >= 0:
+            if events and newline >= max_bytes:
+                break
             # A power cut can leave anything in a file, and one bad line would spoil a whole batch.
             if segment.inherited and not _is_object(memoryview(data)[length:newline]):
                 if not events:
@@ -130,7 +129,7 @@ class Spool:
                 break
             length, events = newline + 1, events + 1
         return (
-            SpoolBatch(data[:length], events, start + length)
+            SpoolBatch(data if length == len(data) else data[:length], events, start + length)
             if events
             else SpoolBatch(b"", segment.events, segment.end)
         )
@@ -205,12 +204,21 @@ class Spool:
         self._syncer.switch_to(-1)
 
 
+def _read_lines(fd: int, offset: int, size: int) -> bytes:
+    """`size` bytes, or more if they do not reach the end of the first line."""
+    pieces = [os.pread(fd, max(size, 1), offset)]
+    while pieces[-1] and b"\n" not in pieces[-1]:
+        offset += len(pieces[-1])
+        pieces.append(os.pread(fd, _READ_BYTES, offset))
+    return b"".join(pieces)
+
+
 def _write_at(fd: int, data: bytes, offset: int) -> None:
     """All of the data, or none of it."""
     written = 0
     try:
         while written < len(data):
-            written += os.pwrite(fd, data[written:], offset + written)
+            written += os.pwrite(fd, memoryview(data)[written:], offset + written)
     except OSError:
         os.ftruncate(fd, offset)
         raise
