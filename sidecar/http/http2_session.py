@@ -15,6 +15,7 @@ _CONNECTION_WINDOW: Final = 1 << 30
 _FIELD_OVERHEAD: Final = 32  # what RFC 9113 adds to each header's size
 # A peer can close a stream or the session at any time, and we learn of it only with the next events.
 _ALREADY_CLOSED: Final = (ngh2.StreamProtocolError, ngh2.ConnectionStateError)
+_DATA_RECEIVED: Final[object] = ngh2.DataReceived  # looked up once, since a busy watch has little else
 
 
 class Http2Error(Exception):
@@ -149,7 +150,7 @@ class Http2Session:
         events: list[Any] = self._session.events()
         for event in events:
             kind: object = type(event)
-            if kind is ngh2.DataReceived:
+            if kind is _DATA_RECEIVED:
                 listener.on_body(event.stream_id, event.data, event.end_stream)
             elif kind is ngh2.RequestReceived or kind is ngh2.ResponseReceived:
                 listener.on_headers(event.stream_id, event.headers, event.end_stream)

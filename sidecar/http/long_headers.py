@@ -50,7 +50,7 @@ class LongHeaderFilter:
                     end = start + len(shorter)
             start = end
         self._rest_of_frame, self._held = max(start - len(data), 0), data[start:]
-        return data[:start]
+        return data[:start] if self._held else data
 
     def _block_frames(self, data: bytes, start: int) -> list[bytes] | None:
         """The frames of a header block. None if more must come, and no frames if nghttp2 will refuse it."""

@@ -17,7 +17,7 @@ _STATUS_LINES: Final = {
 
 
 def chunk(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
+    return b"".join([b"%x\r\n" % len(data), data, b"\r\n"]) if data else b""
 
 
 class ResponseHead:

@@ -1,14 +1,15 @@
 """The loop that drives every TLS connection. To Twisted's reactor it is a single reader.
 
 One turn reads from a group of ready sockets, then handles what was read, then sends what that produced.
-Doing each step for many connections in a row keeps its code in the processor's caches.
+Doing each step for many connections in a row keeps its code in the processor's caches. For the same
+reason a turn serves either callers or servers, so that it handles only requests or only responses.
 """
 
 import math
 import time
 from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector, SelectorKey
-from typing import Final, Protocol
+from typing import Final, Literal, Protocol
 
 from sidecar.net.reactor import Reactor, watch_readable
 from sidecar.support.clock import repeat
@@ -19,12 +20,18 @@ NEVER: Final = math.inf
 _CONNECTIONS_PER_TURN: Final = 32  # bounds the data that is held between the steps
 _LOW_PRIORITY_SECONDS: Final = 0.005
 _BUSY_SECONDS: Final = 0.001
+# Waking for each message costs several times what it costs to handle one more in the same turn. So a loop
+# that has run out of work, with many requests in progress, lets their messages gather for this long.
+_GATHERING_SECONDS: Final = 0.001
+
+_Ready = tuple[SelectorKey, int]
 
 
 class Connection(Protocol):
     """What the loop needs of a connection. TlsConnection is the implementation."""
 
     deadline: float
+    is_client: bool  # we dialled it
     low_priority: bool
     bytes_received: int
 
@@ -59,10 +66,12 @@ class EventLoop:
         self.reactor = reactor
         self.connections: set[Connection] = set()
         self.now = reactor.seconds()
+        self.expects_much_input: Callable[[], bool] = lambda: False
         self._selector = DefaultSelector()
         self._unflushed: list[Connection] = []
         self._before_flush: list[Callable[[], object]] = []
         self._flush_is_due = False
+        self._passed_over: Literal["callers", "servers"] | None = None
         repeat(reactor, 1, self._check_deadlines)
         watch_readable(reactor, self._selector.fileno(), self.serve_ready)
 
@@ -92,23 +101,42 @@ class EventLoop:
     def serve_ready(self) -> None:
         """Serves connections until none is ready, or the reactor's other work has waited a millisecond."""
         until = time.monotonic() + _BUSY_SECONDS
-        while self._serve_round() and time.monotonic() < until:
-            pass
+        ready = self._selector.select(0)
+        while ready:
+            if not self._serve_round(ready):
+                return
+            ready = self._selector.select(0)
+            if ready and time.monotonic() > until:
+                return
+        if self.expects_much_input():
+            time.sleep(_GATHERING_SECONDS)
 
-    def _serve_round(self) -> bool:
-        """Serves every ready connection of normal priority, and then the others for a few milliseconds."""
-        normal: list[tuple[SelectorKey, int]] = []
-        low: list[tuple[SelectorKey, int]] = []
-        for ready in self._selector.select(0):
-            connection: Connection = ready[0].data
-            (low if connection.low_priority else normal).append(ready)
-        for start in range(0, len(normal), _CONNECTIONS_PER_TURN):
-            self._turn(normal[start : start + _CONNECTIONS_PER_TURN])
+    def _serve_round(self, ready: list[_Ready]) -> bool:
+        """Serves one side's connections, then those of low priority for a while. False if there are any."""
+        callers: list[_Ready] = []
+        servers: list[_Ready] = []
+        low: list[_Ready] = []
+        for each in ready:
+            connection: Connection = each[0].data
+            (low if connection.low_priority else servers if connection.is_client else callers).append(each)
+        chosen = self._choose_side(callers, servers)
+        for start in range(0, len(chosen), _CONNECTIONS_PER_TURN):
+            self._turn(chosen[start : start + _CONNECTIONS_PER_TURN])
         if low:
             self._serve_quietest_first(low)
-        return len(normal) > 1 and not low  # a lone caller is rarely back at once
+        return not low
 
-    def _serve_quietest_first(self, low: list[tuple[SelectorKey, int]]) -> None:
+    def _choose_side(self, callers: list[_Ready], servers: list[_Ready]) -> list[_Ready]:
+        """The larger, unless one was passed over last time. The other side grows meanwhile."""
+        passed_over, self._passed_over = self._passed_over, None
+        if not (callers and servers):
+            return callers or servers
+        if passed_over is not None:
+            return servers if passed_over == "servers" else callers
+        self._passed_over = "callers" if len(servers) >= len(callers) else "servers"
+        return servers if self._passed_over == "callers" else callers
+
+    def _serve_quietest_first(self, low: list[_Ready]) -> None:
         """The connection that has sent least goes first, so a probe overtakes a flood."""
         until = time.monotonic() + _LOW_PRIORITY_SECONDS
         for ready in sorted(low, key=lambda ready: ready[0].data.bytes_received):
@@ -116,7 +144,7 @@ class EventLoop:
             if time.monotonic() > until:
                 return
 
-    def _turn(self, ready: list[tuple[SelectorKey, int]]) -> None:
+    def _turn(self, ready: list[_Ready]) -> None:
         self._flush_is_due = True
         readable: list[Connection] = []
         for key, events in ready:

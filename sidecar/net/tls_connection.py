@@ -9,7 +9,7 @@ from typing import Final
 
 from OpenSSL import SSL
 
-from sidecar.net.event_loop import EventLoop
+from sidecar.net.event_loop import Connection, EventLoop
 from sidecar.net.tls_socket import BATCH_BYTES, RECORD_BYTES, TlsSocket
 
 HANDSHAKE_SECONDS: Final = 10
@@ -51,7 +51,7 @@ class ConnectionHandler:
 _NO_HANDLER: Final = ConnectionHandler()
 
 
-class TlsConnection:
+class TlsConnection(Connection):
     """Set `handler` right after making one. A client's may be written to before its handshake."""
 
     def __init__(
@@ -61,12 +61,13 @@ class TlsConnection:
         self.handler = _NO_HANDLER
         self.tls = TlsSocket(sock, context, is_client=is_client)
         self.deadline = loop.now + HANDSHAKE_SECONDS
+        self.is_client = is_client
         self.low_priority = False
         self.bytes_received = 0
         self.established = False
         self.blocked = is_client  # output has to wait
         self.closing = False
-        self.read_in_batches = False  # four times as much at each turn
+        self.read_in_batches = is_client  # four times as much at each turn
         self.closed = False
         self._paused = False
         self._flush_is_due = False

@@ -1,7 +1,7 @@
 """TLS on a non-blocking socket, with one system call for many TLS records.
 
-This is the only module that calls OpenSSL past pyOpenSSL, whose `recv` and `send` cost more than the
-encryption of a small message. It relies on private attributes, so pyproject.toml bounds that library.
+It calls OpenSSL past pyOpenSSL, whose `recv` and `send` cost more than the encryption of a small message.
+That relies on private attributes, so pyproject.toml bounds that library.
 """
 
 import contextlib
@@ -16,7 +16,8 @@ BATCH_BYTES: Final = 64 * 1024  # also about the most that one slow reader can m
 MAX_NOTICES: Final = 200
 
 _BUFFER_BYTES: Final = BATCH_BYTES + 2 * RECORD_BYTES
-_LARGEST_KEPT_BUFFER: Final = 4096
+_LARGEST_SMALL_BUFFER: Final = 4096
+_MOST_LARGE_BUFFERS: Final = 16
 
 _lib: Final[Any] = Binding.lib
 _ffi: Final[Any] = Binding.ffi
@@ -26,6 +27,7 @@ _ssl_get_error: Final = _lib.SSL_get_error
 _ssl_set_bio: Final = _lib.SSL_set_bio
 _bio_read: Final = _lib.BIO_read
 _bio_over: Final = _lib.BIO_new_mem_buf
+_bio_unread: Final = _lib.BIO_get_mem_data
 _bio_at_end_return: Final = _lib.BIO_set_mem_eof_return
 _unpack: Final = _ffi.unpack
 _WANT_READ: Final[int] = _lib.SSL_ERROR_WANT_READ
@@ -33,7 +35,10 @@ _WANT_READ: Final[int] = _lib.SSL_ERROR_WANT_READ
 # All sockets share these. Only the loop's thread uses them, and no call leaves anything in them.
 _encrypted: Final[Any] = memoryview(bytearray(_BUFFER_BYTES))
 _encrypted_pointer: Final = _ffi.from_buffer(_encrypted)
-_plain: Final = _ffi.new("char[]", RECORD_BYTES)
+_plain: Final = _ffi.new("char[]", _BUFFER_BYTES)
+_pointer_out: Final = _ffi.new("char **")
+
+_with_large_buffers: Final[list["TlsSocket"]] = []
 
 
 class TlsSocket:
@@ -85,11 +90,12 @@ class TlsSocket:
 
     def send(self, data: bytes, start: int) -> int:
         """Sends from `data[start:]` until the socket is full, and returns the position reached."""
-        large = len(data) - start > _LARGEST_KEPT_BUFFER
+        large = len(data) - start > _LARGEST_SMALL_BUFFER
+        pointer: Any = _ffi.from_buffer(data) if start or large else data
         while start < len(data) and not self.unsent and self.fault is None:
             size = 0
             while start < len(data) and size < BATCH_BYTES:
-                rest = _ffi.from_buffer(data) + start if start else data
+                rest = pointer + start if start else pointer
                 sent: int = _ssl_write(self._ssl, rest, min(len(data) - start, RECORD_BYTES))
                 if sent <= 0:
                     self._note_failure(sent)
@@ -102,12 +108,16 @@ class TlsSocket:
                 )
             self._transmit(_encrypted[:size])
         if large:
-            self._free_output_buffer()
+            self._keep_output_buffer()
         return start
 
     def send_unsent(self) -> None:
         if self.unsent:
             self._transmit(self.unsent)
+
+    def keep_record_buffers(self) -> None:
+        """Spends 34 KiB on a connection that many requests share, to spare an allocation for each record."""
+        _lib.SSL_clear_mode(self._ssl, SSL.MODE_RELEASE_BUFFERS)
 
     def limit_notices(self, limited: bool) -> None:
         """Key updates cost CPU and carry no data, so they count against nothing else. Strangers get few."""
@@ -132,13 +142,17 @@ class TlsSocket:
             self.established = True
 
     def _decrypt(self) -> bytes:
-        """Reads until OpenSSL wants more, by when it has taken all of the shared buffer."""
-        records: list[bytes] = []
-        while (size := _ssl_read(self._ssl, _plain, RECORD_BYTES)) > 0:
-            records.append(_unpack(_plain, size))
-        if _ssl_get_error(self._ssl, size) != _WANT_READ:
+        """Reads until OpenSSL has taken all of the shared buffer. It never takes more than one record."""
+        total = 0
+        while (size := _ssl_read(self._ssl, _plain + total if total else _plain, _BUFFER_BYTES - total)) > 0:
+            total += size
+            # Most messages are one record, and asking is far cheaper than a read that finds nothing.
+            if total == size and not _bio_unread(self._input, _pointer_out):
+                break
+        if size <= 0 and _ssl_get_error(self._ssl, size) != _WANT_READ:
             self._note_failure(size)
-        return b"".join(records)
+        data: bytes = _unpack(_plain, total)
+        return data
 
     def _note_failure(self, result: int) -> None:
         self.fault = "TLS failed"
@@ -164,6 +178,13 @@ class TlsSocket:
             self.fault = self.fault or str(error.strerror)
             sent = len(encrypted)
         self.unsent = b"" if sent == len(encrypted) else bytes(encrypted[sent:])
+
+    def _keep_output_buffer(self) -> None:
+        """Only the few sockets that have begun to send large messages most recently keep theirs."""
+        if self not in _with_large_buffers:
+            _with_large_buffers.append(self)
+            if len(_with_large_buffers) > _MOST_LARGE_BUFFERS:
+                _with_large_buffers.pop(0)._free_output_buffer()
 
     def _free_output_buffer(self) -> None:
         """OpenSSL's buffer never shrinks, and thousands of connections would each keep their largest."""

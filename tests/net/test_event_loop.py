@@ -2,6 +2,7 @@
 
 import socket
 import time
+from functools import partial
 from selectors import EVENT_READ
 
 import pytest
@@ -11,9 +12,10 @@ from sidecar.net.event_loop import EventLoop
 
 
 class Talker:
-    """A connection that always has something to read. It is of low priority if it has sent anything."""
+    """A connection that has one byte to read. It is of low priority if it has sent anything."""
 
-    def __init__(self, loop, served, sent, work):
+    def __init__(self, loop, served, sent, work, is_client=False):
+        self.is_client = is_client
         self.bytes_received, self.low_priority, self._served, self._work = sent, sent > 0, served, work
         self.sockets = socket.socketpair()
         self.sockets[1].send(b"x")
@@ -21,7 +23,7 @@ class Talker:
         loop.watch(self, self.sockets[0].fileno(), 0, EVENT_READ)
 
     def read(self):
-        pass
+        self.sockets[0].recv(1)
 
     def handle_input(self):
         self._served.append(self.bytes_received)
@@ -69,3 +71,24 @@ def test_what_is_written_at_the_end_of_a_turn_is_flushed_in_that_turn(loop):
         loop.before_flush(lambda: loop.flush_soon(*loop.connections))
 
     assert serve_once(loop, (0, work)) == [0, "flushed"]
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_only_a_loop_with_many_requests_in_progress_lets_input_gather(loop, monkeypatch, busy):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    loop.expects_much_input = lambda: busy
+    assert serve_once(loop, (0, lambda: None)) == [0]
+    assert pauses == ([0.001] if busy else [])
+
+
+@pytest.mark.parametrize("busier", ["caller", "server"])
+def test_the_side_with_more_ready_connections_goes_first_but_never_twice_in_a_row(loop, busier):
+    quieter = {"caller": "server", "server": "caller"}[busier]
+    served = []
+    for side in quieter, busier, busier:
+        talker = Talker(loop, [], 0, partial(served.append, side), is_client=side == "server")
+        talker.sockets[1].send(b"x")
+    while len(served) < 6:
+        loop.serve_ready()
+    assert served == [busier, busier, quieter] * 2
