@@ -1,33 +1,16 @@
 """The audit.k8s.io/v1 Event, with its fields in kube-apiserver's order."""
 
-from enum import StrEnum
-from typing import Any
+from typing import Any, Final
 
-import msgspec
 from msgspec import Raw, Struct, field
 
-API_VERSION = "audit.k8s.io/v1"
+from sidecar.audit.levels import Level, Stage
+
+API_VERSION: Final = "audit.k8s.io/v1"
 
 
 # A Raw field cannot be optional, so this very object stands for "absent" and is left out when encoding.
 NO_OBJECT = Raw()
-
-
-class Level(StrEnum):
-    NONE = "None"
-    METADATA = "Metadata"
-    REQUEST = "Request"
-    REQUEST_RESPONSE = "RequestResponse"
-
-
-class Stage(StrEnum):
-    REQUEST_RECEIVED = "RequestReceived"
-    RESPONSE_STARTED = "ResponseStarted"
-    RESPONSE_COMPLETE = "ResponseComplete"
-    PANIC = "Panic"
-
-
-FINAL_STAGES = frozenset({Stage.RESPONSE_COMPLETE, Stage.PANIC})
 
 
 class _Model(Struct, omit_defaults=True, rename="camel", gc=False):
@@ -80,16 +63,3 @@ class Event(_Model, kw_only=True):
     request_received_timestamp: str
     stage_timestamp: str
     annotations: dict[str, str] = {}
-
-
-_encode = msgspec.json.Encoder().encode
-
-
-def encode_line(event: Event) -> bytes:
-    """One line of JSON with its newline. The objects must already be compact, valid UTF-8 JSON."""
-    line = _encode(event)
-    # Some readers end a line at these, which JSON leaves unescaped. One byte is far quicker to look for.
-    if 0xC2 in line or 0xE2 in line:
-        for separator in "\u0085\u2028\u2029":
-            line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
-    return line + b"\n"

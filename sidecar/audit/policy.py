@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from sidecar.audit.event import Level, Stage, User
+from sidecar.audit.event import User
+from sidecar.audit.levels import Level, Stage
 from sidecar.audit.policy_model import GroupResources, PolicyRule
 from sidecar.audit.request_info import RequestInfo
 

@@ -7,7 +7,7 @@ an error, like everything that upstream's ValidatePolicy refuses.
 from collections.abc import Iterator
 from typing import Final
 
-from sidecar.audit.event import Level, Stage
+from sidecar.audit.levels import Level, Stage
 from sidecar.audit.list_options import is_dns_subdomain
 from sidecar.audit.policy import Policy
 from sidecar.audit.policy_model import PolicyFile, PolicyRule

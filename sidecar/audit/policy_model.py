@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from sidecar.audit.event import Level, Stage
+from sidecar.audit.levels import Level, Stage
 
 
 class GroupResources(Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):

@@ -6,7 +6,6 @@ from urllib.parse import unquote, unquote_plus
 
 from sidecar.audit.event import ObjectRef
 from sidecar.audit.list_options import selected_name, wants_watch
-from sidecar.audit.request_model import RequestInfo as RequestInfo
 
 # Outside the resource paths, a write's verb is its lower-cased method.
 WRITE_VERBS: Final = ("create", "update", "patch", "delete", "deletecollection", "post", "put")
@@ -23,6 +22,31 @@ _VERBS: Final = {
 }
 _STREAMING_SUBRESOURCES: Final = frozenset({"attach", "exec", "log", "portforward", "proxy"})
 _MOST_PARAMETERS: Final = 10_000
+
+
+class RequestInfo:
+    """What a request asks for. Never changed once it is made."""
+
+    def __init__(
+        self,
+        is_resource: bool = False,
+        path: str = "",
+        verb: str = "",
+        api_group: str = "",
+        api_version: str = "",
+        namespace: str = "",
+        resource: str = "",
+        subresource: str = "",
+        name: str = "",
+        long_running: bool = False,
+    ) -> None:
+        self.is_resource, self.path, self.verb = is_resource, path, verb
+        self.api_group, self.api_version = api_group, api_version
+        self.namespace, self.resource, self.subresource, self.name = namespace, resource, subresource, name
+        self.long_running = long_running
+
+
+UNKNOWN_REQUEST: Final = RequestInfo()
 
 
 class UnparsableRequest(ValueError):

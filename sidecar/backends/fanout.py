@@ -8,7 +8,8 @@ from typing import Final
 
 from twisted.internet.defer import Deferred, gatherResults
 
-from sidecar.audit.event import Event, Stage, encode_line
+from sidecar.audit.event import Event
+from sidecar.audit.event_line import encode_line
 from sidecar.audit.key import AuditKey
 from sidecar.backends.chain_writer import ChainWriter
 from sidecar.backends.configured import ConfiguredBackend
@@ -26,7 +27,10 @@ log: Final = logging.getLogger(__name__)
 STATE_DIRECTORY: Final = "trail-v1"
 CHECKPOINT_SECONDS: Final = 4.0  # two of these, with a write in between, stay under ten seconds
 
-_ARRIVAL_WAIT_SECONDS: Final = 0.01  # how long a RequestReceived event waits to share a write with others
+_SHARING_SECONDS: Final = (
+    0.01  # how long an event that holds up no request waits to share a write with others
+)
+_LARGEST_SHARING: Final = 64 * 1024
 _LARGEST_WHOLE_NOTE: Final = 16 * 1024
 
 _EVENTS: Final = Tally("apiserver_audit_event", "Events handed to the backends, delivered or not.").counts
@@ -114,11 +118,11 @@ class Backends:
                 countdown.remaining += backend.put(event, line, countdown.answer, note)
             else:
                 backend.put(event, line, None, note)
-        if countdown or event.stage is not Stage.REQUEST_RECEIVED:
+        if countdown or note or len(line) > _LARGEST_SHARING:
             self._flush_soon()
         elif not self._flush_is_timed:
             self._flush_is_timed = True
-            self._clock.callLater(_ARRIVAL_WAIT_SECONDS, self._timed_flush)
+            self._clock.callLater(_SHARING_SECONDS, self._timed_flush)
         return not (countdown and countdown.remaining)
 
     def admit(self, event: Event, omitted: bool, decided: Callable[[bool], None]) -> None:
@@ -172,7 +176,8 @@ class Backends:
         """The event's line with the annotations that every event has, or nothing after a counted loss."""
         _EVENTS[()] += 1
         try:
-            event.annotations.update(self._annotations)
+            if self._annotations:
+                event.annotations.update(self._annotations)
             return encode_line(event)
         except Exception as error:
             cause = explain(error)

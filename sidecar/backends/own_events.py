@@ -15,7 +15,8 @@ from sidecar.audit.annotations import (
     SEAL,
 )
 from sidecar.audit.chain import digest, link_of
-from sidecar.audit.event import API_VERSION, Event, Level, ResponseStatus, Stage, User
+from sidecar.audit.event import API_VERSION, Event, ResponseStatus, User
+from sidecar.audit.levels import Level, Stage
 from sidecar.backends.line_writer import LineWriter
 
 USER: Final = User(username="system:audit-sidecar")

@@ -10,7 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from sidecar.audit.annotations import EVENT_ID, INCOMPLETE
-from sidecar.audit.event import FINAL_STAGES, Event, ResponseStatus, Stage
+from sidecar.audit.event import Event, ResponseStatus
+from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.backends.configured import ConfiguredBackend
 from sidecar.backends.journal import Journal
 from sidecar.backends.own_events import now

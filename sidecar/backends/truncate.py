@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from sidecar.audit.annotations import TRUNCATED
-from sidecar.audit.event import NO_OBJECT, Event, encode_line
+from sidecar.audit.event import NO_OBJECT, Event
+from sidecar.audit.event_line import encode_line
 
 _LONGEST_TEXT: Final = 512
 _LONGEST_LIST: Final = 32

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from typing import Final
 
+from sidecar.codec.body import BEGINNING_BYTES, MAX_BODY_BYTES, Body
 from sidecar.codec.compression import GZIP_MAGIC, gunzip
 from sidecar.codec.cpu_budget import (
     CONVERTING,
@@ -16,7 +17,6 @@ from sidecar.codec.cpu_budget import (
 )
 from sidecar.codec.document import TOO_DEEP, BodyDocument
 from sidecar.codec.json_text import JsonReader, encode
-from sidecar.codec.model import BEGINNING_BYTES, MAX_BODY_BYTES, Body
 from sidecar.codec.nesting import QUOTED_CUT_MARKER, close_beginning, cut_below
 from sidecar.gocompat import yamljson
 from sidecar.gocompat.utf8 import as_text

@@ -13,6 +13,9 @@ from sidecar.codec.nesting import MAX_DEPTH, cut_below, may_be_too_deep
 TOO_DEEP: Final = f"nested more than {MAX_DEPTH} levels deep"
 
 _WORTH_COMPARING: Final = 512
+# As numbers, which Python finds in bytes several times faster.
+_NEWLINE: Final = 0x0A
+_CARRIAGE_RETURN: Final = 0x0D
 
 _decode_common: Final[Any] = msgspec.json.Decoder(CommonObject).decode
 
@@ -73,10 +76,12 @@ class BodyDocument:
             members = _decode_common(text)
         except (ValueError, RecursionError):
             return False
-        self.replace(members)
-        # An unknown or repeated key, or a space, would have made it shorter. Go ends a body with a newline.
-        same = len(self.text) == (len(text) - 1 if text.endswith(b"\n") else len(text))
-        return same and b"\n" not in self.text and b"\r" not in self.text
+        line = text[:-1] if text.endswith(b"\n") else text  # Go ends a body with a newline
+        # An unknown or repeated key, or a space, makes the text longer than what was read from it.
+        if _length_of_common(members) != len(line) or _NEWLINE in line or _CARRIAGE_RETURN in line:
+            return False
+        self.members, self.text = members, line
+        return True
 
     def _load_any(self, text: bytes) -> None:
         top = self.reader.document(text)
@@ -91,3 +96,11 @@ class BodyDocument:
         if upper != text:
             self.reader.cut = TOO_DEEP
         return upper
+
+
+def _length_of_common(members: dict[str, Any]) -> int:
+    """As compact JSON. Each member adds two quotes, a colon, and a comma or the closing brace."""
+    length = 1 if members else 2
+    for key, value in members.items():
+        length += len(key) + 4 + (_length_of_common(value) if isinstance(value, dict) else len(value))
+    return length

@@ -1,23 +1,9 @@
-"""A body before it is decoded, and the shapes in which JSON can be read without building all of it."""
+"""The shapes in which JSON can be read without building all of it."""
 
 from dataclasses import dataclass
-from typing import Any, Final, TypedDict
+from typing import Any, TypedDict
 
 from msgspec import Raw, Struct, defstruct
-
-# Holds on the wire and again after unpacking.
-MAX_BODY_BYTES: Final = 20 << 20
-# How much of a larger body is kept, to name the object from.
-BEGINNING_BYTES: Final = 64 << 10
-
-
-class Body(Struct, gc=False):
-    """A body as it was on the wire, with its raw header values (empty if absent)."""
-
-    data: bytes
-    content_type: bytes = b""
-    content_encoding: bytes = b""
-    cut: bool = False  # `data` is only the beginning
 
 
 class _Name(Struct, gc=False):

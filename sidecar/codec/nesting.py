@@ -9,6 +9,7 @@ MAX_DEPTH: Final = 200
 CUT_MARKER: Final = "[CUT]"
 QUOTED_CUT_MARKER: Final = f'"{CUT_MARKER}"'.encode()
 
+_SHORT: Final = 4096  # text this short rarely has MAX_DEPTH brackets in all
 _SQUARE: Final = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_BRACKETS_AND_QUOTES: Final = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING: Final = rb'"(?:[^"\\]++|\\.)*+"?'
@@ -19,6 +20,8 @@ _STRING_OF_BRACKETS: Final = re.compile(rb'"[\[\]]*+"')
 
 def may_be_too_deep(text: bytes) -> bool:
     """False only if valid JSON is at most MAX_DEPTH levels deep. Far quicker than `cut_below`."""
+    if len(text) <= _SHORT and text.count(b"{") + text.count(b"[") <= MAX_DEPTH:
+        return False
     if 0x5C in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = text.translate(_SQUARE, _ALL_BUT_BRACKETS_AND_QUOTES)

@@ -16,12 +16,14 @@ from typing import Final
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
+from sidecar.audit.request_info import UNKNOWN_REQUEST
 from sidecar.http.refusals import DRAINING, INTERNAL_ERROR, TOO_SLOW, UNANSWERED, UNREACHABLE, Refusal
 from sidecar.http.requests import Request
 from sidecar.http.responses import ResponseHead, refusal_head
 from sidecar.net.event_loop import NEVER
-from sidecar.proxy.interfaces import UNKNOWN_REQUEST, CallerSide, Input, PreparedRequest, ServerSide
+from sidecar.proxy.interfaces import CallerSide, Input, InputHandler, PreparedRequest, ServerSide
 from sidecar.proxy.open_exchanges import OpenExchange, OpenExchanges
+from sidecar.recording.interfaces import BodyFlow
 from sidecar.recording.request_audit import CALLER_LEFT_CODE
 from sidecar.support.diagnostics import log_bug
 
@@ -47,7 +49,7 @@ class State(IntEnum):
 _UNPREPARED: Final = PreparedRequest(UNKNOWN_REQUEST, writes=False, refusal=None)
 
 
-class Exchange(OpenExchange):
+class Exchange(OpenExchange, InputHandler, BodyFlow):
     def __init__(self, exchanges: OpenExchanges, caller: CallerSide, request: Request) -> None:
         super().__init__()
         self.state = State.AUTHENTICATING
@@ -190,6 +192,8 @@ class Exchange(OpenExchange):
     def _begin_response(self, head: ResponseHead) -> None:
         self._response = head
         self._prepared.head = b""  # a watch would keep it for an hour
+        if self._is_long_running():
+            self._exchanges.mark_long_running(self)
         if head.code == 101:
             self.state, self.deadline = State.TUNNELLING, NEVER
         elif self.state is State.FORWARDING:
@@ -329,8 +333,12 @@ class Exchange(OpenExchange):
         if slot is not None:
             slot.release()
         code = CALLER_LEFT_CODE if response is None else response.code
-        long_running = prepared.info.long_running or code == 101
-        self._exchanges.remove(self, prepared.info.verb, code, None if long_running else self._started_at)
+        self._exchanges.remove(
+            self, prepared.info.verb, code, None if self._is_long_running() else self._started_at
+        )
+
+    def _is_long_running(self) -> bool:
+        return self._prepared.info.long_running or (self._response is not None and self._response.code == 101)
 
     def _panic(self) -> None:
         """Ends the request after a bug, trying each step whatever became of the one before."""

@@ -8,7 +8,7 @@ from sidecar.http.responses import LAST_CHUNK, ResponseHead, chunk
 from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
 from sidecar.proxy.exchange import Exchange, Prepare
-from sidecar.proxy.interfaces import Input
+from sidecar.proxy.interfaces import CallerSide, Input
 from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
 
@@ -17,7 +17,7 @@ HEAD_SECONDS: Final = 32
 _NO_REQUEST: Final = Request(b"", b"", [], [])
 
 
-class Http1Front(ConnectionHandler):
+class Http1Front(ConnectionHandler, CallerSide):
     """A caller's connection, which is also the CallerSide of the request that it is serving."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Http1Front(ConnectionHandler):
             body = b""
         elif self._chunked:
             body = chunk(body) + LAST_CHUNK if last else chunk(body)
-        self._connection.write(start + body)
+        self._connection.write(start + body if start else body)
         if last:
             self._end_request()
         elif head is not None:

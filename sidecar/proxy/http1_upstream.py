@@ -10,7 +10,7 @@ from sidecar.http.refusals import TOO_MANY_REQUESTS, UNREACHABLE, Refusal
 from sidecar.http.responses import LAST_CHUNK, ResponseHead, ResponseReader, chunk
 from sidecar.net.event_loop import NEVER, EventLoop
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
-from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide
+from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
 
 log: Final = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ IDLE_SECONDS: Final = 60
 MAX_IDLE: Final = 512
 
 
-class Http1Pool:
+class Http1Pool(Upstream):
     """Connections to one address with one certificate, or none. They are shared among all callers."""
 
     def __init__(
@@ -70,7 +70,7 @@ def report_lost_response(fault: str, name: str = "the server") -> None:
     log.warning("%s's response broke off: %s", name, fault or "connection closed")
 
 
-class Http1Server(ConnectionHandler):
+class Http1Server(ConnectionHandler, ServerSide):
     """A connection to the server, which is also the ServerSide of the request that it is carrying."""
 
     def __init__(self, pool: Http1Pool, connection: TlsConnection) -> None:
@@ -111,7 +111,7 @@ class Http1Server(ConnectionHandler):
             return  # holds the head until the first body bytes arrive, to send both in one write
         if self._chunked:
             body = chunk(body) + LAST_CHUNK if last else chunk(body)
-        self._connection.write(self._unsent_head + body)
+        self._connection.write(self._unsent_head + body if self._unsent_head else body)
         self._unsent_head, self._request_sent = b"", last
 
     def read_interim(self) -> list[ResponseHead]:
@@ -136,7 +136,7 @@ class Http1Server(ConnectionHandler):
             self._request_sent and self._reader.reusable and not (self._upgrade or connection.has_output())
         )
         if clean and not connection.closing and len(self._pool.idle) < MAX_IDLE:
-            self._reused, connection.read_in_batches = True, False
+            self._reused = True
             self._pool.idle[self] = None
             connection.deadline = connection.loop.now + IDLE_SECONDS
             connection.resume()
@@ -166,7 +166,6 @@ class Http1Server(ConnectionHandler):
         if reader.interim:
             handler.handle(Input.SERVER_INTERIM)
         if self.response is not None and self._handler is handler:
-            self._connection.read_in_batches = True
             handler.handle(Input.SERVER_SENT)
         if reader.fault:
             self._connection.abort(reader.fault)

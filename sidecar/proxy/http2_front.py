@@ -3,7 +3,7 @@
 from typing import Final
 
 from sidecar.http.http2_messages import read_request, response_fields
-from sidecar.http.http2_session import Http2Error, Http2Limits, Http2Session
+from sidecar.http.http2_session import Http2Error, Http2Limits, Http2Listener, Http2Session
 from sidecar.http.long_headers import LongHeaderFilter
 from sidecar.http.refusals import HEAD_TOO_LARGE
 from sidecar.http.requests import DIRECT_LIMIT, FRONT_PROXY_LIMIT, Request
@@ -11,7 +11,7 @@ from sidecar.http.responses import ResponseHead
 from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
 from sidecar.proxy.exchange import STALL_SECONDS, Exchange, Prepare
-from sidecar.proxy.interfaces import Input
+from sidecar.proxy.interfaces import CallerSide, Input
 from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
 
@@ -22,7 +22,7 @@ DIRECT_LIMITS: Final = Http2Limits(streams=4, head=DIRECT_LIMIT, resets=(100, 10
 _CHECK_SECONDS: Final = 5
 
 
-class Http2Front(ConnectionHandler):
+class Http2Front(ConnectionHandler, Http2Listener):
     """A caller's connection. Its limits are those of the trust that the caller had when it connected."""
 
     def __init__(
@@ -42,7 +42,9 @@ class Http2Front(ConnectionHandler):
         self._blocked: dict[Http2CallerStream, None] = {}
         self._active_at = connection.loop.now
         connection.deadline = connection.loop.now + _CHECK_SECONDS
-        connection.read_in_batches = self._trusted
+        if self._trusted:
+            connection.read_in_batches = True
+            connection.tls.keep_record_buffers()
         connection.flush_soon()
 
     # As the connection's handler.
@@ -147,7 +149,7 @@ class Http2Front(ConnectionHandler):
                 stream.set_blocked(blocked)
 
 
-class Http2CallerStream:
+class Http2CallerStream(CallerSide):
     """The CallerSide of one request."""
 
     def __init__(self, front: Http2Front, stream_id: int, request: Request, length: int) -> None:

@@ -3,18 +3,18 @@
 from typing import Final
 
 from sidecar.http.http2_messages import read_response, request_fields
-from sidecar.http.http2_session import Http2Error, Http2Limits, Http2Session
+from sidecar.http.http2_session import Http2Error, Http2Limits, Http2Listener, Http2Session
 from sidecar.http.refusals import UNREACHABLE, Refusal
 from sidecar.http.requests import FRONT_PROXY_LIMIT
 from sidecar.http.responses import ResponseHead
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
 from sidecar.proxy.http1_upstream import IDLE_SECONDS, Http1Pool, report_lost_response, report_unreachable
-from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide
+from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
 
 _LIMITS: Final = Http2Limits(streams=0, head=FRONT_PROXY_LIMIT, resets=(100_000, 10_000))
 
 
-class Http2Pool:
+class Http2Pool(Upstream):
     """Carries reads that have no body. Any that fails before its answer is tried again over HTTP/1.1."""
 
     def __init__(self, http1: Http1Pool) -> None:
@@ -33,7 +33,7 @@ class Http2Pool:
         return server.open_stream(handler, request.head)
 
 
-class Http2Server(ConnectionHandler):
+class Http2Server(ConnectionHandler, Http2Listener):
     """One connection to the server."""
 
     def __init__(self, pool: Http2Pool, connection: TlsConnection) -> None:
@@ -42,7 +42,8 @@ class Http2Server(ConnectionHandler):
         self._pool = pool
         self._streams: dict[int, Http2ServerStream] = {}
         self._with_input: dict[Http2ServerStream, None] = {}
-        connection.handler, connection.read_in_batches = self, True
+        connection.handler = self
+        connection.tls.keep_record_buffers()
         connection.tls.session.set_alpn_protos([b"h2", b"http/1.1"])
         pool.servers.append(self)
 
@@ -119,7 +120,7 @@ class Http2Server(ConnectionHandler):
         self.connection.abort("")
 
 
-class Http2ServerStream:
+class Http2ServerStream(ServerSide):
     """The ServerSide of one request. It holds the server back by not acknowledging what it has received."""
 
     def __init__(self, server: Http2Server, stream_id: int, handler: InputHandler) -> None:

@@ -1,17 +1,17 @@
-"""What an Exchange and its surroundings know of each other. Each protocol implements the two sides."""
+"""What an Exchange and its surroundings know of each other. Each protocol implements the two sides.
 
-from collections.abc import Callable
+An implementation names its interface as a base class, which lets mypyc call its methods directly.
+"""
+
 from enum import IntEnum, auto
-from typing import Final, Protocol
+from typing import Protocol
 
 from sidecar.audit.request_info import RequestInfo
 from sidecar.http.layout import RequestLayout
 from sidecar.http.refusals import Refusal
 from sidecar.http.requests import Request
 from sidecar.http.responses import ResponseHead
-from sidecar.recording.capture import BodyFlow
-
-UNKNOWN_REQUEST: Final = RequestInfo(is_resource=False, path="", verb="")
+from sidecar.recording.interfaces import Audit
 
 
 class Input(IntEnum):
@@ -86,18 +86,6 @@ class Upstream(Protocol):
 
     def open(self, handler: InputHandler, request: "PreparedRequest", retry: bool) -> ServerSide | Refusal:
         """Starts a request, or says why it cannot. With `retry`, it is on a new connection."""
-
-
-class Audit(Protocol):
-    """The record of one request. RequestAudit is the implementation, and describes the methods."""
-
-    def add_request_body(self, piece: bytes, flow: BodyFlow) -> bool: ...
-    def begin_response(self, head: ResponseHead) -> None: ...
-    def add_response_body(self, piece: bytes, flow: BodyFlow) -> bool: ...
-    def end(
-        self, request_whole: bool, response_whole: bool, incomplete: str, stored: Callable[[], None]
-    ) -> bool: ...
-    def panic(self) -> None: ...
 
 
 class Slot(Protocol):

@@ -11,6 +11,7 @@ from sidecar.support.metrics import REFUSALS, Distribution, Tally
 # A watch whose caller has stopped reading holds about 100 KiB. Beyond this many, the oldest are ended.
 MAX_STALLED_WATCHES: Final = 256
 STALLED_AFTER_SECONDS: Final = 5
+MANY: Final = 8
 
 _VERBS: Final = frozenset({"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"})
 _REQUESTS: Final = Tally("audit_sidecar_requests", "Requests that have ended.", ["verb", "code"]).counts
@@ -38,6 +39,7 @@ class OpenExchanges:
         self.clock = clock
         self.draining = False
         self._open: set[OpenExchange] = set()
+        self._long_running: set[OpenExchange] = set()
         self._stalled_since: dict[OpenExchange, float] = {}
         repeat(clock, 1, self._check_deadlines)
 
@@ -47,12 +49,21 @@ class OpenExchanges:
     def add(self, exchange: OpenExchange) -> None:
         self._open.add(exchange)
 
+    def mark_long_running(self, exchange: OpenExchange) -> None:
+        self._long_running.add(exchange)
+
+    def are_many(self) -> bool:
+        """Whether many requests are in progress that will end soon."""
+        return len(self._open) - len(self._long_running) >= MANY
+
     def remove(self, exchange: OpenExchange, verb: str, code: int, started_at: float | None) -> None:
-        """Counts a request that has ended. Without `started_at`, its duration says nothing."""
+        """Counts a request that has ended. A long-running one has no `started_at`."""
         if exchange not in self._open:
             return
         self._open.remove(exchange)
-        self._stalled_since.pop(exchange, None)
+        if started_at is None:
+            self._long_running.discard(exchange)
+            self._stalled_since.pop(exchange, None)
         self.count(verb, code, started_at)
 
     def count(self, verb: str, code: int, started_at: float | None) -> None:

@@ -5,8 +5,9 @@ import uuid
 
 from twisted.internet.defer import Deferred
 
-from sidecar.audit.event import Level, User
-from sidecar.audit.request_info import RequestInfo, UnparsableRequest, parse_request
+from sidecar.audit.event import User
+from sidecar.audit.levels import Level
+from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo, UnparsableRequest, parse_request
 from sidecar.authn.callers import Caller, identify, without_token
 from sidecar.authn.setup import Authentication
 from sidecar.http.layout import ABSENT, RequestLayout
@@ -14,7 +15,7 @@ from sidecar.http.negotiation import prefer_json
 from sidecar.http.refusals import TOO_MANY_WATCHES, UNRECORDED, Refusal, malformed
 from sidecar.http.requests import Request
 from sidecar.proxy.header_rules import HeaderRules
-from sidecar.proxy.interfaces import UNKNOWN_REQUEST, PreparedRequest
+from sidecar.proxy.interfaces import PreparedRequest
 from sidecar.proxy.peer import RemotePeer
 from sidecar.proxy.upstream import Upstreams
 from sidecar.proxy.watch_limit import WatchLimit

@@ -38,6 +38,7 @@ class Proxy:
         self._authentication = authentication
         self._recorder = recorder
         self._exchanges = OpenExchanges(loop.reactor)
+        loop.expects_much_input = self._exchanges.are_many
         self._limits = ConnectionLimits()
         upstreams = Upstreams(loop, server_address, authentication)
         self._preparer = Preparer(authentication, recorder, upstreams, WatchLimit(max_watches))

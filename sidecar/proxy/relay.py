@@ -12,7 +12,7 @@ from typing import Final
 
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from sidecar.audit.request_info import UnparsableRequest, parse_request
+from sidecar.audit.request_info import UNKNOWN_REQUEST, UnparsableRequest, parse_request
 from sidecar.http.layout import ABSENT, RequestLayout
 from sidecar.http.refusals import Refusal, malformed
 from sidecar.http.requests import Request
@@ -22,7 +22,7 @@ from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
 from sidecar.net.tls_connection import TlsConnection
 from sidecar.proxy.front import Handshake
-from sidecar.proxy.interfaces import UNKNOWN_REQUEST, PreparedRequest
+from sidecar.proxy.interfaces import PreparedRequest
 from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import Peer
 from sidecar.proxy.relay_filter import RelayFilter

@@ -17,7 +17,7 @@ HOLDS_POD_CA: Final = Refusal(
 )
 
 
-class RelayFilter:
+class RelayFilter(Upstream, ServerSide, InputHandler):
     """Carries one request. It is the Exchange's Upstream and ServerSide, and the real ServerSide's handler.
 
     It withholds a request's body from the point where `finder` finds something, and rewrites the response.

@@ -5,7 +5,7 @@ Reads and refused requests are cheap to repeat, so without a limit they could ro
 
 from typing import Final
 
-from sidecar.codec.model import MAX_BODY_BYTES
+from sidecar.codec.body import MAX_BODY_BYTES
 from sidecar.recording.fair_queue import Priority
 from sidecar.support.cache import Cache
 from sidecar.support.clock import Clock

@@ -1,10 +1,11 @@
 """Copies of one request's bodies, taken as they pass."""
 
-from typing import Final, Protocol
+from typing import Final
 
+from sidecar.codec.body import BEGINNING_BYTES, Body
 from sidecar.codec.decoding import larger_than
-from sidecar.codec.model import BEGINNING_BYTES, Body
 from sidecar.recording.body_memory import BodyMemory, Reservation
+from sidecar.recording.interfaces import BodyFlow
 
 # A body this small needs no reservation, so most requests never meet the others.
 FREE_BYTES: Final = 16 << 10
@@ -13,19 +14,6 @@ FREE_BYTES: Final = 16 << 10
 _LARGEST_EXPECTED: Final = 4 << 20
 _LARGEST_STEP: Final = 1 << 20
 _SMALLEST_PIECE: Final = 1024
-
-
-class BodyFlow(Protocol):
-    """What a capture can ask of the request whose bodies it copies."""
-
-    def waits_for_caller(self) -> bool:
-        """Whether it is the caller, and not the server or the sidecar, that the request is waiting for."""
-
-    def resume(self) -> None:
-        """Goes on reading a body that was held back."""
-
-    def evict(self) -> None:
-        """Drops the caller. An unfinished upload is cancelled, and a response is read to its end."""
 
 
 class Capture:

@@ -3,6 +3,7 @@
 A thread would not do: decoders hold the interpreter's lock, and a thread's memory cannot be capped.
 """
 
+import fcntl
 import os
 import pickle
 import resource
@@ -10,12 +11,12 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from typing import Final
+from typing import Any, Final
 
 from sidecar.audit.event import NO_OBJECT
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
 from sidecar.recording.findings import FindingsBuilder
-from sidecar.recording.model import Findings, Job
+from sidecar.recording.job import Findings, Job
 from sidecar.redaction.model import Redaction
 
 CPU_SECONDS_PER_JOB: Final = 40
@@ -85,9 +86,18 @@ class DecoderProcess:
                 stderr=subprocess.DEVNULL,  # a traceback could quote a body
                 start_new_session=True,  # so that it outlasts the signal that begins a shutdown
             )
+            _enlarge(self._process.stdin)
+            _enlarge(self._process.stdout)
         if self._closed:
             raise EOFError
         return self._process
+
+
+def _enlarge(pipe: Any) -> None:
+    """With the default size, the two processes would wake each other for every 64 KiB of a body."""
+    if sys.platform == "linux":
+        with suppress(PermissionError):  # the user's pipes have reached their limit
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def serve() -> None:

@@ -11,19 +11,18 @@ from sidecar.audit.annotations import (
     DUPLICATE_KEYS,
     OBJECT_REF_INCOMPLETE,
 )
-from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus
+from sidecar.audit.event import NO_OBJECT, ObjectRef
 from sidecar.audit.request_info import RequestInfo
+from sidecar.codec.body import Body
 from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.codec.decoding import read, read_beginning
 from sidecar.codec.document import BodyDocument
-from sidecar.codec.model import Body
 from sidecar.codec.objects import described_metadata, drop_managed_fields, is_status, is_summary
 from sidecar.recording.failures import FAILURES, reason_for
-from sidecar.recording.model import Findings, Job
+from sidecar.recording.job import Findings, Job
 from sidecar.recording.object_ref import (
     REFUSED_UNREAD,
     complete_ref,
-    ref_from_url,
     server_names_it_from_request,
     why_unnamed,
     writes_one_object,
@@ -41,18 +40,6 @@ def answers_with_an_object(info: RequestInfo, code: int) -> bool:
     return code >= 400 or not info.path.startswith(_NOT_API_OBJECTS)
 
 
-def without_bodies(job: Job) -> Findings:
-    """What the URL and the status code say."""
-    return Findings(
-        object_ref=ref_from_url(job.info),
-        response_status=ResponseStatus(metadata={}, code=job.code),
-        request_object=NO_OBJECT,
-        response_object=NO_OBJECT,
-        request_uri=job.target,
-        user_agent=job.user_agent,
-    )
-
-
 def note_missing_content(job: Job, found: Findings) -> None:
     """For a request of which neither body is on record in full. Marks it if it is a successful write."""
     if job.record_request and job.request is not None and 200 <= job.code < 300:
@@ -67,7 +54,7 @@ class FindingsBuilder:
         self._redaction = redaction
         self._budget = budget
         self._scope = scope_of(redaction, job.info)
-        self._found = without_bodies(job)
+        self._found = Findings(job)
         self._request: BodyDocument | None = None
 
     def build(self) -> Findings:

@@ -8,9 +8,10 @@ from msgspec import Raw
 
 from sidecar.audit.event import ObjectRef
 from sidecar.audit.request_info import RequestInfo, object_ref_of
+from sidecar.codec.body import Body
 from sidecar.codec.document import BodyDocument
 from sidecar.codec.json_text import string
-from sidecar.codec.model import Body, NamedObject
+from sidecar.codec.model import NamedObject
 
 # With these codes the server has not decoded the request's body.
 REFUSED_UNREAD: Final = frozenset({401, 413, 415, 429})

@@ -3,12 +3,13 @@
 from typing import Final
 
 from sidecar.audit.annotations import BODY_OMITTED, CONTENT_MISSING
-from sidecar.audit.event import NO_OBJECT, Event, encode_line
+from sidecar.audit.event import NO_OBJECT, Event
+from sidecar.audit.event_line import encode_line
 from sidecar.codec.decoding import TOO_LARGE, larger_than
 from sidecar.recording.capture import Captures
 from sidecar.recording.fair_queue import Priority
 from sidecar.recording.findings import answers_with_an_object
-from sidecar.recording.model import Findings, Job
+from sidecar.recording.job import Findings, Job
 from sidecar.support.metrics import Tally
 
 _LIMITED: Final = {Priority.READ: "reads", Priority.REFUSED: "refused requests"}

@@ -4,8 +4,10 @@ import os
 import time
 from typing import Final
 
-from sidecar.audit.event import Event, Level, Stage, encode_line
+from sidecar.audit.event import Event
+from sidecar.audit.event_line import encode_line
 from sidecar.audit.key import AuditKey
+from sidecar.audit.levels import Level, Stage
 from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.policy_file import EVERYTHING_AT_METADATA
 from sidecar.audit.request_info import RequestInfo

@@ -16,19 +16,20 @@ from typing import Final
 from twisted.internet.defer import Deferred
 
 from sidecar.audit.annotations import EVENT_ID, INCOMPLETE, USER_UNKNOWN
-from sidecar.audit.event import API_VERSION, Event, Level, ResponseStatus, Stage, User
+from sidecar.audit.event import API_VERSION, Event, ObjectRef, ResponseStatus, User
+from sidecar.audit.levels import Level, Stage
 from sidecar.audit.policy import Decision
 from sidecar.audit.request_info import RequestInfo
 from sidecar.authn.callers import Caller
 from sidecar.authn.impersonation import refuses_impersonation
 from sidecar.authn.users import NOBODY
-from sidecar.codec.model import MAX_BODY_BYTES
+from sidecar.codec.body import MAX_BODY_BYTES
 from sidecar.http.responses import ResponseHead
 from sidecar.recording.body_limits import priority_of
-from sidecar.recording.capture import FREE_BYTES, BodyFlow, Capture, Captures
+from sidecar.recording.capture import FREE_BYTES, Capture, Captures
 from sidecar.recording.fair_queue import Priority
-from sidecar.recording.findings import without_bodies
-from sidecar.recording.model import Findings, Job
+from sidecar.recording.interfaces import Audit, BodyFlow
+from sidecar.recording.job import Findings, Job
 from sidecar.recording.object_ref import name_in_json, ref_from_url
 from sidecar.recording.omissions import fit_event, note_omissions, withhold_bodies
 from sidecar.recording.origin import RequestOrigin, timestamp
@@ -39,7 +40,7 @@ from sidecar.support.diagnostics import log_bug
 CALLER_LEFT_CODE: Final = 499
 
 
-class RequestAudit:
+class RequestAudit(Audit):
     def __init__(
         self,
         recorder: Recorder,
@@ -87,9 +88,9 @@ class RequestAudit:
         strict = recorder.backends.strict
         if (omitted and not strict) or (caller.refusal is not None and caller.user is NOBODY):
             return True
-        event = self._event(Stage.REQUEST_RECEIVED, self._without_bodies())
-        event.impersonated_user, event.response_status = None, None
-        event.stage_timestamp = event.request_received_timestamp
+        annotations = {EVENT_ID: recorder.next_event_id()}
+        event = self._as_received(Stage.REQUEST_RECEIVED, ref_from_url(self._info), annotations)
+        event.impersonated_user = None
         if not (caller.authenticated or recorder.allows_anonymous(event)):
             return not (self._writes and strict)
         if strict:
@@ -113,29 +114,10 @@ class RequestAudit:
 
     def _note_write(self, name: str) -> None:
         """Puts the write in the journal, so that it gets an event even if this process is killed."""
-        origin, ref = self._origin, ref_from_url(self._info)
+        ref = ref_from_url(self._info)
         if name and ref is not None:
             ref.name = name
-        reason = self._caller.unknown_user_reason
-        self._note = self._recorder.backends.note(
-            Event(
-                kind="Event",
-                api_version=API_VERSION,
-                level=self._decision.level,
-                audit_id=origin.audit_id,
-                stage=Stage.REQUEST_RECEIVED,
-                request_uri=self._uri,
-                verb=self._info.verb,
-                user=self._caller.user,
-                impersonated_user=self._impersonated,
-                source_ips=origin.source_ips,
-                user_agent=self._user_agent,
-                object_ref=ref,
-                request_received_timestamp=origin.received_at,
-                stage_timestamp=origin.received_at,
-                annotations={USER_UNKNOWN: reason} if reason else {},
-            )
-        )
+        self._note = self._recorder.backends.note(self._as_received(Stage.REQUEST_RECEIVED, ref, {}))
 
     def _take_note(self) -> int:
         note, self._note, self._notes_first_piece = self._note, 0, False
@@ -203,21 +185,13 @@ class RequestAudit:
         self._recorder.backends.forget(self._take_note())
 
     def _job(self, request_whole: bool, response_whole: bool) -> Job:
-        request, response = self._captures.take(request_whole, response_whole)
-        level = self._decision.level
-        return Job(
-            info=self._info,
-            code=self._code,
-            request=request,
-            response=response,
-            record_request=level is not Level.METADATA,
-            record_response=level is Level.REQUEST_RESPONSE,
-            omit_managed_fields=self._decision.omit_managed_fields,
-            target=self._uri,
-            user_agent=self._user_agent,
-            secrets=self._secrets,
-            fingerprint_key=self._recorder.fingerprint_key,
-        )
+        job = Job(self._info, self._code, self._uri, self._user_agent)
+        job.secrets, job.fingerprint_key = self._secrets, self._recorder.fingerprint_key
+        job.request, job.response = self._captures.take(request_whole, response_whole)
+        job.record_request = self._decision.level is not Level.METADATA
+        job.record_response = self._decision.level is Level.REQUEST_RESPONSE
+        job.omit_managed_fields = self._decision.omit_managed_fields
+        return job
 
     def _conclude_later(
         self, withheld: dict[str, str], incomplete: str, stored: Callable[[], None] | None, findings: Findings
@@ -277,9 +251,7 @@ class RequestAudit:
         return MAX_BODY_BYTES if self._writes else self._recorder.body_limits.read_bytes
 
     def _without_bodies(self) -> Findings:
-        return without_bodies(
-            Job(info=self._info, code=self._code, target=self._uri, user_agent=self._user_agent)
-        )
+        return Findings(Job(self._info, self._code, self._uri, self._user_agent))
 
     def _submit(
         self, stage: Stage, findings: Findings, stored: Callable[[], None] | None, final: bool = False
@@ -294,8 +266,17 @@ class RequestAudit:
         return True
 
     def _event(self, stage: Stage, findings: Findings) -> Event:
-        origin = self._origin
         annotations = {EVENT_ID: self._recorder.next_event_id(), **findings.annotations}
+        event = self._as_received(stage, findings.object_ref, annotations)
+        event.request_uri, event.user_agent = findings.request_uri, findings.user_agent
+        event.response_status = findings.response_status
+        event.request_object, event.response_object = findings.request_object, findings.response_object
+        event.stage_timestamp = timestamp(time.time())
+        return event
+
+    def _as_received(self, stage: Stage, ref: ObjectRef | None, annotations: dict[str, str]) -> Event:
+        """An event with what was known when the request came."""
+        origin = self._origin
         if self._caller.unknown_user_reason:
             annotations[USER_UNKNOWN] = self._caller.unknown_user_reason
         return Event(
@@ -304,17 +285,14 @@ class RequestAudit:
             level=self._decision.level,
             audit_id=origin.audit_id,
             stage=stage,
-            request_uri=findings.request_uri,
+            request_uri=self._uri,
             verb=self._info.verb,
             user=self._caller.user,
             impersonated_user=self._impersonated,
             source_ips=origin.source_ips,
-            user_agent=findings.user_agent,
-            object_ref=findings.object_ref,
-            response_status=findings.response_status,
-            request_object=findings.request_object,
-            response_object=findings.response_object,
+            user_agent=self._user_agent,
+            object_ref=ref,
             request_received_timestamp=origin.received_at,
-            stage_timestamp=timestamp(time.time()),
+            stage_timestamp=origin.received_at,
             annotations=annotations,
         )

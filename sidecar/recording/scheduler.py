@@ -19,8 +19,8 @@ from sidecar.config.reloading import Reloading
 from sidecar.net.reactor import Reactor
 from sidecar.recording.decoder_process import DecoderProcess
 from sidecar.recording.fair_queue import FairQueue, Priority
-from sidecar.recording.findings import FindingsBuilder, note_missing_content, without_bodies
-from sidecar.recording.model import Findings, Job
+from sidecar.recording.findings import FindingsBuilder, note_missing_content
+from sidecar.recording.job import Findings, Job
 from sidecar.recording.object_ref import writes_one_object
 from sidecar.redaction.model import Redaction
 from sidecar.support.clock import Timer
@@ -80,7 +80,7 @@ class DecodeScheduler:
     def decode_now(self, job: Job, priority: Priority) -> Findings | None:
         """None if it is too costly for the loop, and must be submitted. Never raises."""
         if job.request is None and job.response is None and not writes_one_object(job.info):
-            return without_bodies(job)
+            return Findings(job)
         try:
             return self._decode_here(job, priority, "")
         except OverBudget:
@@ -124,7 +124,7 @@ class DecodeScheduler:
             raise
         except Exception:
             log_bug("decoding a body")
-            found = without_bodies(job)
+            found = Findings(job)
             bodies = {"request": job.request, "response": job.response}
             found.omitted = {side: "internal error" for side, body in bodies.items() if body}
             note_missing_content(job, found)

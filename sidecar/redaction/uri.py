@@ -5,7 +5,7 @@ from typing import Final
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from sidecar.audit.fingerprint_model import MARKER
-from sidecar.audit.request_info import RequestInfo
+from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
 from sidecar.redaction.arguments import secrets_in_arguments
 from sidecar.redaction.finder import Finder, RuleFinder
@@ -34,7 +34,7 @@ class OriginRedactor:
 
     def __init__(self, redaction: Redaction) -> None:
         self.redaction = redaction
-        self._everywhere = scope_of(redaction, RequestInfo(False, "", ""))
+        self._everywhere = scope_of(redaction, UNKNOWN_REQUEST)
         self._queries: Cache[str, Redacted] = Cache(self._query, 1 << 16)
         self._agents: Cache[str, Redacted] = Cache(self._agent, 1 << 16)
 

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.audit.event import Level, Stage, User
+from sidecar.audit.event import User
+from sidecar.audit.levels import Level, Stage
 from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.policy_model import GroupResources, PolicyRule
 from sidecar.audit.request_info import RequestInfo, parse_request

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.audit.event import Level, Stage, User
+from sidecar.audit.event import User
+from sidecar.audit.levels import Level, Stage
 from sidecar.audit.policy import Decision
 from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, parse_policy
 from sidecar.audit.request_info import parse_request

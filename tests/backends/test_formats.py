@@ -3,7 +3,9 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus, Stage, User, encode_line
+from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus, User
+from sidecar.audit.event_line import encode_line
+from sidecar.audit.levels import Stage
 from sidecar.backends.log.legacy import legacy_line
 from sidecar.backends.truncate import truncate
 from tests.rig.sinks import event
@@ -70,3 +72,10 @@ def test_a_caller_cannot_pad_an_event_out_of_the_record():
     assert kept["user"]["username"] == "ana"
     assert kept["sourceIPs"][-1] == "10.0.0.9"
     assert kept["responseStatus"]["code"] == 422
+
+
+def test_no_event_gets_the_user_of_an_earlier_one():
+    """Users are remembered by their id, which Python gives out again, and then forgotten when too many."""
+    for number in range(3000):
+        name = f"{number:0200}"
+        assert json.loads(encode_line(event(user=User(name))))["user"] == {"username": name}

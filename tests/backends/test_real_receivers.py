@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from sidecar.audit.event import encode_line
+from sidecar.audit.event_line import encode_line
 from tests.rig.daemon import Daemon
 from tests.rig.programs import hand_built
 from tests.rig.receiver import Receiver

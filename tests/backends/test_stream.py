@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from sidecar.audit.event import Stage
+from sidecar.audit.levels import Stage
 from tests.rig.sinks import admit, event, numbers, record_write
 
 LARGER_THAN_A_PIPE = 1_100_000

@@ -6,7 +6,7 @@ from twisted.internet.interfaces import IHostnameResolver, IReactorPluggableName
 from twisted.internet.testing import MemoryReactorClock
 from zope.interface import implementer
 
-from sidecar.audit.event import encode_line
+from sidecar.audit.event_line import encode_line
 from sidecar.backends.webhook.client import WebhookClient
 from sidecar.backends.webhook.destinations import FromKubeconfig
 from sidecar.backends.webhook.formats import EventListFormat

@@ -6,11 +6,10 @@ import cbor2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
+from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.codec.json_text import MAX_WIDTH, JsonReader, encode
-from sidecar.codec.model import MAX_BODY_BYTES, Body
 from sidecar.codec.nesting import CUT_MARKER, MAX_DEPTH, close_beginning, cut_below, may_be_too_deep
 from sidecar.http.negotiation import prefer_json
 from tests.recording.exchanges import (
@@ -236,7 +235,7 @@ def test_the_size_limit_holds_after_unpacking(excess, omitted):
 @pytest.mark.parametrize("encoding", ["json", "indented", "gzip"])
 def test_the_beginning_of_a_body_still_names_the_object(encoding):
     whole = ENCODINGS[encoding](stored({"n": list(range(3000))}, labels={"name": "not-this"}))
-    outcome = examine(None, replace(whole, data=whole.data[:1000], cut=True))
+    outcome = examine(None, Body(whole.data[:1000], whole.content_type, whole.content_encoding, cut=True))
     assert (outcome.response, outcome.omitted) == (None, {"response": "larger than 20 MiB"})
     assert (outcome.identity, outcome.notes) == (("c-1", "u-1", "7"), {})
 

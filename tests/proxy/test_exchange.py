@@ -10,7 +10,7 @@ from twisted.internet.task import Clock
 from sidecar.http.refusals import TOO_MANY_REQUESTS, UNAUTHORIZED, UNREACHABLE, malformed
 from sidecar.proxy.exchange import CALLER_GONE_SECONDS, RECORDING_SECONDS, STALL_SECONDS, State
 from sidecar.proxy.interfaces import Input
-from sidecar.proxy.open_exchanges import MAX_STALLED_WATCHES, STALLED_AFTER_SECONDS, OpenExchanges
+from sidecar.proxy.open_exchanges import MANY, MAX_STALLED_WATCHES, STALLED_AFTER_SECONDS, OpenExchanges
 from tests.proxy.fakes import Scene, head
 from tests.proxy.wire import WATCH
 from tests.rig.server import FLUNDERS
@@ -237,3 +237,17 @@ def test_a_watch_that_begins_while_draining_is_refused():
     scene = Scene("GET", WATCH)
     scene.exchanges.announce(Input.DRAIN)
     assert (scene.give(Input.PREPARED, Input.RECORDED).caller.code, scene.servers) == (429, [])
+
+
+def test_only_requests_that_will_end_soon_count_as_many():
+    exchanges = OpenExchanges(Clock())
+    for _ in range(MANY):
+        Scene("GET", WATCH, exchanges=exchanges).give(Input.PREPARED).answer(b"{}\n")
+    tunnel = Scene(exchanges=exchanges).give(Input.PREPARED).answer(response=head(101))
+    creates = [Scene(exchanges=exchanges).give(Input.PREPARED) for _ in range(MANY - 1)]
+    assert not exchanges.are_many()
+    tunnel.give(Input.CALLER_LEFT, Input.RECORDED)
+    Scene(exchanges=exchanges).give(Input.PREPARED)
+    assert exchanges.are_many()
+    creates[0].answer(b"all", complete=True).give(Input.RECORDED)
+    assert not exchanges.are_many()

@@ -8,13 +8,14 @@ import hpack
 import pytest
 from twisted.internet.testing import MemoryReactorClock
 
+from sidecar.audit.request_info import UNKNOWN_REQUEST
 from sidecar.http.refusals import UNAUTHORIZED
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.tls_connection import HANDSHAKE_SECONDS, TlsConnection
 from sidecar.proxy.exchange import STALL_SECONDS
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.http1_front import HEAD_SECONDS
-from sidecar.proxy.interfaces import UNKNOWN_REQUEST, PreparedRequest
+from sidecar.proxy.interfaces import PreparedRequest
 from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
 from sidecar.tls.contexts import serving_context

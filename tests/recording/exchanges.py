@@ -11,10 +11,10 @@ import yaml
 
 from sidecar.audit.object_paths import LAST_APPLIED as LAST_APPLIED
 from sidecar.audit.request_info import parse_request
+from sidecar.codec.body import Body
 from sidecar.codec.cpu_budget import CpuBudget
-from sidecar.codec.model import Body
 from sidecar.recording.findings import FindingsBuilder
-from sidecar.recording.model import Job
+from sidecar.recording.job import Job
 from sidecar.redaction.model import FingerprintKey
 from sidecar.redaction.rules_file import DEFAULT_REDACTION, parse_redaction
 from sidecar.redaction.uri import OriginRedactor
@@ -143,19 +143,11 @@ def job(
 
     info, redactor = parse_request(method, url), OriginRedactor(redaction)
     (target, in_target), (agent, in_agent) = redactor.uri(url, info), redactor.user_agent(agent)
-    return Job(
-        info=info,
-        code=code,
-        request=body(request),
-        response=body(response),
-        record_request=bool(record),
-        record_response=record is True,
-        omit_managed_fields=omit,
-        target=target,
-        user_agent=agent,
-        secrets=in_target + in_agent,
-        fingerprint_key=key,
-    )
+    made = Job(info, code, target, agent)
+    made.request, made.response = body(request), body(response)
+    made.record_request, made.record_response, made.omit_managed_fields = bool(record), record is True, omit
+    made.secrets, made.fingerprint_key = in_target + in_agent, key
+    return made
 
 
 class Outcome:

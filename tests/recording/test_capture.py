@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from twisted.internet.task import Clock
 
-from sidecar.codec.model import BEGINNING_BYTES, MAX_BODY_BYTES
+from sidecar.codec.body import BEGINNING_BYTES, MAX_BODY_BYTES
 from sidecar.recording.body_memory import (
     CHECK_SECONDS,
     EVICT_AFTER_SECONDS,

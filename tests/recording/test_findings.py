@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sidecar.codec.model import Body
+from sidecar.codec.body import Body
 from tests.recording.exchanges import (
     CARTS,
     ENCODINGS,

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from twisted.internet.task import Clock
 
-from sidecar.codec.model import Body
+from sidecar.codec.body import Body
 from sidecar.config.memory import MemoryBudget
 from sidecar.config.reloading import Reloading
 from sidecar.recording.fair_queue import FairQueue, Priority

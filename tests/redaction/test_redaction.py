@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from sidecar.codec.model import Body
+from sidecar.codec.body import Body
 from tests.recording.exchanges import CARTS, HIDDEN, LAST_APPLIED, SECRETS, cart, examine, failure
 
 CREDENTIAL_KEYS = (

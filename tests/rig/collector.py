@@ -4,7 +4,8 @@ import json
 import subprocess
 import sys
 
-from sidecar.audit.event import User, encode_line
+from sidecar.audit.event import User
+from sidecar.audit.event_line import encode_line
 from tests.rig.client import Client
 from tests.rig.pki import Authority
 from tests.rig.sidecar import Sidecar

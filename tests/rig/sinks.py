@@ -16,7 +16,8 @@ from twisted.internet.defer import Deferred
 from twisted.internet.epollreactor import EPollReactor
 
 from sidecar.audit.annotations import EVENT_ID
-from sidecar.audit.event import API_VERSION, Event, Level, ObjectRef, ResponseStatus, Stage, User
+from sidecar.audit.event import API_VERSION, Event, ObjectRef, ResponseStatus, User
+from sidecar.audit.levels import Level, Stage
 from sidecar.backends.setup import build_backends
 from sidecar.config.backend_flags import add_flags
 from tests.rig.server import FLUNDERS, flunder

@@ -7,7 +7,8 @@ from typing import Final
 
 import msgspec
 
-from sidecar.audit.event import Event, encode_line
+from sidecar.audit.event import Event
+from sidecar.audit.event_line import encode_line
 from sidecar.backends.backend import report_lost
 from sidecar.backends.own_events import own_event
 from sidecar.backends.truncate import smaller_forms

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Final
 
-from sidecar.audit.event import FINAL_STAGES
+from sidecar.audit.levels import FINAL_STAGES
 from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.commands.logs.entry import Entry
 from sidecar.commands.logs.merging import marked_ambiguous, merged

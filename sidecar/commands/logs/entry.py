@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Raw, field
 
 from sidecar.audit.annotations import EVENT_ID, OWN_EVENT
-from sidecar.audit.event import Event, ObjectRef, Stage, User
+from sidecar.audit.event import Event, ObjectRef, User
+from sidecar.audit.levels import Stage
 
 # The values of the annotation that `join` adds.
 JOINED: Final = "joined"

@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Raw, Struct, field
 
 from sidecar.audit.annotations import BODY_OMITTED
-from sidecar.audit.event import FINAL_STAGES, Level, Stage
+from sidecar.audit.levels import FINAL_STAGES, Level, Stage
 from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.request_info import WRITE_VERBS, RequestInfo, UnparsableRequest, parse_request
 from sidecar.codec.objects import without_managed_fields

@@ -9,7 +9,7 @@ from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address, ip_netw
 from typing import Final
 
 from sidecar.audit.annotations import OWN_EVENT
-from sidecar.audit.event import FINAL_STAGES, Stage
+from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.list_options import selected_name
 from sidecar.audit.request_info import WRITE_VERBS, parse_query
 from sidecar.commands.logs.entry import Entry

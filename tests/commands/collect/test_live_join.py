@@ -5,7 +5,8 @@ import random
 import pytest
 
 from sidecar.audit.annotations import EVENT_ID, OWN_EVENT
-from sidecar.audit.event import ResponseStatus, Stage
+from sidecar.audit.event import ResponseStatus
+from sidecar.audit.levels import Stage
 from sidecar.commands.collect.live_join import MAX_HELD_BYTES, LiveJoin
 from sidecar.commands.logs.decoding import decode_event
 from tests.rig.collector import ours, theirs

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from sidecar.audit.event import Level, User
+from sidecar.audit.event import User
+from sidecar.audit.levels import Level
 from sidecar.audit.policy_file import parse_policy
 from sidecar.audit.request_info import parse_request
 from sidecar.commands.install.relay.profiles import known_profiles

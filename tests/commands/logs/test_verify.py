@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sidecar.audit.event import encode_line
+from sidecar.audit.event_line import encode_line
 from sidecar.commands.cli import main
 from tests.rig.sinks import event, no_room_past
 from tests.rig.trail import TrailPod, write_trail

@@ -4,7 +4,7 @@ import json
 import re
 from decimal import Decimal
 
-from sidecar.codec.model import Body
+from sidecar.codec.body import Body
 from tests.recording.exchanges import (
     ENCODINGS,
     HIDDEN,

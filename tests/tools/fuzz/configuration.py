@@ -6,7 +6,8 @@ import random
 import re
 from contextlib import suppress
 
-from sidecar.audit.event import Level, User
+from sidecar.audit.event import User
+from sidecar.audit.levels import Level
 from sidecar.audit.policy_file import parse_policy
 from sidecar.audit.request_info import RequestInfo
 from sidecar.gocompat import yamljson

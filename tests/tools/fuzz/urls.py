@@ -29,10 +29,15 @@ def request_target(data):
     except UnparsableRequest:
         assert "%" in sent or re.search(r"/(watch|proxy)/*(\?|$)", sent)
         return
-    msgspec.json.encode(info)
+    msgspec.json.encode(_fields(info))
     named = [info.api_group, info.api_version, info.namespace, info.resource, info.subresource]
     assert set(named) <= {"", *info.path.split("/")}
     assert "/" not in info.name
     assert info.is_resource or not any(named)
     query = sorted(parse_query(sent.partition("?")[2]).items())
-    assert parse_request(method, f"{quote(info.path)}?{urlencode(query, doseq=True)}") == info
+    again = parse_request(method, f"{quote(info.path)}?{urlencode(query, doseq=True)}")
+    assert _fields(again) == _fields(info)
+
+
+def _fields(info):
+    return info.__getstate__()

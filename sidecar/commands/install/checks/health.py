@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sidecar.audit.event import Level
+from sidecar.audit.levels import Level
 from sidecar.audit.policy import Policy
 from sidecar.audit.policy_file import parse_policy
 from sidecar.commands.install import layout

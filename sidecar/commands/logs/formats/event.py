@@ -8,7 +8,8 @@ from typing import Any, Final
 import msgspec
 from msgspec import Raw
 
-from sidecar.audit.event import API_VERSION, NO_OBJECT, Event, Level
+from sidecar.audit.event import API_VERSION, NO_OBJECT, Event
+from sidecar.audit.levels import Level
 from sidecar.commands.logs.entry import Entry, encode_members
 from sidecar.support.cache import Cache
 

@@ -10,7 +10,8 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from sidecar.audit.annotations import CONVERTED_FROM
-from sidecar.audit.event import ObjectRef, Stage
+from sidecar.audit.event import ObjectRef
+from sidecar.audit.levels import Stage
 from sidecar.audit.request_info import object_ref_of, parse_request
 from sidecar.commands.logs.entry import Entry, members_of
 from sidecar.commands.logs.formats.event import repaired_entry

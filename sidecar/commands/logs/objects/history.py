@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from sidecar.audit.annotations import BODY_CUT, BODY_PARTIAL, FINGERPRINTS
-from sidecar.audit.event import FINAL_STAGES
+from sidecar.audit.levels import FINAL_STAGES
 from sidecar.audit.list_options import selected_name
 from sidecar.audit.request_info import WRITE_VERBS, parse_query
 from sidecar.commands.logs.dry_run import CONNECTING_SUBRESOURCES, DryRun, dry_run

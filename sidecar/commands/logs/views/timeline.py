@@ -3,7 +3,7 @@
 from typing import Final
 
 from sidecar.audit.annotations import CONTENT_MISSING, JOIN, POD
-from sidecar.audit.event import FINAL_STAGES, Stage
+from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.commands.logs.chronology import row_of
 from sidecar.commands.logs.console import Console, Style, clock
