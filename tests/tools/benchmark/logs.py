@@ -173,6 +173,7 @@ def main():
             ("show -o csv", "show", "-o", "csv", log),
             ("show replicas.log", "show", replicas),
             ("show wrapped.log", "show", wrapped),
+            ("state", "state", log),
             ("state --at=… -o json", "state", at, "-o", "json", log),
             ("state --at=… -n …", "state", at, "-n", "team-7", log),
             ("budget", "budget", log),
