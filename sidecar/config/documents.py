@@ -12,7 +12,7 @@ from sidecar.gocompat import yamljson
 from sidecar.gocompat.utf8 import repair_json
 from sidecar.support.errors import ConfigError
 
-MAX_DEPTH: Final = 256
+MAX_DEPTH: Final = 256  # which is also what `dump_yaml` can write again
 
 _BLANKS: Final = re.compile(r"[ \t\r\n]*")
 # An object comes as a tuple of its members, so that a repeated key shows. NaN stays text, as in YAML.
@@ -31,9 +31,8 @@ _SLIPS: Final = {
 def read_documents(data: bytes, source: str, *, unique_keys: bool = False) -> list[Any]:
     """The file's documents as plain JSON values, without the empty ones. Raises ConfigError."""
     try:
-        if values := _json_objects(data):
-            return [_plain(value, unique_keys, 0) for value in values]
-        return [each for each in yamljson.load_all(data, unique_keys=unique_keys) if each is not None]
+        values = _json_objects(data) or yamljson.load_all(data, unique_keys=unique_keys)
+        return [_plain(value, unique_keys, 0) for value in values if value is not None]
     except yamljson.YamlError as error:
         raise ConfigError(f"{source}: {error}{_likely_slip(data, error.line)}") from None
 
@@ -69,14 +68,14 @@ def _after_blanks(text: str, start: int) -> int:
 def _plain(value: Any, unique_keys: bool, depth: int) -> Any:
     if isinstance(value, float) and value.is_integer():
         return int(value)  # kubectl takes 443.0 for a port
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple | dict):
         return value
     if depth >= MAX_DEPTH:
         raise yamljson.YamlError("nested too deeply")
     if isinstance(value, list):
         return [_plain(item, unique_keys, depth + 1) for item in value]
     mapping = {}
-    for key, item in value:
+    for key, item in value.items() if isinstance(value, dict) else value:
         if unique_keys and key in mapping:
             raise yamljson.YamlError(f"duplicate key {key!r}")
         mapping[key] = _plain(item, unique_keys, depth + 1)

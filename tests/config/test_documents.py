@@ -5,6 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sidecar.config.documents import MAX_DEPTH, read_documents
+from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.support.errors import ConfigError
 
 VALUES = st.recursive(
@@ -71,3 +72,13 @@ def test_a_slip_beside_the_error_is_named(text, ending, encoding):
     with pytest.raises(ConfigError) as error:
         read_documents(text.encode(encoding), "f")
     assert str(error.value).endswith(ending)
+
+
+def test_yaml_has_the_same_limit_on_depth_and_whatever_passes_can_be_written_again():
+    def nested(levels):
+        return b"a: " + b"[" * (levels - 1) + b"1" + b"]" * (levels - 1)
+
+    documents = read_documents(nested(MAX_DEPTH), "f")
+    assert read_documents(dump_yaml(*documents).encode(), "f") == documents
+    with pytest.raises(ConfigError, match="f: nested too deeply"):
+        read_documents(nested(MAX_DEPTH + 1), "f")
