@@ -9,6 +9,7 @@ from typing import Final
 # Nanoseconds for each byte.
 SKIMMING: Final = 1  # JSON that is checked or split but not decoded, and gzip
 EXPANDING: Final = 10  # what YAML aliases may add
+SEARCHING: Final = 10  # JSON with a clue to a secret, which is scanned once at each of its upper levels
 DECODING: Final = 50  # JSON that becomes Python objects, which are then walked
 CONVERTING: Final = 250  # any other encoding
 # Nanoseconds for each value, since dense text costs more than its length suggests.

@@ -44,18 +44,19 @@ class BodyDocument:
         if not self._load_common(text):
             self._load_any(self._upper_levels(text) if may_be_too_deep(text) else text)
 
-    def limit_depth(self, known: "BodyDocument | None" = None) -> bytes:
-        """Cuts what is too deep, and gives the JSON of what is not in `known`, which has been through this.
+    def unseen(self, known: "BodyDocument | None") -> bytes:
+        """The JSON of what is not also in `known`, which has been searched and has had its depth limited.
 
         A response mostly repeats its request, so this spares it half of each search.
         """
-        new = self.text
-        if known is not None and known.members and self.members and len(new) > _WORTH_COMPARING:
-            new = encode({key: each for key, each in self.members.items() if each != known.members.get(key)})
-        if not may_be_too_deep(new):
-            return new
-        self._load_any(self._upper_levels(self.text))
-        return self.text
+        if known is None or known.problem or not self.members or len(self.text) <= _WORTH_COMPARING:
+            return self.text
+        return encode({key: each for key, each in self.members.items() if each != known.members.get(key)})
+
+    def limit_depth(self, unseen: bytes) -> None:
+        """Cuts what is too deep. Only the part that is `unseen` can be."""
+        if may_be_too_deep(unseen):
+            self._load_any(self._upper_levels(self.text))
 
     def replace(self, members: dict[str, Any]) -> None:
         self.members = members

@@ -14,7 +14,7 @@ from sidecar.audit.annotations import (
 from sidecar.audit.event import NO_OBJECT, ObjectRef
 from sidecar.audit.request_info import RequestInfo
 from sidecar.codec.body import Body
-from sidecar.codec.cpu_budget import CpuBudget
+from sidecar.codec.cpu_budget import SEARCHING, CpuBudget
 from sidecar.codec.decoding import read, read_beginning
 from sidecar.codec.document import BodyDocument
 from sidecar.codec.objects import described_metadata, drop_managed_fields, is_status, is_summary
@@ -84,19 +84,25 @@ class FindingsBuilder:
             self._request = read(body, self._budget, self._job.body_limit, kind)
         return self._request
 
-    def _trim(
+    def _trim_and_scan(
         self, document: BodyDocument | None, may_drop_managed_fields: bool, known: BodyDocument | None = None
-    ) -> bytes:
-        """Gives the JSON in which to look for secrets: all that is left and not in `known` too."""
+    ) -> bool:
+        """Removes what is not to be recorded, and says whether there may be a secret that `known` lacks."""
         if document is None or document.problem:
-            return b""
+            return False
         try:
             if self._job.omit_managed_fields and may_drop_managed_fields:
                 drop_managed_fields(document)
-            return document.limit_depth(None if known is None or known.problem else known)
+            unseen = document.unseen(known)
+            # A list is a JSON Patch, whose paths name keys in a notation of their own.
+            has_clue = unseen.startswith(b"[") or may_need_redaction(unseen, self._scope)
+            if has_clue:  # paid in advance, so that a large job moves on to a decoder at once
+                self._budget.spend(len(unseen) * SEARCHING)
+            document.limit_depth(unseen)
+            return has_clue
         except FAILURES as failure:
             document.problem = reason_for(failure)
-            return b""
+            return False
 
     def _take_bodies(self, request: BodyDocument | None, response: BodyDocument | None) -> None:
         """`request` is given only if it is to be recorded."""
@@ -105,11 +111,11 @@ class FindingsBuilder:
         status = response if response is not None and not response.problem and is_status(response) else None
         # Even a response that is not recorded may show that a value in the request is a secret.
         searched = response if recorded or status or request else None
-        sent = self._trim(request, job.info.verb != "patch")
-        answered = self._trim(searched, searched is recorded, request)
+        clue_in_request = self._trim_and_scan(request, job.info.verb != "patch")
+        clue_in_response = self._trim_and_scan(searched, searched is recorded, request)
 
         redactor: EventRedactor | None = None
-        if status or job.secrets or self._has_clue(sent) or self._has_clue(answered):
+        if status or job.secrets or clue_in_request or clue_in_response:
             redactor = EventRedactor(job, self._redaction, self._scope, self._budget)
             if status is None:
                 redactor.redact_objects(request, searched)
@@ -128,16 +134,12 @@ class FindingsBuilder:
         if redactor is not None:
             redactor.annotate(request, response, found)
 
-    def _has_clue(self, json: bytes) -> bool:
-        """A list is a JSON Patch, whose paths name keys in a notation of their own."""
-        return bool(json) and (json.startswith(b"[") or may_need_redaction(json, self._scope))
-
     def _take_status(self, redactor: EventRedactor, status: BodyDocument) -> None:
         """A message may quote the request, so that is searched for secrets even if it is not recorded."""
         body, request = self._job.request, self._request
         if body is not None and request is None and "message" in status.members:
             request = self._read_request(body)
-            self._trim(request, False)
+            self._trim_and_scan(request, False)
         redactor.redact_status(request, status)
 
     def _record(self, side: str, document: BodyDocument) -> Raw:

@@ -23,7 +23,6 @@ from sidecar.redaction.spans import hide_spans
 from sidecar.redaction.status import redact_messages
 from sidecar.redaction.uri import hide_in_uri
 
-_PER_BYTE: Final = 10  # nanoseconds: a body is searched once at each of its upper levels
 _MOST_PATHS: Final = 50
 _LONGEST_PATH: Final = 200
 
@@ -39,7 +38,6 @@ class EventRedactor:
         self._redaction = redaction
         self._scope = scope
         self._budget = budget
-        self._paid_bytes = 0
         self._rules = RuleFinder(scope, budget)
         self._repeats = RepeatFinder([], self._rules, budget)
         self._spec_by_rules = RedactedSpec()
@@ -133,15 +131,8 @@ class EventRedactor:
         is_patch = document.text.startswith(b"[") and finder is self._rules
         if not document.problem and (is_patch or finder.may_find(document.text)):
             with omitted_on_failure(document):
-                self._pay_for_searching(len(document.text))
                 redactor = BodyRedactor(document.reader, self._scope, finder, hidden)
                 document.text = redactor.redact(document.text, spec)
-
-    def _pay_for_searching(self, size: int) -> None:
-        """In advance, so that a large job moves on to a decoder at once. The two bodies mostly overlap."""
-        if size > self._paid_bytes:
-            self._budget.spend((size - self._paid_bytes) * _PER_BYTE)
-            self._paid_bytes = size
 
     def _without_repeats(self, text: str) -> str:
         data = text.encode()
