@@ -15,6 +15,8 @@ from sidecar.net.tls_socket import BATCH_BYTES, RECORD_BYTES, TlsSocket
 HANDSHAKE_SECONDS: Final = 10
 CLOSE_SECONDS: Final = 60
 LINGER_SECONDS: Final = 2
+# For `read_bytes`, where nothing else bounds what a slow reader on the other side can make us hold.
+STREAM_BYTES: Final = 64 * 1024
 
 
 class ConnectionHandler:
@@ -67,7 +69,7 @@ class TlsConnection(Connection):
         self.established = False
         self.blocked = is_client  # output has to wait
         self.closing = False
-        self.read_in_batches = is_client  # four times as much at each turn
+        self.read_bytes = RECORD_BYTES  # in one turn; at most BATCH_BYTES
         self.closed = False
         self._paused = False
         self._flush_is_due = False
@@ -107,6 +109,11 @@ class TlsConnection(Connection):
         if not self.closing:
             self._call_back = True
             self._watch(self._events | EVENT_WRITE)
+
+    def carry_many_streams(self) -> None:
+        """Spends memory on speed, for one of the few connections that many requests share."""
+        self.read_bytes = BATCH_BYTES
+        self.tls.keep_record_buffers()
 
     def set_low_priority(self, low: bool) -> None:
         """A connection of low priority gets only the time that the others leave."""
@@ -149,7 +156,7 @@ class TlsConnection(Connection):
     def read(self) -> None:
         """Whatever is left in the socket brings on another turn."""
         if not (self.closing or self._paused):
-            self._input = self.tls.receive(BATCH_BYTES if self.read_in_batches else RECORD_BYTES)
+            self._input = self.tls.receive(self.read_bytes)
             self.bytes_received += len(self._input)
 
     def handle_input(self) -> None:

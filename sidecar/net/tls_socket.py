@@ -12,10 +12,10 @@ from cryptography.hazmat.bindings.openssl.binding import Binding
 from OpenSSL import SSL
 
 RECORD_BYTES: Final = 16 * 1024
-BATCH_BYTES: Final = 64 * 1024  # also about the most that one slow reader can make us hold
+BATCH_BYTES: Final = 128 * 1024  # the most for one system call
 MAX_NOTICES: Final = 200
 
-_BUFFER_BYTES: Final = BATCH_BYTES + 2 * RECORD_BYTES
+_BUFFER_BYTES: Final = BATCH_BYTES + 3 * RECORD_BYTES  # a batch can complete a record that began before it
 _LARGEST_SMALL_BUFFER: Final = 4096
 _MOST_LARGE_BUFFERS: Final = 16
 
@@ -116,7 +116,7 @@ class TlsSocket:
             self._transmit(self.unsent)
 
     def keep_record_buffers(self) -> None:
-        """Spends 34 KiB on a connection that many requests share, to spare an allocation for each record."""
+        """Spends 34 KiB to spare an allocation for each record."""
         _lib.SSL_clear_mode(self._ssl, SSL.MODE_RELEASE_BUFFERS)
 
     def limit_notices(self, limited: bool) -> None:
@@ -144,11 +144,15 @@ class TlsSocket:
     def _decrypt(self) -> bytes:
         """Reads until OpenSSL has taken all of the shared buffer. It never takes more than one record."""
         total = 0
-        while (size := _ssl_read(self._ssl, _plain + total if total else _plain, _BUFFER_BYTES - total)) > 0:
-            total += size
-            # Most messages are one record, and asking is far cheaper than a read that finds nothing.
-            if total == size and not _bio_unread(self._input, _pointer_out):
-                break
+        size: int = _ssl_read(self._ssl, _plain, RECORD_BYTES)
+        # Most messages are one record, and asking is far cheaper than a read that finds nothing.
+        if size > 0 and not _bio_unread(self._input, _pointer_out):
+            total = size
+        else:
+            while size > 0:
+                total += size
+                assert total + RECORD_BYTES <= _BUFFER_BYTES
+                size = _ssl_read(self._ssl, _plain + total, RECORD_BYTES)
         if size <= 0 and _ssl_get_error(self._ssl, size) != _WANT_READ:
             self._note_failure(size)
         data: bytes = _unpack(_plain, total)

@@ -6,7 +6,8 @@ from sidecar.http.refusals import HEAD_TOO_SLOW
 from sidecar.http.requests import DIRECT_LIMIT, FRONT_PROXY_LIMIT, Request, RequestReader
 from sidecar.http.responses import LAST_CHUNK, ResponseHead, chunk
 from sidecar.net.event_loop import NEVER
-from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
+from sidecar.net.tls_connection import STREAM_BYTES, ConnectionHandler, TlsConnection
+from sidecar.net.tls_socket import RECORD_BYTES
 from sidecar.proxy.exchange import Exchange, Prepare
 from sidecar.proxy.interfaces import CallerSide, Input
 from sidecar.proxy.open_exchanges import OpenExchanges
@@ -147,4 +148,5 @@ class Http1Front(ConnectionHandler, CallerSide):
             self._connection.resume()
             streaming = self._code == 101 or not (request.complete or request is _NO_REQUEST)
             # A batch could also be thousands of pipelined requests, so it is for trusted callers only.
-            self._connection.read_in_batches = streaming and not self._connection.low_priority
+            in_batches = streaming and not self._connection.low_priority
+            self._connection.read_bytes = STREAM_BYTES if in_batches else RECORD_BYTES

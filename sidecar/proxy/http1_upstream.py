@@ -9,7 +9,8 @@ from OpenSSL import SSL
 from sidecar.http.refusals import TOO_MANY_REQUESTS, UNREACHABLE, Refusal
 from sidecar.http.responses import LAST_CHUNK, ResponseHead, ResponseReader, chunk
 from sidecar.net.event_loop import NEVER, EventLoop
-from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
+from sidecar.net.tls_connection import STREAM_BYTES, ConnectionHandler, TlsConnection
+from sidecar.net.tls_socket import BATCH_BYTES
 from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
 
 log: Final = logging.getLogger(__name__)
@@ -99,6 +100,8 @@ class Http1Server(ConnectionHandler, ServerSide):
         # The server may be closing an idle connection just as we take it.
         self._may_retry = self._reused and not request.writes
         self._reader.expect(request.head.startswith(b"HEAD "))
+        # A write's response is usually kept whole for its event anyway.
+        self._connection.read_bytes = BATCH_BYTES if request.writes and not request.upgrade else STREAM_BYTES
         if self._reused:
             self._connection.deadline = NEVER
 

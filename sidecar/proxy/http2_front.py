@@ -43,8 +43,7 @@ class Http2Front(ConnectionHandler, Http2Listener):
         self._active_at = connection.loop.now
         connection.deadline = connection.loop.now + _CHECK_SECONDS
         if self._trusted:
-            connection.read_in_batches = True
-            connection.tls.keep_record_buffers()
+            connection.carry_many_streams()
         connection.flush_soon()
 
     # As the connection's handler.

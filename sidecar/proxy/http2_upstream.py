@@ -43,7 +43,7 @@ class Http2Server(ConnectionHandler, Http2Listener):
         self._streams: dict[int, Http2ServerStream] = {}
         self._with_input: dict[Http2ServerStream, None] = {}
         connection.handler = self
-        connection.tls.keep_record_buffers()
+        connection.carry_many_streams()
         connection.tls.session.set_alpn_protos([b"h2", b"http/1.1"])
         pool.servers.append(self)
 
