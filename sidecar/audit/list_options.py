@@ -7,20 +7,22 @@ grammars of apimachinery's `fields` and `labels` packages are followed closely.
 import re
 from collections.abc import Mapping
 
+from sidecar.support.patterns import compile_pattern
+
 Options = Mapping[str, list[str]]
 
-_INTEGER = re.compile("([-+]?)0*([0-9]{1,19})")
+_INTEGER = compile_pattern("([-+]?)0*([0-9]{1,19})")
 _DNS_LABEL = "[a-z0-9]++(?:-++[a-z0-9]++)*+"
-_DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*+")
+_DNS_SUBDOMAIN = compile_pattern(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*+")
 
-_FIELD_TERM = re.compile(r"(?:[^\\,]|\\.?)++", re.DOTALL)
-_FIELD_TEST = re.compile(r"(?>([^=]*?)(!=|==|=))((?:[^\\,=]|\\[\\,=])*+)")
-_ESCAPED = re.compile(r"\\(.)")
+_FIELD_TERM = compile_pattern(r"(?:[^\\,]|\\.?)++", re.DOTALL)
+_FIELD_TEST = compile_pattern(r"(?>([^=]*?)(!=|==|=))((?:[^\\,=]|\\[\\,=])*+)")
+_ESCAPED = compile_pattern(r"\\(.)")
 
-_LABEL_NAME = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LABEL_NAME = compile_pattern("[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _BLANK = r"[ \t\r\n]*+"
 _WORD = r"[^=!(),<> \t\r\n]"
-_LABEL_REQUIREMENT = re.compile(
+_LABEL_REQUIREMENT = compile_pattern(
     rf"""{_BLANK} (?P<absent>!)? {_BLANK} (?P<key>{_WORD}++) {_BLANK}
     (?(absent) | (?: (?:==|!=|=) {_BLANK} (?P<value>{_WORD}*+)
                    | [<>] {_BLANK} (?P<number>{_WORD}++)

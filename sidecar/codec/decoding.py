@@ -22,15 +22,16 @@ from sidecar.gocompat import yamljson
 from sidecar.gocompat.utf8 import as_text
 from sidecar.gocompat.yaml.output import MAX_ALIAS_BYTES
 from sidecar.support.cache import Cache
+from sidecar.support.patterns import compile_pattern
 
 TOO_LARGE: Final = "larger than"
 TOO_MANY_ALIASES: Final = "its aliases expand to too much"
 TOO_HEAVY: Final = "needs too much memory to decode"
 
 _PROTOBUF_MAGIC: Final = b"k8s\0"
-_YAML_ANCHOR: Final = re.compile(rb"&\0?[\w-]")  # the NUL is for UTF-16
-_YAML_METADATA: Final = re.compile(rb"^metadata:\n(?:(?: .*)?\n)*+", re.MULTILINE)
-_YAML_IDENTITY: Final = re.compile(rb"^  (?:name|namespace|uid|resourceVersion): .*\n", re.MULTILINE)
+_YAML_ANCHOR: Final = compile_pattern(rb"&\0?[\w-]")  # the NUL is for UTF-16
+_YAML_METADATA: Final = compile_pattern(rb"^metadata:\n(?:(?: .*)?\n)*+", re.MULTILINE)
+_YAML_IDENTITY: Final = compile_pattern(rb"^  (?:name|namespace|uid|resourceVersion): .*\n", re.MULTILINE)
 
 
 def _encoding_named(content_type: bytes) -> str:

@@ -3,6 +3,8 @@
 import re
 from typing import Final
 
+from sidecar.support.patterns import compile_pattern
+
 # One deeper body would cost a receiver its whole batch: Falco's parser stops at 300 levels, jq's at 256.
 MAX_DEPTH: Final = 200
 # Stands in for a subtree that was cut off.
@@ -13,9 +15,9 @@ _SHORT: Final = 4096  # text this short rarely has MAX_DEPTH brackets in all
 _SQUARE: Final = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_BRACKETS_AND_QUOTES: Final = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING: Final = rb'"(?:[^"\\]++|\\.)*+"?'
-_STRING_OR_BRACKETS: Final = re.compile(_STRING + rb"|[\[{]++|[\]}]++", re.DOTALL)
-_STRING_OR_PUNCTUATION: Final = re.compile(_STRING + rb"|[\[\]{},]", re.DOTALL)
-_STRING_OF_BRACKETS: Final = re.compile(rb'"[\[\]]*+"')
+_STRING_OR_BRACKETS: Final = compile_pattern(_STRING + rb"|[\[{]++|[\]}]++", re.DOTALL)
+_STRING_OR_PUNCTUATION: Final = compile_pattern(_STRING + rb"|[\[\]{},]", re.DOTALL)
+_STRING_OF_BRACKETS: Final = compile_pattern(rb'"[\[\]]*+"')
 
 
 def may_be_too_deep(text: bytes) -> bool:

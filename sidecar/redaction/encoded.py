@@ -1,20 +1,20 @@
 """Text in percent-encoding, and in base64, which is told from digests and binary data by its letters."""
 
 import binascii
-import re
 from bisect import bisect_left
 from typing import Final
 
 from sidecar.redaction.spans import Span
+from sidecar.support.patterns import compile_pattern
 
 # Three bytes of ASCII text can begin with only these letters. Four such groups in a row are rare by chance.
 TEXT_IN_BASE64: Final = r"(?:[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]){4}"
 SHORTEST_TEXT: Final = 12
 
-_TEXT: Final = re.compile(TEXT_IN_BASE64.encode())
+_TEXT: Final = compile_pattern(TEXT_IN_BASE64.encode())
 # A run goes on in the next line if it is wrapped, as by base64(1).
-_RUN: Final = re.compile(rb"[\w+/-]{16,}+(?:(?<=[\w+/-]{60})\r?\n[ \t]*+[\w+/]++(?!:))*+={0,2}")
-_PERCENT_ESCAPE: Final = re.compile(rb"%[0-9A-Fa-f]{2}")
+_RUN: Final = compile_pattern(rb"[\w+/-]{16,}+(?:(?<=[\w+/-]{60})\r?\n[ \t]*+[\w+/]++(?!:))*+={0,2}")
+_PERCENT_ESCAPE: Final = compile_pattern(rb"%[0-9A-Fa-f]{2}")
 _FROM_URL_SAFE: Final = bytes.maketrans(b"-_", b"+/")
 
 

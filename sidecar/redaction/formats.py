@@ -11,6 +11,7 @@ from typing import Final
 
 from sidecar.redaction.spans import Span
 from sidecar.support.cache import Cache
+from sidecar.support.patterns import compile_pattern
 
 # Prefixes with spaces between them, and what follows one. All of it is hidden.
 _TOKENS: Final = (
@@ -131,7 +132,7 @@ COMMAND_FORMATS: Final = range(len(_COMMANDS))
 
 # Compiled at first use, since most pods never meet most formats.
 _PATTERNS: Final[Cache[int, re.Pattern[bytes]]] = Cache(
-    lambda number: re.compile(FORMATS[number][1].encode())
+    lambda number: compile_pattern(FORMATS[number][1].encode())
 )
 
 

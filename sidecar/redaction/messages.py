@@ -13,17 +13,18 @@ from sidecar.redaction.paths import locate
 from sidecar.redaction.repeats import RepeatFinder
 from sidecar.redaction.spans import Span, hide_spans, merged
 from sidecar.redaction.values import is_secret
+from sidecar.support.patterns import compile_pattern
 
 # How apimachinery's field.Error begins. Only a string has an end that can be found with certainty.
-_FIELD_ERROR: Final = re.compile(
+_FIELD_ERROR: Final = compile_pattern(
     rb"(?:(?<!\S)(?P<field>\S++(?<=:)) )?(?:Invalid value|Unsupported value|Duplicate value|Not found): "
     rb'(?:"(?P<string>(?:[^"\\]++|\\.)*+)")?'
 )
-_FIELD_STEP: Final = re.compile(r"\[([^\[\]]*)\]|([^.\[\]]+)")
+_FIELD_STEP: Final = compile_pattern(r"\[([^\[\]]*)\]|([^.\[\]]+)")
 # An object, printed as JSON or by Go's %v, %+v or %#v.
-_PRINTED_OBJECT: Final = re.compile(rb'\{(?:\s|\\++[nrt])*+\\*"|\{\w++:|map\[')
+_PRINTED_OBJECT: Final = compile_pattern(rb'\{(?:\s|\\++[nrt])*+\\*"|\{\w++:|map\[')
 # What follows is the request as it was written, then its first bytes, perhaps in hex (transformDecodeError).
-_QUOTED_REQUEST: Final = re.compile(
+_QUOTED_REQUEST: Final = compile_pattern(
     rb"is missing in (?=')|\((?=(?:\{.{0,30}|[0-9a-f]{2,60})(?: \.\.\.)?\)\Z)", re.DOTALL
 )
 

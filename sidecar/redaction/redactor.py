@@ -19,6 +19,7 @@ from sidecar.redaction.paths import child_of, locate, place_of, pointer_steps
 from sidecar.redaction.rules import SECRET_FIELDS
 from sidecar.redaction.spans import Span, hide_spans, merged
 from sidecar.redaction.values import is_secret, is_secret_number, is_secret_pair
+from sidecar.support.patterns import compile_pattern
 
 # Larger values are opened one level at a time, since a decoded tree takes many times its text's size.
 _LARGEST_TREE: Final = 4096
@@ -36,7 +37,7 @@ _IDENTITY: Final = frozenset(
         *("metadata.name", "metadata.namespace", "metadata.uid", "metadata.resourceVersion"),
     )
 )
-_JSON_SCALAR: Final = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}"]++')
+_JSON_SCALAR: Final = compile_pattern(rb'"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}"]++')
 
 
 class RedactedSpec:

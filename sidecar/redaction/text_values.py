@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from sidecar.redaction.spans import Span
+from sidecar.support.patterns import compile_pattern
 
 # A key, a number that grows with the depth, and the value. An item of a list has an empty key. A nested
 # collection has an empty value, and its own members follow.
@@ -22,7 +23,7 @@ _CLOSING_QUOTE: Final = QUOTE + rb"(?:[\s,;:)\]}]|\Z)"
 
 def _until(stop: bytes) -> re.Pattern[bytes]:
     scheme = rb"(?:(?i:bearer|basic|token) (?=\S))?"
-    return re.compile(scheme + rb"(?:%s|%s|(?!%s)[^\r\n])*+" % (_PLAIN, _UNIT, stop))
+    return compile_pattern(scheme + rb"(?:%s|%s|(?!%s)[^\r\n])*+" % (_PLAIN, _UNIT, stop))
 
 
 # How far a value without quotes goes.
@@ -35,27 +36,29 @@ IN_CONNECTION_STRING: Final = _until(rb";|" + _CLOSING_QUOTE)
 WORD: Final = _until(rb"\s|;(?:\s|\Z)|" + _CLOSING_QUOTE)
 WORD_AMONG_PAIRS: Final = _until(rb"\s|[;,](?:\s|\Z)|[;&,][A-Za-z][\w .-]{0,32}!?=|" + _CLOSING_QUOTE)
 
-_YAML_PROPERTIES: Final = re.compile(rb"(?:(?:&[\w-]{1,64}|!![a-z]{1,9})[ \t]+(?=\S)){0,2}")
-_OPENING_QUOTE: Final = re.compile(rb'"""|' + rb"'''|" + QUOTE)
+_YAML_PROPERTIES: Final = compile_pattern(rb"(?:(?:&[\w-]{1,64}|!![a-z]{1,9})[ \t]+(?=\S)){0,2}")
+_OPENING_QUOTE: Final = compile_pattern(rb'"""|' + rb"'''|" + QUOTE)
 _QUOTED: Final = {
-    b'"': re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL),
-    b"'": re.compile(rb"(?:[^']++|''|'\\''|'(?=\w))*+"),
+    b'"': compile_pattern(rb'(?:[^"\\]++|\\.)*+', re.DOTALL),
+    b"'": compile_pattern(rb"(?:[^']++|''|'\\''|'(?=\w))*+"),
 }
-_BLOCK_HEADER: Final = re.compile(rb"[|>][-+0-9]{0,2}[ \t]*+(?:#[^\n]*+)?\r?\n\s*+")
-_HEREDOC: Final = re.compile(rb"""<<[-~]?["']?(\w{1,32}+)["']?\r?\n""")
-_NEXT_LINE: Final = re.compile(rb"\s*?\n([ \t]*+)(?=\S)")
-_KEY: Final = re.compile(
+_BLOCK_HEADER: Final = compile_pattern(rb"[|>][-+0-9]{0,2}[ \t]*+(?:#[^\n]*+)?\r?\n\s*+")
+_HEREDOC: Final = compile_pattern(rb"""<<[-~]?["']?(\w{1,32}+)["']?\r?\n""")
+_NEXT_LINE: Final = compile_pattern(rb"\s*?\n([ \t]*+)(?=\S)")
+_KEY: Final = compile_pattern(
     rb"""(?:%s([^"'\\\n]{0,253}+)%s[ \t]*+[:=]|([\w./-]{1,253}+)[ \t]*+(?::(?=\s)|=(?= )))[ \t]*+"""
     % (QUOTE, QUOTE)
 )
-_OPENS_BRACKETS: Final = re.compile(
+_OPENS_BRACKETS: Final = compile_pattern(
     rb"""\[(?!REDACTED\]|[^\]\s"']{0,64}+\][^\s,}\]"'\\])|\{(?=\s*+(?:%s|[\w./-]++ ?[:=]|\}))""" % QUOTE
 )
-_ENDS_LINE: Final = re.compile(rb"(?:(?:&|!!)[\w-]++ *+)?(?:(?<=[ \t])#[^\n]*+)?\r?\n")
+_ENDS_LINE: Final = compile_pattern(rb"(?:(?:&|!!)[\w-]++ *+)?(?:(?<=[ \t])#[^\n]*+)?\r?\n")
 # Each name in a comment may open brackets of its own, so there is a bound on the comments to pass over.
-_BETWEEN_ITEMS: Final = re.compile(rb"(?:[\s,]*+(?:(?<=\s)#[^\n]{0,512}+|\\{1,4}n)){0,64}+[\s,]*+")
+_BETWEEN_ITEMS: Final = compile_pattern(rb"(?:[\s,]*+(?:(?<=\s)#[^\n]{0,512}+|\\{1,4}n)){0,64}+[\s,]*+")
 # Passes over blank lines, comments and the lines of a template's logic.
-_NEXT_ENTRY: Final = re.compile(rb"[^\n]*+\n(?:[ \t]*+(?:(?:#|\{\{)[^\n]*+|\r)?\n)*+([ \t]*+)((?:- ++)?)")
+_NEXT_ENTRY: Final = compile_pattern(
+    rb"[^\n]*+\n(?:[ \t]*+(?:(?:#|\{\{)[^\n]*+|\r)?\n)*+([ \t]*+)((?:- ++)?)"
+)
 
 
 def line_before(text: bytes, start: int) -> bytes:

@@ -5,6 +5,7 @@ from typing import Final
 
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.redaction.names import NameKind, is_plural, kind_of
+from sidecar.support.patterns import compile_pattern
 
 # No harmless value is longer, so this much of a value is enough to judge it.
 LONGEST_HARMLESS: Final = 256
@@ -13,7 +14,7 @@ _SWITCHES: Final = frozenset(
     {"", "true", "false", "yes", "no", "on", "off", "enabled", "disabled", "required", "optional", "auto"}
     | {"none", "null", "nil", "~", "0", "1", "-", "{}", "[]", MARKER.lower()}
 )
-_REFERENCE: Final = re.compile(
+_REFERENCE: Final = compile_pattern(
     r"""(?:(?i:bearer|basic|token)\ )?
     (?: \$\([\w.-]+\) | \$\{[\w.]+\} | \$[A-Z][A-Z_]+ | \[REDACTED\]    # a variable
       | \$\{(?:env|file|vault):[\w./:-]+\} | %[A-Z]+_[A-Z_]+% | %\(\w+\)s | <%=\ [^%]+\ %>
@@ -31,20 +32,22 @@ _REFERENCE: Final = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_URL: Final = re.compile(r"[a-z][a-z0-9+:]*://\S*")
-_WORDS: Final = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|[-_,./ ]|\d{1,3}+(?=[-_,./ ]|\Z))++")
-_AUTH_METHOD: Final = re.compile(
+_URL: Final = compile_pattern(r"[a-z][a-z0-9+:]*://\S*")
+_WORDS: Final = compile_pattern(
+    r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|[-_,./ ]|\d{1,3}+(?=[-_,./ ]|\Z))++"
+)
+_AUTH_METHOD: Final = compile_pattern(
     r"allow|deny|rbac|abac|\bnode\b|webhook|basic\Z|bearer\Z|digest\Z|token\Z|password\Z|auth|oidc|ldap|saml"
     r"|jwt|tls|\biam\b|kerberos|scram|plain\Z|simple\Z|anonymous|default|internal|external|include|origin|omit"
     r"|cred|cert|account|identity",
     re.IGNORECASE,
 )
-_HAS_SCHEME: Final = re.compile(r"(?:bearer|basic|token|digest|apikey) \S", re.IGNORECASE)
-_KEY_MATERIAL: Final = re.compile(r"[A-Za-z0-9+/=_.:~-]{12,}")
-_PADDED_BASE64: Final = re.compile(r"(?:[\w+/]{4})*[\w+/]{2}[\w+/=]=")
-_FIELD_NAME: Final = re.compile(r"[A-Za-z_][\w.-]{0,95}")
-_HEADER_NAME: Final = re.compile(r"[A-Z][A-Za-z]{0,13}(?:-[A-Z][A-Za-z]{0,13})+")
-_PIECE: Final = re.compile(r"[A-Za-z0-9+]{12,}")
+_HAS_SCHEME: Final = compile_pattern(r"(?:bearer|basic|token|digest|apikey) \S", re.IGNORECASE)
+_KEY_MATERIAL: Final = compile_pattern(r"[A-Za-z0-9+/=_.:~-]{12,}")
+_PADDED_BASE64: Final = compile_pattern(r"(?:[\w+/]{4})*[\w+/]{2}[\w+/=]=")
+_FIELD_NAME: Final = compile_pattern(r"[A-Za-z_][\w.-]{0,95}")
+_HEADER_NAME: Final = compile_pattern(r"[A-Z][A-Za-z]{0,13}(?:-[A-Z][A-Za-z]{0,13})+")
+_PIECE: Final = compile_pattern(r"[A-Za-z0-9+]{12,}")
 
 
 def is_secret(kind: NameKind, value: str) -> bool:

@@ -4,37 +4,41 @@ import codecs
 import re
 from typing import Final
 
+from sidecar.support.patterns import compile_pattern
+
 # CR, CRLF and NEL have become LF. The other two count as line breaks, but are not folded.
 BREAKS: Final = "\n\u2028\u2029"
 
-_FORBIDDEN: Final = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_FORBIDDEN: Final = compile_pattern(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _SPACE: Final = rf" \t{BREAKS}"
-_DOCUMENT_MARKER: Final = re.compile(rf"(?:---|\.\.\.)(?![^{_SPACE}])")
+_DOCUMENT_MARKER: Final = compile_pattern(rf"(?:---|\.\.\.)(?![^{_SPACE}])")
 
 
 def _plain_line(stops: str) -> re.Pattern[str]:
     word = rf"(?:[^{_SPACE}:{stops}]++|:(?=[^{_SPACE}]))++"
-    return re.compile(rf"{word}(?:[ \t]++(?!#){word})*+")
+    return compile_pattern(rf"{word}(?:[ \t]++(?!#){word})*+")
 
 
 _PLAIN_IN_BLOCK: Final = _plain_line("")
 _PLAIN_IN_FLOW: Final = _plain_line(r",?\[\]{}")
 # The group is the indentation of the line on which a plain scalar may go on.
-_NEXT_LINE: Final = re.compile(rf"[ \t]*+(?:[{BREAKS}]([ \t]*+))+(?=[^#{_SPACE}])")
+_NEXT_LINE: Final = compile_pattern(rf"[ \t]*+(?:[{BREAKS}]([ \t]*+))+(?=[^#{_SPACE}])")
 
-_QUOTED: Final = re.compile(r""" "(?:[^"\\]++|\\.)*+" | '(?:[^']++|'')*+' """, re.DOTALL | re.VERBOSE)
+_QUOTED: Final = compile_pattern(r""" "(?:[^"\\]++|\\.)*+" | '(?:[^']++|'')*+' """, re.DOTALL | re.VERBOSE)
 _BLANKS: Final = rf"[{_SPACE}]{{2,}}+|[{BREAKS}]"
-_IN_SINGLE_QUOTES: Final = re.compile(f"''|{_BLANKS}")
+_IN_SINGLE_QUOTES: Final = compile_pattern(f"''|{_BLANKS}")
 _HEX: Final = "[0-9a-fA-F]"
-_IN_DOUBLE_QUOTES: Final = re.compile(
+_IN_DOUBLE_QUOTES: Final = compile_pattern(
     rf"\\(?:[{BREAKS}][{_SPACE}]*+|x{_HEX}{{2}}|u{_HEX}{{4}}|U{_HEX}{{8}}|.)|{_BLANKS}"
 )
 _ESCAPES: Final = dict(
     zip("0abt\tnvfre \"'\\/N_LP", "\0\a\b\t\t\n\v\f\r\x1b \"'\\/\x85\xa0\u2028\u2029", strict=True)
 )
 
-_BLOCK_HEADER: Final = re.compile(rf"[|>]([-+]?)([1-9]?)([-+]?)[ \t]*+(?:#[^{BREAKS}]*+)?(?:[{BREAKS}]|\Z)")
-_BLOCK_LINE: Final = re.compile(rf"( *+)([^{BREAKS}]*+)([{BREAKS}]?)")
+_BLOCK_HEADER: Final = compile_pattern(
+    rf"[|>]([-+]?)([1-9]?)([-+]?)[ \t]*+(?:#[^{BREAKS}]*+)?(?:[{BREAKS}]|\Z)"
+)
+_BLOCK_LINE: Final = compile_pattern(rf"( *+)([^{BREAKS}]*+)([{BREAKS}]?)")
 
 
 class YamlError(ValueError):

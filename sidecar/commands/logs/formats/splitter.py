@@ -10,18 +10,19 @@ from typing import Final, NamedTuple
 from sidecar.codec.nesting import cut_below
 from sidecar.commands.logs.formats.envelopes import CUT_SHORT, DEEPEST_ENVELOPE, is_callers_text
 from sidecar.commands.logs.formats.lines import NO_START, describe_unreadable
+from sidecar.support.patterns import compile_pattern
 
 # Two bodies of the largest size that the sidecar records, and room to spare.
 MAX_EVENT_MIB = 64
 _LARGE_ENVELOPE_BYTES: Final = 256 * 1024
 
-_STRING: Final = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
-_UP_TO_BRACKET: Final = re.compile(rb'(?:[^"{}\[\]]++|%b)*+' % _STRING.pattern)
-_KEY: Final = re.compile(rb'"([\w.@-]{1,64})"\s*:')
-_BETWEEN_DOCUMENTS: Final = re.compile(rb"(?:[\s,]|\xef\xbb\xbf)*+")
-_BETWEEN_MEMBERS: Final = re.compile(rb"(?:[\s,:\d.+-]|true|false|null|(?<=\d)[eE])*+")
-_DOCUMENT_START: Final = re.compile(rb'\{|\[\s*+(?:[{\["\]]|\Z)')  # and not `[INFO]`
-_UNFINISHED_WORD: Final = re.compile(rb"[a-zE\xef\xbb]{1,5}")
+_STRING: Final = compile_pattern(rb'"(?:[^"\\\n]++|\\.)*+"')
+_UP_TO_BRACKET: Final = compile_pattern(rb'(?:[^"{}\[\]]++|%b)*+' % _STRING.pattern)
+_KEY: Final = compile_pattern(rb'"([\w.@-]{1,64})"\s*:')
+_BETWEEN_DOCUMENTS: Final = compile_pattern(rb"(?:[\s,]|\xef\xbb\xbf)*+")
+_BETWEEN_MEMBERS: Final = compile_pattern(rb"(?:[\s,:\d.+-]|true|false|null|(?<=\d)[eE])*+")
+_DOCUMENT_START: Final = compile_pattern(rb'\{|\[\s*+(?:[{\["\]]|\Z)')  # and not `[INFO]`
+_UNFINISHED_WORD: Final = compile_pattern(rb"[a-zE\xef\xbb]{1,5}")
 
 
 class Document(NamedTuple):
