@@ -15,7 +15,7 @@ from sidecar.net.tls_socket import BATCH_BYTES, RECORD_BYTES, TlsSocket
 HANDSHAKE_SECONDS: Final = 10
 CLOSE_SECONDS: Final = 60
 LINGER_SECONDS: Final = 2
-# For `read_bytes`, where nothing else bounds what a slow reader on the other side can make us hold.
+# The `read_bytes` of a long body or a watch. It is about what a slow reader can make us hold.
 STREAM_BYTES: Final = 64 * 1024
 
 
@@ -109,11 +109,6 @@ class TlsConnection(Connection):
         if not self.closing:
             self._call_back = True
             self._watch(self._events | EVENT_WRITE)
-
-    def carry_many_streams(self) -> None:
-        """Spends memory on speed, for one of the few connections that many requests share."""
-        self.read_bytes = BATCH_BYTES
-        self.tls.keep_record_buffers()
 
     def set_low_priority(self, low: bool) -> None:
         """A connection of low priority gets only the time that the others leave."""

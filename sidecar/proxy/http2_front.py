@@ -10,6 +10,7 @@ from sidecar.http.requests import DIRECT_LIMIT, FRONT_PROXY_LIMIT, Request
 from sidecar.http.responses import ResponseHead
 from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
+from sidecar.net.tls_socket import BATCH_BYTES
 from sidecar.proxy.exchange import STALL_SECONDS, Exchange, Prepare
 from sidecar.proxy.interfaces import CallerSide, Input
 from sidecar.proxy.open_exchanges import OpenExchanges
@@ -42,8 +43,9 @@ class Http2Front(ConnectionHandler, Http2Listener):
         self._blocked: dict[Http2CallerStream, None] = {}
         self._active_at = connection.loop.now
         connection.deadline = connection.loop.now + _CHECK_SECONDS
-        if self._trusted:
-            connection.carry_many_streams()
+        if self._trusted:  # such connections are few and busy
+            connection.read_bytes = BATCH_BYTES
+            connection.tls.keep_record_buffers()
         connection.flush_soon()
 
     # As the connection's handler.

@@ -7,7 +7,7 @@ from sidecar.http.http2_session import Http2Error, Http2Limits, Http2Listener, H
 from sidecar.http.refusals import UNREACHABLE, Refusal
 from sidecar.http.requests import FRONT_PROXY_LIMIT
 from sidecar.http.responses import ResponseHead
-from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
+from sidecar.net.tls_connection import STREAM_BYTES, ConnectionHandler, TlsConnection
 from sidecar.proxy.http1_upstream import IDLE_SECONDS, Http1Pool, report_lost_response, report_unreachable
 from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
 
@@ -42,8 +42,8 @@ class Http2Server(ConnectionHandler, Http2Listener):
         self._pool = pool
         self._streams: dict[int, Http2ServerStream] = {}
         self._with_input: dict[Http2ServerStream, None] = {}
-        connection.handler = self
-        connection.carry_many_streams()
+        connection.handler, connection.read_bytes = self, STREAM_BYTES
+        connection.tls.keep_record_buffers()
         connection.tls.session.set_alpn_protos([b"h2", b"http/1.1"])
         pool.servers.append(self)
 
