@@ -103,7 +103,7 @@ class _LineDecoder:
         if (text := without_prefix(line)) is None:
             self.in_message = True
             return
-        if self.splitter.depth and _starts_record(text):
+        if self.splitter.holds_text and _starts_record(text):
             yield from self._decode(self.splitter.interrupt())
         if not self.splitter.depth:
             if not self.splitter.open_envelopes and self._is_noise(text, from_container):

@@ -34,6 +34,7 @@ SEEDS = [
     lines({"hits": [{"log": json.dumps(STORY[1])}, {"_source": STORY[2] | {"level": None}}]}),
     b"2026-03-04T05:06:07Z stdout P {\n2026-03-04T05:06:07Z stdout F " + lines(STORY[1])[1:],
     lines(log_entry("create", response=cart(1)), scale(2, 5)),
+    b'{""}p\0[pod/',
 ]
 
 

@@ -51,6 +51,11 @@ class Splitter:
         # A document that is indented as a whole may be the inside of an event. What follows it tells.
         self._doubtful: list[Document] = []
 
+    @property
+    def holds_text(self) -> bool:
+        """Of an unfinished document, or of a word between documents that NULs have cut off."""
+        return bool(self._text)
+
     def feed(self, piece: bytes, line_number: int) -> list[Document | Damage]:
         if not self._text:
             self._line_number = line_number
