@@ -27,9 +27,8 @@ log: Final = logging.getLogger(__name__)
 STATE_DIRECTORY: Final = "trail-v1"
 CHECKPOINT_SECONDS: Final = 4.0  # two of these, with a write in between, stay under ten seconds
 
-_SHARING_SECONDS: Final = (
-    0.01  # how long an event that holds up no request waits to share a write with others
-)
+# An event that holds up no request waits this long to share a write with others, unless it is large.
+_SHARING_SECONDS: Final = 0.01
 _LARGEST_SHARING: Final = 64 * 1024
 _LARGEST_WHOLE_NOTE: Final = 16 * 1024
 
@@ -176,8 +175,7 @@ class Backends:
         """The event's line with the annotations that every event has, or nothing after a counted loss."""
         _EVENTS[()] += 1
         try:
-            if self._annotations:
-                event.annotations.update(self._annotations)
+            event.annotations.update(self._annotations)
             return encode_line(event)
         except Exception as error:
             cause = explain(error)

@@ -61,9 +61,8 @@ class OpenExchanges:
         if exchange not in self._open:
             return
         self._open.remove(exchange)
-        if started_at is None:
-            self._long_running.discard(exchange)
-            self._stalled_since.pop(exchange, None)
+        self._long_running.discard(exchange)
+        self._stalled_since.pop(exchange, None)
         self.count(verb, code, started_at)
 
     def count(self, verb: str, code: int, started_at: float | None) -> None:
