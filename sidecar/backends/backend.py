@@ -24,7 +24,7 @@ class LineStore(Protocol):
         """Returns once what was appended would outlast a power cut, or raises OSError."""
 
     def tail(self) -> bytes:
-        """The last few MiB that were stored, if they can be read back."""
+        """The last lines that were stored, all of the last `append` among them, if they can be read back."""
 
     def close(self) -> None: ...
 

@@ -15,7 +15,6 @@ log: Final = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SYNC_SECONDS: Final = 0.5
-_TAIL_BYTES: Final = 8 * MIB
 _SPARE_COUNT: Final = 16
 # With this many files waiting to be closed, the syncer starts at once, and with that many the writer waits.
 _HURRY_AT_FILES: Final = 4
@@ -54,9 +53,15 @@ def close_file(fd: int) -> None:
 
 
 def read_tail(path: Path) -> bytes:
+    """The file's last line, however long, and at least a MiB before it."""
     with path.open("rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
-        return file.read(_TAIL_BYTES)
+        start = os.fstat(file.fileno()).st_size - 1  # the last line's own newline does not count
+        while start > 0:
+            end, start = start, max(start - MIB, 0)
+            if b"\n" in os.pread(file.fileno(), end - start, start):
+                break
+        file.seek(max(start - MIB, 0))
+        return file.read()
 
 
 class FileSyncer:

@@ -6,6 +6,7 @@ begins with a byte that has a bit for each backend that still lacks the write's 
 """
 
 import logging
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
@@ -30,13 +31,14 @@ _UNNOTED: Final = Tally(
 
 
 class Journal:
-    """A note is known by the number of its first slot. Only the event loop may use this."""
+    """A note is known by the number of its first slot. Only `release` is safe outside the event loop."""
 
     def __init__(self, path: Path) -> None:
         self._file = MappedFile(path, _FIRST_SLOTS * _SLOT_BYTES)
         self._memory = self._file.memory
         self._slots = len(self._memory) // _SLOT_BYTES
         self._further: dict[int, list[int]] = {}  # the other slots of the notes that have several
+        self._releasing = threading.Lock()
         taken: set[int] = set()
         for note in range(1, self._slots + 1):
             if self._memory[_offset(note)]:
@@ -72,12 +74,13 @@ class Journal:
 
     def release(self, note: int, backends: int) -> None:
         """These backends no longer need the note. When none does, its slots are free."""
-        before = self._memory[_offset(note)]
-        after = self._memory[_offset(note)] = before & ~backends
+        with self._releasing:
+            before = self._memory[_offset(note)]
+            after = self._memory[_offset(note)] = before & ~backends
         if before and not after:
-            self._free.append(note)
             if self._further:
-                self._free += self._further.pop(note, [])
+                self._free.extend(self._further.pop(note, []))
+            self._free.append(note)  # last, because the event loop may reuse it at once
 
     def close(self) -> None:
         self._file.close()

@@ -5,9 +5,11 @@ from typing import Final
 
 from sidecar.backends.backend import LineStore
 from sidecar.backends.chain_writer import ChainWriter
+from sidecar.backends.journal import Journal
 from sidecar.support.diagnostics import log_bug
 
-# What goes into one write. The chain's file must have room for a link to each of these lines.
+# What goes into one write. The chain's file must have room for a link to each of these lines, and
+# `read_tail` must reach back to the first.
 _MOST_LINES: Final = 32
 _ENOUGH_BYTES: Final = 256 * 1024
 
@@ -24,12 +26,14 @@ class QueuedLine:
 class LineBatch:
     """Lines that go to the thread together. The first `finished` of them are stored or have failed."""
 
-    def __init__(self, store: LineStore, chain: ChainWriter | None, queued_at: float) -> None:
+    def __init__(
+        self, store: LineStore, chain: ChainWriter | None, journal: Journal | None, bit: int, queued_at: float
+    ) -> None:
         self.lines: list[QueuedLine] = []
         self.size = 0
         self.queued_at = queued_at
         self.finished = 0
-        self._store, self._chain = store, chain
+        self._store, self._chain, self._journal, self._bit = store, chain, journal, bit
 
     def store(self) -> None:
         most_lines = _MOST_LINES
@@ -38,7 +42,7 @@ class LineBatch:
                 self._store_next(most_lines)
             except Exception as error:
                 self.lines[self.finished].failure = explain(error)
-                self.finished += 1
+                self._finish(1)
                 most_lines = 1  # or each further failure would have the lines behind it hashed again
                 if self._chain:
                     self._chain.abandon()
@@ -58,8 +62,15 @@ class LineBatch:
             count = self._store.append(lines)
             if chain:
                 chain.stored(count)
-            self.finished += count
+            self._finish(count)
             del lines[:count]
+
+    def _finish(self, count: int) -> None:
+        """Releases notes before the next write, since recovery after a kill can read back only the last."""
+        for queued in self.lines[self.finished : self.finished + count]:
+            if queued.note and self._journal:
+                self._journal.release(queued.note, self._bit)
+        self.finished += count
 
 
 def explain(error: Exception) -> str:

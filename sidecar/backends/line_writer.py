@@ -64,7 +64,9 @@ class LineWriter:
             self.lose(refusal, 1, note)
             return False
         if batch is None:
-            batch = self._queued = LineBatch(self.store, self.chain, self._reactor.seconds())
+            batch = self._queued = LineBatch(
+                self.store, self.chain, self.journal, self.bit, self._reactor.seconds()
+            )
         batch.lines.append(QueuedLine(line, done, note, own))
         batch.size += len(line)
         return True
@@ -158,8 +160,6 @@ class LineWriter:
             elif not queued.own:
                 failures = failures or Counter()
                 failures[queued.failure] += 1
-            if queued.note and self.journal:
-                self.journal.release(queued.note, self.bit)
             if queued.done:
                 _tell(queued, not queued.failure)
         if failures:

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -13,8 +15,8 @@ from sidecar.audit.annotations import CHAIN, CONTINUES, INCOMPLETE
 from sidecar.audit.event import NO_OBJECT, User
 from sidecar.backends.journal import Journal
 from sidecar.support.errors import ConfigError
-from tests.rig.audit_log import read_events
-from tests.rig.sinks import event, no_room_past
+from tests.rig.audit_log import of_requests, read_events
+from tests.rig.sinks import event, log_lines, no_room_past
 from tests.rig.trail import TrailPod, own_events
 
 
@@ -84,6 +86,42 @@ def test_only_a_write_without_a_final_event_gets_one_and_only_once(pod):
     pod.record(event(2))  # as if the kill came between its write and the release of its note
     pod.kill().start().stop().start().stop()
     assert outcomes(read_events(pod.log)) == [("audit-0", False), ("audit-2", False), ("audit-3", True)]
+
+
+@pytest.mark.parametrize(
+    ("flag", "paddings"),
+    [
+        pytest.param("--audit-log-maxsize=1", [900_000, 10, 200_000, 10], id="across a rotation"),
+        pytest.param("--audit-log-maxsize=0", [10, *[3_000_000] * 3], id="a batch of many MiB"),
+        pytest.param("--audit-log-maxsize=0", [10, 9_000_000], id="a line of many MiB"),
+    ],
+)
+def test_a_kill_at_any_point_of_a_batch_leaves_one_event_for_each_write(pod, monkeypatch, flag, paddings):
+    backends, write, copies = pod.start(flag).record(event(9)).backends, os.write, []
+
+    def copy_files():
+        copies.append(shutil.copytree(pod.directory, pod.directory.with_name(f"killed-{len(copies)}")))
+
+    def write_between_copies(fd, data):
+        if b'"auditID"' not in data:
+            return write(fd, data)
+        copy_files()
+        written = write(fd, data)
+        copy_files()
+        return written
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", write_between_copies)
+        notes = [backends.note(arrival(number)) for number in range(len(paddings))]
+        for number, padding in enumerate(paddings):
+            backends.record(event(number, padding), None, notes[number])
+        pod.stop()
+    assert len(copies) >= 4
+    for copy in copies:
+        restarted = TrailPod(pod.rig, copy.name).start(flag).stop()
+        logged = sorted(each["auditID"] for each in of_requests(map(json.loads, log_lines(restarted.log))))
+        assert logged == [f"audit-{number}" for number in [*range(len(paddings)), 9]]
+        shutil.rmtree(copy)
 
 
 def test_a_reused_audit_id_does_not_hide_a_write(pod):

@@ -158,7 +158,7 @@ class Spool:
         self._syncer.sync()
 
     def tail(self) -> bytes:
-        return b"".join(read_tail(self._path(segment.start)) for segment in list(self._segments)[-2:])
+        return read_tail(self._path(self._segments[-1].start)) if self._segments else b""
 
     def close(self) -> None:
         self._fd = None
