@@ -50,8 +50,17 @@ class Informers:
         wanted = {changed["metadata"]["resourceVersion"]: self.count}
         wait_until(lambda: self.order()["beacons"] == wanted, "every informer to see a change", PATIENCE)
 
-    def await_watches(self, total):
-        wait_until(lambda: self.order()["watches"] >= total, f"{total} watches to have opened", PATIENCE)
+    def await_watches(self, ended):
+        """Waits until at least that many watches have ended, and every informer has one that works.
+
+        An informer may need two to start: if the server cannot stream a list, it ends the first at once.
+        """
+
+        def all_watch():
+            report = self.order()
+            return report["ended"] >= ended and report["opened"] - report["ended"] == self.count
+
+        wait_until(all_watch, "every informer to have a watch", PATIENCE)
         self.await_next_change()
 
 
@@ -83,21 +92,15 @@ def keep_writing(front, stopping):
 
 def open_and_reconnect(informers, calm_seconds):
     """Yields pairs of whether a check passed and what it found."""
-    opened = 0
     for step in ("opened", "reconnected"):
         began = time.monotonic()
-        if opened:
-            informers.order("cut")
-        informers.await_watches(opened + informers.count)
-        seconds, settled = time.monotonic() - began, informers.order()["watches"]
+        informers.await_watches(ended=informers.order("cut")["opened"] if step == "reconnected" else 0)
+        seconds, ended_before = time.monotonic() - began, informers.order()["ended"]
         time.sleep(calm_seconds)
         informers.await_next_change()
-        opened = informers.order()["watches"]
+        ended = informers.order()["ended"] - ended_before
         text = f"{informers.count:,} informers {step} in {seconds:.1f} s"
-        yield (
-            opened == settled,
-            f"{text}, and {opened - settled} watches ended in the next {calm_seconds:g} s",
-        )
+        yield not ended, f"{text}, and {ended} watches ended in the next {calm_seconds:g} s"
 
 
 def check_writes(outcomes, sidecar):

@@ -14,6 +14,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,11 +35,23 @@ const informersPerClient = 50
 var flunders = schema.GroupVersionResource{Group: "wardle.example.com", Version: "v1alpha1", Resource: "flunders"}
 
 type report struct {
-	Watches int64          `json:"watches"` // opened so far
+	Opened  int64          `json:"opened"`  // watches so far
+	Ended   int64          `json:"ended"`   // how many of those are over
 	Beacons map[string]int `json:"beacons"` // how many informers hold each resourceVersion of the Flunder "beacon"
 }
 
-var watches atomic.Int64
+var opened, ended atomic.Int64
+
+// countedWatch counts its end. An informer stops each watch that it is done with, whatever the cause.
+type countedWatch struct {
+	watch.Interface
+	once sync.Once
+}
+
+func (w *countedWatch) Stop() {
+	w.once.Do(func() { ended.Add(1) })
+	w.Interface.Stop()
+}
 
 func main() {
 	config := must(clientcmd.BuildConfigFromFlags("", os.Args[1]))
@@ -57,7 +70,7 @@ func main() {
 	}
 
 	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
-		r := report{watches.Load(), map[string]int{}}
+		r := report{opened.Load(), ended.Load(), map[string]int{}}
 		for _, store := range stores {
 			if beacon, found, _ := store.GetByKey(namespace + "/beacon"); found {
 				r.Beacons[beacon.(metav1.Object).GetResourceVersion()]++
@@ -76,11 +89,12 @@ func startInformer(client dynamic.ResourceInterface) cache.Store {
 			return client.List(ctx, options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			opened, err := client.Watch(ctx, options)
-			if err == nil {
-				watches.Add(1)
+			stream, err := client.Watch(ctx, options)
+			if err != nil {
+				return nil, err
 			}
-			return opened, err
+			opened.Add(1)
+			return &countedWatch{Interface: stream}, nil
 		},
 	}
 	informer := cache.NewSharedInformer(source, &unstructured.Unstructured{}, 0)
