@@ -51,7 +51,7 @@ class BodyDocument:
         """
         if known is None or known.problem or not self.members or len(self.text) <= _WORTH_COMPARING:
             return self.text
-        return encode({key: each for key, each in self.members.items() if each != known.members.get(key)})
+        return encode(_differences(self.members, known.members))
 
     def limit_depth(self, unseen: bytes) -> None:
         """Cuts what is too deep. Only the part that is `unseen` can be."""
@@ -97,6 +97,18 @@ class BodyDocument:
         if upper != text:
             self.reader.cut = TOO_DEEP
         return upper
+
+
+def _differences(members: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
+    """The members that `known` lacks or has with another value. Metadata is compared member by member."""
+    different: dict[str, Any] = {}
+    for key, value in members.items():
+        other = known.get(key)
+        if isinstance(value, dict) and isinstance(other, dict):
+            different[key] = _differences(value, other)
+        elif value != other:
+            different[key] = value
+    return different
 
 
 def _length_of_common(members: dict[str, Any]) -> int:

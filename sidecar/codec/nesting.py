@@ -22,6 +22,8 @@ _STRING_OF_BRACKETS: Final = compile_pattern(rb'"[\[\]]*+"')
 
 def may_be_too_deep(text: bytes) -> bool:
     """False only if valid JSON is at most MAX_DEPTH levels deep. Far quicker than `cut_below`."""
+    if len(text) <= 2 * MAX_DEPTH:
+        return False
     if len(text) <= _SHORT and text.count(b"{") + text.count(b"[") <= MAX_DEPTH:
         return False
     if 0x5C in text:

@@ -6,6 +6,7 @@ from sidecar.codec.body import Body
 from tests.recording.exchanges import (
     CARTS,
     ENCODINGS,
+    HIDDEN,
     cart,
     envelope,
     examine,
@@ -193,3 +194,9 @@ def test_a_response_that_mostly_repeats_its_request_is_still_searched_and_cut(me
     assert "hunter2" not in examine(sent, with_secret).everything
     too_deep = sent | {member: sent.get(member, {}) | {"a": json.loads(nested(250))}}
     assert examine(sent, too_deep).notes == {"body-cut": "response: nested more than 200 levels deep"}
+
+
+def test_a_secret_that_the_server_adds_to_annotations_that_were_sent_is_found():
+    sent = cart({"text": "x" * 2000}, annotations={"owner": "ana"})
+    returned = stored(sent["spec"], annotations={"owner": "ana", "token": "hunter2"})
+    assert examine(sent, returned).response["metadata"]["annotations"] == {"owner": "ana", "token": HIDDEN}
