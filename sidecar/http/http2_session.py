@@ -15,7 +15,10 @@ _CONNECTION_WINDOW: Final = 1 << 30
 _FIELD_OVERHEAD: Final = 32  # what RFC 9113 adds to each header's size
 # A peer can close a stream or the session at any time, and we learn of it only with the next events.
 _ALREADY_CLOSED: Final = (ngh2.StreamProtocolError, ngh2.ConnectionStateError)
-_DATA_RECEIVED: Final[object] = ngh2.DataReceived  # looked up once, since a busy watch has little else
+# The events that every request has are looked up once.
+_DATA_RECEIVED: Final[object] = ngh2.DataReceived
+_REQUEST_RECEIVED: Final[object] = ngh2.RequestReceived
+_STREAM_CLOSED: Final[object] = ngh2.StreamClosed
 
 
 class Http2Error(Exception):
@@ -152,10 +155,10 @@ class Http2Session:
             kind: object = type(event)
             if kind is _DATA_RECEIVED:
                 listener.on_body(event.stream_id, event.data, event.end_stream)
-            elif kind is ngh2.RequestReceived or kind is ngh2.ResponseReceived:
-                listener.on_headers(event.stream_id, event.headers, event.end_stream)
-            elif kind is ngh2.StreamClosed:
+            elif kind is _STREAM_CLOSED:
                 listener.on_stream_closed(event.stream_id)
+            elif kind is _REQUEST_RECEIVED or kind is ngh2.ResponseReceived:
+                listener.on_headers(event.stream_id, event.headers, event.end_stream)
             elif kind is ngh2.WindowUpdated:
                 listener.on_window(event.stream_id)
             elif kind is ngh2.TrailersReceived:

@@ -19,7 +19,10 @@ NEVER: Final = math.inf
 
 _CONNECTIONS_PER_TURN: Final = 32  # bounds the data that is held between the steps
 _LOW_PRIORITY_SECONDS: Final = 0.005
-_BUSY_SECONDS: Final = 0.001
+# How long the reactor's other work may wait. One of its turns costs as much as a third of a request, but it
+# writes only 128 KiB to a socket, so the webhook would fall behind if turns were rare while it sends.
+_BUSY_SECONDS: Final = 0.004
+_BUSY_SECONDS_WHILE_REACTOR_WRITES: Final = 0.001
 # Waking for each message costs several times what it costs to handle one more in the same turn. So a loop
 # that has run out of work, with many requests in progress, lets their messages gather for this long.
 _GATHERING_SECONDS: Final = 0.001
@@ -99,8 +102,9 @@ class EventLoop:
             self.reactor.callLater(0, self._flush)
 
     def serve_ready(self) -> None:
-        """Serves connections until none is ready, or the reactor's other work has waited a millisecond."""
-        until = time.monotonic() + _BUSY_SECONDS
+        """Serves connections until none is ready, or the reactor's other work has waited long enough."""
+        seconds = _BUSY_SECONDS_WHILE_REACTOR_WRITES if self.reactor.getWriters() else _BUSY_SECONDS
+        until = time.monotonic() + seconds
         ready = self._selector.select(0)
         while ready:
             if not self._serve_round(ready):
