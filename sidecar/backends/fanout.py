@@ -159,6 +159,9 @@ class Backends:
             own_events.write(kind, message, annotations)
         self._flush_soon()
 
+    def have_backlog(self) -> bool:
+        return any(backend.writer.has_backlog() for backend in self._backends)
+
     async def close(self, timeout: float) -> None:
         """Flushes all backends side by side, for at most `timeout` seconds."""
         if self._checkpoints:

@@ -90,6 +90,10 @@ class LineWriter:
             left = batch.queued_at + PATIENCE_SECONDS - self._reactor.seconds()
             self._patience = self._reactor.callLater(max(left, 0.0), self._lose_patience)
 
+    def has_backlog(self) -> bool:
+        """Whether so many stored lines have yet to be sent on that they should go without delay."""
+        return False
+
     def lose(self, cause: str, events: int = 1, note: int = 0, plugin: str = "") -> None:
         report_lost(plugin or self.name, cause, events)
         self.on_loss(cause, events)

@@ -19,10 +19,10 @@ NEVER: Final = math.inf
 
 _CONNECTIONS_PER_TURN: Final = 32  # bounds the data that is held between the steps
 _LOW_PRIORITY_SECONDS: Final = 0.005
-# How long the reactor's other work may wait. One of its turns costs as much as a third of a request, but it
-# writes only 128 KiB to a socket, so the webhook would fall behind if turns were rare while it sends.
+# How long the reactor's other work may wait. Its turns are costly, but each writes only 128 KiB to a socket,
+# so a webhook that has a backlog needs many.
 _BUSY_SECONDS: Final = 0.004
-_BUSY_SECONDS_WHILE_REACTOR_WRITES: Final = 0.001
+_BUSY_SECONDS_WITH_BACKLOG: Final = 0.001
 # Waking for each message costs several times what it costs to handle one more in the same turn. So a loop
 # that has run out of work, with many requests in progress, lets their messages gather for this long.
 _GATHERING_SECONDS: Final = 0.001
@@ -70,6 +70,7 @@ class EventLoop:
         self.connections: set[Connection] = set()
         self.now = reactor.seconds()
         self.expects_much_input: Callable[[], bool] = lambda: False
+        self.reactor_has_backlog: Callable[[], bool] = lambda: False
         self._selector = DefaultSelector()
         self._unflushed: list[Connection] = []
         self._before_flush: list[Callable[[], object]] = []
@@ -103,7 +104,7 @@ class EventLoop:
 
     def serve_ready(self) -> None:
         """Serves connections until none is ready, or the reactor's other work has waited long enough."""
-        seconds = _BUSY_SECONDS_WHILE_REACTOR_WRITES if self.reactor.getWriters() else _BUSY_SECONDS
+        seconds = _BUSY_SECONDS_WITH_BACKLOG if self.reactor_has_backlog() else _BUSY_SECONDS
         until = time.monotonic() + seconds
         ready = self._selector.select(0)
         while ready:

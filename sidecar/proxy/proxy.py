@@ -39,6 +39,7 @@ class Proxy:
         self._recorder = recorder
         self._exchanges = OpenExchanges(loop.reactor)
         loop.expects_much_input = self._exchanges.are_many
+        loop.reactor_has_backlog = recorder.backends.have_backlog
         self._limits = ConnectionLimits()
         upstreams = Upstreams(loop, server_address, authentication)
         self._preparer = Preparer(authentication, recorder, upstreams, WatchLimit(max_watches))

@@ -82,12 +82,11 @@ def test_only_a_loop_with_many_requests_in_progress_lets_input_gather(loop, monk
     assert pauses == ([0.001] if busy else [])
 
 
-@pytest.mark.parametrize(("writers", "turns"), [([], 6), (["the webhook"], 2)])
-def test_a_busy_loop_returns_sooner_to_a_reactor_that_has_output(loop, monkeypatch, writers, turns):
+@pytest.mark.parametrize(("backlog", "turns"), [(False, 6), (True, 2)])
+def test_a_busy_loop_returns_sooner_to_a_reactor_that_has_a_backlog(loop, monkeypatch, backlog, turns):
     served = []
     monkeypatch.setattr(time, "monotonic", lambda: len(served) * 0.0007)
-    for writer in writers:
-        loop.reactor.addWriter(writer)
+    loop.reactor_has_backlog = lambda: backlog
     Talker(loop, served, 0, lambda: None).sockets[1].send(b"x" * 50)
     loop.serve_ready()
     assert len(served) == turns

@@ -77,6 +77,9 @@ class Webhook(LineWriter):
             done = partial(self._wait_for_receiver, done)
         return super().put(line, done, note, own)
 
+    def has_backlog(self) -> bool:
+        return self._unsent() >= self._pacing.max_events or self._spool.has_full_segment()
+
     async def close(self, timeout: float) -> int:
         self._spool.max_bytes += _ROOM_FOR_LAST_EVENTS  # a full spool must still take the trail's end
         unspooled = await super().close(timeout)
@@ -104,7 +107,7 @@ class Webhook(LineWriter):
         if self._due == _NEVER and self._unsent():
             self._due = self._reactor.seconds() + self._pacing.max_wait
             self._wake()
-        elif self._due != _NOW and self._batch_is_full():
+        elif self._due != _NOW and self.has_backlog():
             self._due = _NOW
             self._wake()
 
@@ -133,11 +136,8 @@ class Webhook(LineWriter):
             return _NEVER
         if self._last_lines_stored:
             return min(self._retry_at, self._failed_at + _RETRY_SECONDS_WHILE_CLOSING)
-        due = _NOW if self._batch_is_full() else self._due
+        due = _NOW if self.has_backlog() else self._due
         return max(due, self._retry_at, self._pacing.throttle.ready_at)
-
-    def _batch_is_full(self) -> bool:
-        return self._unsent() >= self._pacing.max_events or self._spool.has_full_segment()
 
     async def _send_batch(self) -> None:
         if self._failed_at != _NOW:
