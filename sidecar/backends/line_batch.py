@@ -42,7 +42,7 @@ class LineBatch:
                 self._store_next(most_lines)
             except Exception as error:
                 self.lines[self.finished].failure = explain(error)
-                self._finish(1)
+                self.finished += 1
                 most_lines = 1  # or each further failure would have the lines behind it hashed again
                 if self._chain:
                     self._chain.abandon()
@@ -62,15 +62,15 @@ class LineBatch:
             count = self._store.append(lines)
             if chain:
                 chain.stored(count)
-            self._finish(count)
+            self._release_notes(count)
+            self.finished += count
             del lines[:count]
 
-    def _finish(self, count: int) -> None:
-        """Releases notes before the next write, since recovery after a kill can read back only the last."""
+    def _release_notes(self, count: int) -> None:
+        """Done after each write, since recovery after a kill can read back only the last one."""
         for queued in self.lines[self.finished : self.finished + count]:
             if queued.note and self._journal:
                 self._journal.release(queued.note, self._bit)
-        self.finished += count
 
 
 def explain(error: Exception) -> str:

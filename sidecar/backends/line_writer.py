@@ -169,6 +169,9 @@ class LineWriter:
         if failures:
             for cause, events in failures.items():
                 self.lose(cause, events)
+            for queued in batch.lines:  # only now, or a kill could leave a write with no event and no loss
+                if queued.failure and queued.note and self.journal:
+                    self.journal.release(queued.note, self.bit)
         self._lines_stored()
         if self._queued:
             self.start()

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from sidecar.audit.annotations import CHAIN, CONTINUES, INCOMPLETE
 from sidecar.audit.event import NO_OBJECT, User
 from sidecar.backends.journal import Journal
+from sidecar.backends.line_batch import LineBatch, QueuedLine
+from sidecar.backends.log.stream import LineStream
 from sidecar.support.errors import ConfigError
 from tests.rig.audit_log import of_requests, read_events
 from tests.rig.sinks import event, log_lines, no_room_past
@@ -122,6 +124,26 @@ def test_a_kill_at_any_point_of_a_batch_leaves_one_event_for_each_write(pod, mon
         logged = sorted(each["auditID"] for each in of_requests(map(json.loads, log_lines(restarted.log))))
         assert logged == [f"audit-{number}" for number in [*range(len(paddings)), 9]]
         shutil.rmtree(copy)
+
+
+def test_a_line_that_cannot_be_stored_keeps_its_note_until_its_loss_is_counted(tmp_path):
+    journal = Journal(tmp_path / "journal")
+    note = journal.add(b"{}\n", 1)
+    batch = LineBatch(LineStream(-1), None, journal, 1, 0.0)
+    batch.lines.append(QueuedLine(b"{}\n", None, note, False))
+    batch.store()
+    journal.close()
+    assert batch.lines[0].failure
+    assert list(Journal(tmp_path / "journal").inherited()) == [(note, 1, b"{}")]
+
+
+def test_a_write_that_was_counted_as_lost_gets_no_event_after_a_kill(pod):
+    note = pod.start().record(event(0)).backends.note(arrival(1))
+    with no_room_past(pod.log.stat().st_size):
+        pod.backends.record(event(1), None, note)
+        pod.rig.run_until(lambda: pod.rig.lost("log") == 1)
+    pod.kill().start().stop()
+    assert outcomes(read_events(pod.log)) == [("audit-0", False)]
 
 
 def test_a_reused_audit_id_does_not_hide_a_write(pod):
