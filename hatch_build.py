@@ -20,12 +20,13 @@ COMPILER_FLAGS = [
     # Otherwise each call, even from one of our functions to another, goes through the dynamic linker's table.
     *("-fvisibility=hidden", "-fno-plt"),
 ]
+INTERPRETED = {"admin", "cli", "collector", "demo", "history", "install", "trail"}
 
 
 def _is_compiled(source):
     # mypyc silently drops the options of a msgspec Struct, so Structs live in these modules.
     holds_structs = source.stem.rpartition("_")[2] == "model" or source == Path("sidecar/audit/event.py")
-    return not (holds_structs or source.parts[1] == "commands" or source.stem in ("__init__", "__main__"))
+    return not (holds_structs or source.parts[1] in INTERPRETED or source.stem in ("__init__", "__main__"))
 
 
 def compiled_sources(root):

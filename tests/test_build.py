@@ -51,7 +51,7 @@ def test_a_wheel_from_the_sdist_has_the_collectors_manifests(tmp_path, monkeypat
     [wheel] = WheelBuilder(sdist.removesuffix(".tar.gz")).build(
         directory=str(tmp_path), versions=["standard"]
     )
-    packaged = zipfile.Path(wheel, "sidecar/commands/install/templates/collector/")
+    packaged = zipfile.Path(wheel, "sidecar/install/templates/collector/")
     assert {file.name: file.read_bytes() for file in packaged.iterdir()} == {
         file.name: file.read_bytes() for file in (ROOT / "kustomize" / "collector").iterdir()
     }

@@ -16,7 +16,7 @@ import pytest
 
 from sidecar.audit.annotations import EVENT_ID, INCOMPLETE
 from sidecar.audit.key import load_audit_key
-from sidecar.commands.cli import main
+from sidecar.cli.main import main
 from tests.rig.audit_log import of_requests
 from tests.rig.programs import program
 from tests.rig.receiver import HANG

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from sidecar.audit.annotations import LOST_EVENTS, OWN_EVENT, POD, POLICY_HASH, REDACTION_HASH
-from sidecar.commands.cli import main
+from sidecar.cli.main import main
 from tests.rig.audit_log import write_policy
 from tests.rig.sinks import FINAL_EVENTS, create, log_lines
 from tests.rig.trail import own_events

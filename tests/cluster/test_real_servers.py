@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sidecar.commands.demo.comparison import as_kube_apiserver_logs
+from sidecar.demo.comparison import as_kube_apiserver_logs
 from tests.cluster.oracle import Facts, assert_equivalent
 from tests.rig.aggregated import behind_sidecar, delegating_to
 from tests.rig.client import Client, bearer

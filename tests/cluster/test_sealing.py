@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
-from sidecar.commands.install import layout
-from sidecar.commands.install.command_line import words
+from sidecar.install import layout
+from sidecar.install.command_line import words
 from tests.rig.aggregated import delegating_to
 from tests.rig.client import Client, bearer, identity
 from tests.rig.control_plane import token

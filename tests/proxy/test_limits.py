@@ -9,7 +9,7 @@ from subprocess import DEVNULL, PIPE
 
 import pytest
 
-from sidecar.commands import admin
+from sidecar.admin import port as admin
 from sidecar.proxy.peer import MAX_STRANGERS
 from sidecar.recording.recorder import ANONYMOUS_BURST_BYTES
 from tests.proxy.wire import head, read_until

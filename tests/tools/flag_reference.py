@@ -3,7 +3,7 @@
 import argparse
 from itertools import groupby
 
-from sidecar.commands.cli import COMMANDS, build_parser
+from sidecar.cli.main import COMMANDS, build_parser
 
 HEADER = """# Flags
 

@@ -36,7 +36,7 @@ POLICY = {
 # getrusage would count this process's memory too, which a child has between fork and exec.
 MEASURED = """
 import re, sys, time
-from sidecar.commands import cli
+from sidecar.cli import main as cli
 status = cli.main(sys.argv[1:])
 peak = re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
 print(time.process_time(), peak, file=sys.stderr)

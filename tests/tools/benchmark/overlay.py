@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from tests.commands.install.bases import server
+from tests.install.bases import server
 from tests.tools.benchmark.measure import Sample, Trial
 from tests.tools.benchmark.objects import as_yaml
 from tests.tools.benchmark.packages import package

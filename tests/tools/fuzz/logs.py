@@ -5,11 +5,11 @@ import io
 import json
 from contextlib import redirect_stderr, redirect_stdout
 
-from sidecar.commands import cli
-from sidecar.commands.logs.decoding import decode_log
-from sidecar.commands.logs.entry import members_of
-from tests.commands.logs.events import cart, event, lines, scale, sidecar_event
-from tests.commands.logs.test_gke import log_entry
+from sidecar.cli import main as cli
+from sidecar.trail.decoding import decode_log
+from sidecar.trail.entry import members_of
+from tests.history.events import cart, event, lines, scale, sidecar_event
+from tests.history.test_gke import log_entry
 from tests.rig.audit_log import write_policy
 from tests.tools.fuzz.target import scratch, target
 

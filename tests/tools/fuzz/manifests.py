@@ -3,8 +3,8 @@
 import io
 from contextlib import redirect_stdout
 
-from sidecar.commands.cli import build_parser
-from sidecar.commands.install import overlay
+from sidecar.cli import overlay
+from sidecar.cli.main import build_parser
 from sidecar.gocompat import yamljson
 from sidecar.support.errors import ConfigError
 from tests.tools.fuzz.configuration import YAML_WORDS

@@ -1,0 +1,129 @@
+"""The flags of `audit-sidecar overlay`."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from sidecar.gocompat import flags
+from sidecar.install import destination, layout
+from sidecar.install.choices import Choices
+
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "manifests",
+        nargs="*",
+        metavar="FILE",
+        help="the server's workload, Service and APIService: files, folders, or - for standard input "
+        "(the default)",
+    )
+    add(
+        "--format",
+        choices=("component", "manifests", "admission-policy"),
+        default="component",
+        help="a kustomize component, the patched manifests on standard output, or a folder for "
+        "`kubectl apply -k` that has kube-apiserver patch the server's pods (default: %(default)s)",
+    )
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="the folder to write; a policy.yaml and redaction.yaml that are there already are kept",
+    )
+    add("--image", type=_matching(r"\S+", "an image"), help="the sidecar's image")
+    add(
+        "--kubernetes-version",
+        type=_release,
+        default="1.36",
+        metavar="VERSION",
+        help="the cluster's, which decides the API version of an admission policy (default: %(default)s)",
+    )
+    _add_event_flags(parser.add_argument_group("Events"))
+    _add_server_flags(parser.add_argument_group("The server"))
+
+
+def _add_event_flags(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--destination",
+        choices=destination.NAMES,
+        default=Choices.destination,
+        help=f"where events go: webhook reads the Secret {destination.WEBHOOK_SECRET}, and pod keeps only "
+        "the log that ends with the pod (default: %(default)s)",
+    )
+    add(
+        "--collector",
+        type=_matching(f"{_DNS_LABEL}/{_DNS_LABEL}", "NAMESPACE/NAME"),
+        default=Choices.collector,
+        metavar="NAMESPACE/NAME",
+        help="the collector to send to (default: %(default)s)",
+    )
+    add(
+        "--with-collector", action="store_true", help="also install the collector, which a cluster needs once"
+    )
+    for config in layout.CONFIGS:
+        add(f"--audit-{config}-file", type=Path, metavar="FILE", help=f"your own {config}.yaml")
+
+
+def _add_server_flags(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--workload",
+        action="append",
+        metavar="[NAMESPACE/]NAME",
+        help="the server's Deployment, DaemonSet or StatefulSet, if several could be; "
+        "with --format=manifests, repeat it for each server",
+    )
+    add("--container", metavar="NAME", help="the server's container, if its flags do not show which it is")
+    add(
+        "--relay-profile",
+        type=Path,
+        metavar="FILE",
+        help="describes a server without trust flags that overlay does not know; see docs/relay.md",
+    )
+    add(
+        "-n",
+        "--namespace",
+        type=_matching(f"({_DNS_LABEL})?", "a namespace"),
+        default="",
+        help="the server's namespace, if the manifests name none or several",
+    )
+    add(
+        "--uid-header",
+        action="store_true",
+        help="tell the server each user's UID; one built on Kubernetes 1.32 or older would fail to start",
+    )
+    add("--openshift", action="store_true", help="leave the user and group IDs for OpenShift to assign")
+    add(
+        "--unsealed",
+        action="store_true",
+        help="let the server go on accepting tokens and client certificates on its inner port",
+    )
+    add(
+        "--allow-host-network",
+        action="store_true",
+        help="accept a hostNetwork pod that is not sealed, whose whole node can call the server unaudited",
+    )
+    for name, meaning in {"inner": "the server's new port", "admin": "the sidecar's admin port"}.items():
+        summary = f"{meaning} (default: one that the pod does not mention)"
+        add(f"--{name}-port", type=flags.port, default=0, metavar="PORT", help=summary)
+
+
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
+        return text
+
+    return parse
+
+
+def _release(text: str) -> tuple[int, int]:
+    if not (found := re.match(r"v?([0-9]{1,3})\.([0-9]{1,3})\b", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a version such as 1.34")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,123 @@
+"""`audit-sidecar serve`: checks the flags, assembles the sidecar and runs it."""
+
+import argparse
+import gc
+import logging
+import resource
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from twisted.internet.defer import Deferred
+from twisted.logger import STDLibLogObserver, globalLogBeginner
+
+from sidecar.admin.build_info import export_build_info
+from sidecar.admin.port import serve_admin
+from sidecar.audit.key import load_audit_key
+from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, parse_policy
+from sidecar.authn.setup import build_authentication
+from sidecar.backends.setup import build_backends
+from sidecar.cli import drain
+from sidecar.config import authn_flags, backend_flags, recording_flags, serving_flags, trail_flags
+from sidecar.config.reloading import Reloading
+from sidecar.net.event_loop import EventLoop
+from sidecar.net.listener import Listener, bind
+from sidecar.net.reactor import Reactor, install_reactor
+from sidecar.proxy.proxy import Proxy
+from sidecar.proxy.relay import start_relay
+from sidecar.recording.recorder import Recorder
+from sidecar.recording.settings_events import start_trail
+from sidecar.redaction.rules_file import DEFAULT_REDACTION, parse_redaction
+from sidecar.support import diagnostics
+from sidecar.support.allocator import manage_heap
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    serving_flags.add_flags(parser)
+    authn_flags.add_flags(parser)
+    recording_flags.add_flags(parser)
+    trail_flags.add_flags(parser)
+    backend_flags.add_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    diagnostics.log_to_stderr()
+    globalLogBeginner.beginLoggingTo([STDLibLogObserver()], redirectStandardIO=False)
+    _allow_many_connections()
+    _serve(args, install_reactor())
+    return 0
+
+
+def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
+    manage_heap(reactor)
+    tolerant = args.tolerate_invalid_config
+    policy = _from_file(
+        "policy",
+        args.audit_policy_file,
+        parse_policy,
+        DEFAULT_POLICY,
+        EVERYTHING_AT_METADATA if tolerant else None,
+    )
+    redaction = _from_file(
+        "redaction",
+        args.audit_redaction_file,
+        parse_redaction,
+        DEFAULT_REDACTION,
+        DEFAULT_REDACTION if tolerant else None,
+    )
+    policy.follow(reactor)
+    redaction.follow(reactor)
+    public = bind(str(args.bind_address), args.secure_port, "--secure-port")
+    admin = bind(str(args.bind_address), args.admin_port, "--admin-port")
+    authentication = build_authentication(args, reactor, http2=not args.disable_http2_serving)
+    audit_key = load_audit_key(args.audit_key_file, args.pki_dir)
+    recorder = Recorder(
+        reactor,
+        policy,
+        redaction,
+        build_backends(args, reactor),
+        audit_key,
+        memory=args.memory,
+        read_event_bytes=args.audit_read_event_limit,
+    )
+
+    loop = EventLoop(reactor)
+    recorder.backends.at_end_of_turn = loop.before_flush
+    start_trail(args, recorder.backends, audit_key, policy, redaction)
+    proxy = Proxy(loop, public, authentication, recorder, args.backend_url, args.memory.max_watches)
+
+    if args.api_relay_port is not None:
+        start_relay(args, loop, authentication.pki)
+
+    def drain_for(asker: socket.socket, _address: object) -> None:
+        with asker:
+            proxy.drain()
+
+    Listener(reactor, drain.bind(args.pki_dir), drain_for)
+    reactor.addSystemEventTrigger(
+        "before", "shutdown", lambda: Deferred.fromCoroutine(proxy.close(args.shutdown_timeout))
+    )
+    # Said only once signals are handled, so that whoever waits for it may send one.
+    reactor.callWhenRunning(log.info, "listening on port %d", public.getsockname()[1])
+    reactor.callWhenRunning(log.info, "admin on port %d", admin.getsockname()[1])
+    export_build_info()
+    serve_admin(reactor, admin, lambda: authentication.trust.current.ready)
+    gc.freeze()  # what has been made so far lasts, and need not be searched for cycles again
+    reactor.run()
+
+
+def _from_file(
+    config: str, path: Path | None, parse: Callable[[bytes, str], T], default: T, fallback: T | None
+) -> Reloading[T]:
+    if path is None:
+        return Reloading(config, [], lambda: default)
+    return Reloading(config, [path], lambda data: parse(data, str(path)), fallback)
+
+
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 40_000)), hard))

@@ -1,0 +1,1 @@
+"""The collector, which keeps and forwards the events of many sidecars."""

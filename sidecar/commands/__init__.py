@@ -1,1 +1,0 @@
-"""The commands of `audit-sidecar`, and the admin port."""

@@ -1,1 +1,0 @@
-"""`audit-sidecar collect`: keeps and forwards the events of many sidecars."""

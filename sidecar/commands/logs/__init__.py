@@ -1,1 +1,0 @@
-"""The commands that read audit logs. None of them imports Twisted or Hyperscan."""

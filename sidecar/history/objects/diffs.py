@@ -1,0 +1,223 @@
+"""The diff of a write: what it changed, and what the log leaves in doubt.
+
+A diff blames its write for all that it shows. So whenever something else may have touched the object since
+the state that it is compared with, a note says so.
+"""
+
+from enum import StrEnum
+from typing import Any, Final
+
+from msgspec import UNSET, Struct
+
+from sidecar.audit.annotations import BODY_OMITTED
+from sidecar.audit.object_paths import LAST_APPLIED
+from sidecar.codec.nesting import CUT_MARKER
+from sidecar.history.objects.changes import Change, changes
+from sidecar.history.objects.history import Effect, Transition, is_another_object
+from sidecar.history.objects.secrets import compare_secrets, list_paths
+from sidecar.history.objects.states import ObjectState, Presence
+from sidecar.trail.bodies import (
+    JsonObject,
+    as_object,
+    head_of,
+    listed_items,
+    object_in,
+    object_name,
+    value_in,
+)
+from sidecar.trail.entry import Entry
+
+REPLICAS: Final = "spec.replicas"
+
+# These change on every write, or are in the event's own line.
+_BOOKKEEPING: Final = frozenset(
+    {"managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "selfLink"}
+    | {"name", "namespace"}
+)
+_AS_SENT: Final = "from the object as it was sent, without what the server adds or drops"
+_MISSED: Final = "may include earlier writes whose result is not in the log"
+_ONLY_METADATA: Final = "only the metadata is in the log"
+
+
+class Outcome(StrEnum):
+    CREATED = "created"
+    CHANGED = "changed"
+    DELETED = "deleted"
+    FIRST_SEEN = "first seen"  # the changes are the whole object
+    UNKNOWN = "unknown"  # the changes are the request's body
+    SUPERSEDED = "superseded"
+    DRY_RUN = "dry run"
+    FAILED = "failed"
+
+
+class Diff(Struct):
+    outcome: Outcome
+    changes: list[Change] = []
+    notes: list[str] = []
+
+
+def diff_of(entry: Entry, transition: Transition) -> Diff:
+    if transition.effect is Effect.FAILED:
+        return Diff(Outcome.FAILED)
+    if transition.effect is Effect.SUPERSEDED:
+        return Diff(Outcome.SUPERSEDED, notes=["logged twice, or after a later write to this object"])
+    if transition.dry_run and entry.verb.startswith("delete"):
+        return Diff(Outcome.DRY_RUN)
+    if transition.effect is Effect.COLLECTION_DELETED:
+        return _deleted_collection(entry)
+    try:
+        diff = _compare(entry, transition.before, transition.after) if transition.after else _sent(entry)
+    except RecursionError:
+        diff = Diff(Outcome.UNKNOWN, notes=["the body is nested too deeply to compare"])
+    if transition.dry_run:
+        diff.outcome = Outcome.DRY_RUN
+    return diff
+
+
+def content_of(state: ObjectState) -> JsonObject:
+    """The object, with the count from a later `scale` if it keeps that where most kinds do."""
+    content = object_in(state.body)
+    if state.replicas is not None and has_replicas(content):
+        content["spec"]["replicas"] = state.replicas
+    return content
+
+
+def has_replicas(content: JsonObject) -> bool:
+    return "replicas" in as_object(content.get("spec"))
+
+
+def _deleted_collection(entry: Entry) -> Diff:
+    if (items := listed_items(entry)) is None:
+        return Diff(Outcome.DELETED, notes=["the log does not say which objects"])
+    names = (item.metadata.name or "" for item in items)
+    return Diff(Outcome.DELETED, [Change(f"items[{index}]", before=name) for index, name in enumerate(names)])
+
+
+def _compare(entry: Entry, before: ObjectState | None, after: ObjectState) -> Diff:
+    if before and (before.presence is Presence.DELETED or is_another_object(before.uid, after.uid)):
+        before = None
+    if entry.ref.subresource == "scale":
+        return _compare_scale(entry, before, after)
+    if not after.body:
+        return Diff(Outcome.DELETED)
+    notes = [_AS_SENT] * after.as_sent + [_ONLY_METADATA] * after.only_metadata
+    if (entry.verb == "create" or entry.code == 201) and not entry.ref.subresource:
+        generated = (
+            []
+            if entry.ref.name or not (name := object_name(entry))
+            else [Change("metadata.name", after=name)]
+        )
+        return Diff(Outcome.CREATED, generated + _whole(content_of(after)), notes)
+    if not before or not before.body:
+        notes.append("no earlier state is in the log, so this is the whole object")
+        return Diff(Outcome.FIRST_SEEN, _whole(content_of(after)), notes)
+
+    if before.as_sent and not after.as_sent:
+        notes.append("the earlier state is " + _AS_SENT)
+    if before.only_metadata and not after.only_metadata:
+        notes.append("of the earlier state, " + _ONLY_METADATA)
+    if _missed_writes(entry, before):
+        notes.append(_MISSED)
+    found = _differences(before, after, notes)
+    if not found and not (before.only_metadata or after.only_metadata or before.is_cut or after.is_cut):
+        unchanged = after.version and after.version == before.version
+        notes.append("no change" if unchanged else "no change, except to redacted values or bookkeeping")
+    return Diff(Outcome.CHANGED, found, notes)
+
+
+def _differences(before: ObjectState, after: ObjectState, notes: list[str]) -> list[Change]:
+    """The changes between two states that have bodies. Adds to `notes`."""
+    old, new = _comparable(content_of(before)), _comparable(content_of(after))
+    if before.only_metadata or after.only_metadata:
+        old, new = {"metadata": old.get("metadata", {})}, {"metadata": new.get("metadata", {})}
+    found = changes(old, new)
+    if before.is_cut or after.is_cut:
+        found = _without_cuts(found, before, after, notes)
+    if before.replicas is not None:
+        found = _without_scaling(found, before.replicas, has_replicas(old), notes)
+    if not after.version or after.version != before.version:
+        rotated, doubts = compare_secrets(before, after, old, new)
+        found += rotated
+        notes += doubts
+    return found
+
+
+def _without_cuts(
+    found: list[Change], before: ObjectState, after: ObjectState, notes: list[str]
+) -> list[Change]:
+    """Only the event's annotation makes the marker mean a cut, since a caller can write the same text."""
+    kept, skipped = [], []
+    for change in found:
+        was_cut = before.is_cut and change.before == CUT_MARKER and change.after is not UNSET
+        is_cut = after.is_cut and change.after == CUT_MARKER and change.before is not UNSET
+        if was_cut or is_cut:
+            skipped.append(change.path)
+        else:
+            kept.append(change)
+    notes.append(f"{list_paths(skipped) or 'part of the object'} was cut from the log, and is not compared")
+    return kept
+
+
+def _without_scaling(found: list[Change], replicas: int, was_applied: bool, notes: list[str]) -> list[Change]:
+    """Leaves out what an earlier write to `scale` did. A kind may keep its count in any field of its spec."""
+    if was_applied:
+        return [change for change in found if change != Change(REPLICAS, before=0)]  # Go omits a zero
+    alike = [
+        change
+        for change in found
+        if change.path.startswith("spec.") and type(change.after) is int and change.after == replicas
+    ]
+    if len(alike) != 1:
+        notes.append(f"may include an earlier write to scale, which set the replicas to {replicas}")
+        return found
+    notes.append(f"{alike[0].path} is now {replicas}, as an earlier write to scale set it")
+    return [change for change in found if change is not alike[0]]
+
+
+def _compare_scale(entry: Entry, before: ObjectState | None, after: ObjectState) -> Diff:
+    earlier: Any = before and before.replicas
+    if before and earlier is None:
+        earlier = as_object(object_in(before.body).get("spec")).get("replicas")
+    if before is None or earlier is None:
+        return Diff(
+            Outcome.CHANGED, [Change(REPLICAS, after=after.replicas)], ["the earlier count is not in the log"]
+        )
+    found = changes(earlier, after.replicas, REPLICAS)
+    return Diff(
+        Outcome.CHANGED, found, [_MISSED] * _missed_writes(entry, before) + ["no change"] * (not found)
+    )
+
+
+def _missed_writes(entry: Entry, before: ObjectState) -> bool:
+    # kube-apiserver's event for this same write may have come first, and it has no bodies.
+    if any(gap.audit_id != entry.audit_id or not entry.event_id for gap in before.gaps):
+        return True
+    return bool(before.version) and head_of(entry.request_object).version not in ("", before.version)
+
+
+def _sent(entry: Entry) -> Diff:
+    if entry.verb == "delete" and not entry.ref.subresource:
+        return Diff(Outcome.DELETED, notes=["its finalizers may have kept it"])
+    body = value_in(entry.request_object)
+    if body is None:
+        reason = entry.annotations.get(BODY_OMITTED, "")
+        return Diff(Outcome.UNKNOWN, notes=[f"the bodies are not in the log{reason and '; '}{reason}"])
+    found = _whole(body) if isinstance(body, dict) else changes(UNSET, body)
+    return Diff(Outcome.UNKNOWN, found, ["this is what was sent; the resulting object is not in the log"])
+
+
+def _whole(content: JsonObject) -> list[Change]:
+    return changes({}, {k: v for k, v in _comparable(content).items() if k not in ("kind", "apiVersion")})
+
+
+def _comparable(content: JsonObject) -> JsonObject:
+    """Without bookkeeping, and without kubectl's copy of the object."""
+    metadata = {k: v for k, v in as_object(content.get("metadata")).items() if k not in _BOOKKEEPING}
+    if isinstance(annotations := metadata.get("annotations"), dict):
+        metadata["annotations"] = {k: v for k, v in annotations.items() if k != LAST_APPLIED}
+        if not metadata["annotations"]:
+            del metadata["annotations"]
+    comparable = content | {"metadata": metadata}
+    if not metadata:
+        del comparable["metadata"]
+    return comparable

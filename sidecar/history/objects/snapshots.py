@@ -1,0 +1,111 @@
+"""An object as it was at one time, and how sure the log makes that."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from sidecar.audit.fingerprint_model import MARKER
+from sidecar.codec.nesting import CUT_MARKER
+from sidecar.history.objects.diffs import content_of, has_replicas
+from sidecar.history.objects.history import witness_of
+from sidecar.history.objects.states import ObjectKey, ObjectState, Presence, Witness
+from sidecar.trail.bodies import JsonObject, head_of
+from sidecar.trail.console import clock
+from sidecar.trail.entry import Entry, qualified
+
+
+class Certainty(StrEnum):
+    """From the best to the worst."""
+
+    EXACT = "exact"
+    APPROXIMATE = "approximate"
+    UNCERTAIN = "uncertain"
+    UNKNOWN = "unknown"
+
+
+class Provenance(Struct):
+    """What `state -o json` adds to an object."""
+
+    certainty: Certainty
+    resource: str
+    time: str
+    user: str
+    verb: str
+    audit_id: str = field(name="auditID")
+    notes: list[str] = []
+
+
+class Snapshot(NamedTuple):
+    content: JsonObject
+    provenance: Provenance
+
+
+def snapshot_of(key: ObjectKey, state: ObjectState, later_doubt: str) -> Snapshot:
+    content = content_of(state)
+    findings = list(_findings(state, content)) + [(Certainty.UNCERTAIN, later_doubt)] * bool(later_doubt)
+    if not content:
+        content = {"metadata": {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})}
+    witness = state.witness
+    provenance = Provenance(
+        certainty=max((certainty for certainty, _ in findings), key=list(Certainty).index),
+        resource=qualified(key.resource, key.api_group),
+        time=clock(witness.time),
+        user=witness.user,
+        verb=witness.verb,
+        audit_id=witness.audit_id,
+        notes=[note for _, note in findings],
+    )
+    return Snapshot(content, provenance)
+
+
+def _findings(state: ObjectState, content: JsonObject) -> Iterator[tuple[Certainty, str]]:
+    """Each note, with the most that can be claimed in view of it."""
+    request = describe_request(state.witness)
+    if not content:
+        yield Certainty.UNKNOWN, "the log does not have its content"
+    elif state.replicas is None:
+        yield Certainty.EXACT, f"as {'sent in' if state.as_sent else 'returned to'} {request}"
+    if state.replicas is not None:
+        if has_replicas(content):
+            yield Certainty.APPROXIMATE, f"an earlier state, with spec.replicas as scaled by {request}"
+        else:
+            yield Certainty.UNCERTAIN, f"it was since scaled to {state.replicas} by {request}"
+    if state.as_sent:
+        yield Certainty.APPROXIMATE, "what the server added or dropped is not reflected"
+    if state.is_cut:
+        yield Certainty.APPROXIMATE, f"the parts marked {CUT_MARKER} are not in the log"
+    if state.only_metadata:
+        yield Certainty.APPROXIMATE, "only its metadata is in the log"
+    if MARKER.encode() in state.body:
+        yield Certainty.EXACT, f"the values marked {MARKER} are secrets"
+    for gap in state.gaps:
+        yield Certainty.UNCERTAIN, f"the result of {describe_request(gap)} is not in the log"
+    if state.presence is Presence.UNSURE:
+        yield Certainty.UNCERTAIN, "it may not have existed at that time"
+
+
+def doubt_from_later(entry: Entry, state: ObjectState | None, at: datetime) -> str:
+    """What an object's first write after the time `at` says against its `state` then. Empty if nothing."""
+    request = describe_request(witness_of(entry))
+    if entry.received <= at:
+        return f"{request} had already begun"
+    if not state:
+        is_new = (entry.verb == "create" or entry.code == 201) and not entry.ref.subresource
+        return "" if is_new or _was_created_after(entry, at) else f"it first appears in {request}"
+    if state.version and head_of(entry.request_object).version not in ("", state.version):
+        return f"{request} names a resourceVersion that the log lacks, so a write is missing before that"
+    return ""
+
+
+def _was_created_after(entry: Entry, at: datetime) -> bool:
+    try:
+        return datetime.fromisoformat(head_of(entry.response_object).metadata.creation_timestamp or "") > at
+    except (ValueError, TypeError):
+        return False
+
+
+def describe_request(witness: Witness) -> str:
+    return f"{witness.user or 'an unknown user'}'s {witness.verb} at {clock(witness.time)}"

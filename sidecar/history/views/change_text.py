@@ -1,0 +1,111 @@
+"""A change as lines for people. What did not change is shortened, and what did is always shown in full."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, Final
+
+import msgspec
+from msgspec import UNSET
+
+from sidecar.history.objects.diffs import Diff, Outcome
+from sidecar.history.views.edits import TextEdit, edits, narrowed
+from sidecar.trail.console import Style
+
+StyledLine = tuple[str, Style]
+
+_LONG_TEXT: Final = 200
+_CONTEXT_CHARACTERS: Final = 20
+_CONTEXT_LINES: Final = 2
+_WORD: Final = re.compile(r"\w+|\W")
+_STYLES: Final = {"+": Style.GREEN, "-": Style.RED, "~": Style.YELLOW, " ": Style.PLAIN}
+
+_encode: Final = msgspec.json.Encoder().encode
+
+
+def describe_changes(diff: Diff) -> list[StyledLine]:
+    is_listing = diff.outcome in (Outcome.FIRST_SEEN, Outcome.UNKNOWN)  # of an object or a request's body
+    lines: list[StyledLine] = []
+    for change in diff.changes:
+        label = f"{change.path}: " if change.path else ""
+        if change.before is not UNSET and change.after is not UNSET:
+            lines += _replaced(label, change.before, change.after)
+            continue
+        sign, value = ("-", change.before) if change.after is UNSET else ("+", change.after)
+        sign = " " if is_listing else sign
+        if _has_lines(value):
+            lines.append(_signed(sign, label.rstrip()))
+            lines += [_signed(sign, line, indent="    ") for line in value.removesuffix("\n").split("\n")]
+        else:
+            lines.append(_signed(sign, label + as_json(value)))
+    return lines
+
+
+def _replaced(label: str, before: Any, after: Any) -> list[StyledLine]:
+    if isinstance(before, str) and isinstance(after, str):
+        if before == after:
+            return [_signed("~", f"{label}the redacted value changed")]
+        if _has_lines(before) or _has_lines(after):
+            return [_signed("~", label.rstrip()), *_changed_lines(before.split("\n"), after.split("\n"))]
+    return [_signed("~", label + excerpt) for excerpt in _changed_parts(as_json(before), as_json(after))]
+
+
+def as_json(value: Any) -> str:
+    return _encode(value).decode()
+
+
+def shortened(text: str) -> str:
+    if len(text) <= _LONG_TEXT + _CONTEXT_CHARACTERS:
+        return text
+    return f"{text[:_LONG_TEXT]}… ({len(text) - _LONG_TEXT:,} more characters)"
+
+
+def _has_lines(value: Any) -> bool:
+    return isinstance(value, str) and "\n" in value.removesuffix("\n")
+
+
+def _signed(sign: str, text: str, indent: str = "") -> StyledLine:
+    return f"{indent}{sign} {text}", _STYLES[sign]
+
+
+def _changed_lines(old: list[str], new: list[str]) -> Iterator[StyledLine]:
+    if not old[-1] and not new[-1]:
+        old, new = old[:-1], new[:-1]  # both end in a newline
+    found = list(edits(old, new))
+    shown_until = -1
+    for edit, next_start in zip(found, [*(each.new_start for each in found[1:]), len(new)], strict=True):
+        start = max(edit.new_start - _CONTEXT_LINES, shown_until, 0)
+        if start > shown_until:
+            yield f"    @ line {start + 1}", Style.DIM
+        shown_until = min(edit.new_end + _CONTEXT_LINES, next_start)
+        removed, added = old[edit.old_start : edit.old_end], new[edit.new_start : edit.new_end]
+        lines = [(" ", shortened(line)) for line in new[start : edit.new_start]]
+        if len(removed) == len(added) == 1 and len(added[0]) > _LONG_TEXT:
+            lines += [("~", excerpt) for excerpt in _changed_parts(removed[0], added[0])]
+        else:
+            lines += [("-", line) for line in removed] + [("+", line) for line in added]
+        lines += [(" ", shortened(line)) for line in new[edit.new_end : shown_until]]
+        yield from (_signed(sign, line, indent="    ") for sign, line in lines)
+
+
+def _changed_parts(old: str, new: str) -> Iterator[str]:
+    """`old → new`. For long texts, one excerpt around each place in which they differ."""
+    if max(len(old), len(new)) <= _LONG_TEXT:
+        yield f"{old} → {new}"
+        return
+    old_words, new_words = _WORD.findall(old), _WORD.findall(new)
+    old_at, new_at = ([0, *accumulate(map(len, words))] for words in (old_words, new_words))
+    places: list[TextEdit] = []
+    for a, b, c, d in edits(old_words, new_words):
+        place = narrowed(old, new, TextEdit(old_at[a], old_at[b], new_at[c], new_at[d]))
+        if places and place.old_start - places[-1].old_end <= 2 * _CONTEXT_CHARACTERS:
+            earlier = places.pop()
+            place = place._replace(old_start=earlier.old_start, new_start=earlier.new_start)
+        places.append(place)
+    for old_start, old_end, new_start, new_end in places:
+        yield f"{_excerpt(old, old_start, old_end)} → {_excerpt(new, new_start, new_end)}"
+
+
+def _excerpt(text: str, start: int, end: int) -> str:
+    start, end = max(start - _CONTEXT_CHARACTERS, 0), end + _CONTEXT_CHARACTERS
+    return f"{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''}"

@@ -1,0 +1,141 @@
+"""The handover from a server that takes the flags of k8s.io/apiserver: more flags move it and seal it."""
+
+import re
+
+import msgspec
+
+from sidecar.install import inheritance, layout, trust_flags
+from sidecar.install.choices import Choices
+from sidecar.install.command_line import last, values, words
+from sidecar.install.edits import Append, Edit, Merge, Remove, value_at
+from sidecar.install.handover import Handover
+from sidecar.install.model import Mount
+from sidecar.install.ports import PortPicker
+from sidecar.install.server import AggregatedServer
+from sidecar.support.errors import ConfigError
+
+_DEFAULT_PORT = 443
+_PROBE_FLAGS = ("anonymous-auth", "authorization-always-allow-paths")  # with these, /livez may be refused
+_WATCHED = "|".join([trust_flags.TRUST_FLAGS, "kubeconfig", *(f.replace("-", ".") for f in _PROBE_FLAGS)])
+
+
+def hand_over(server: AggregatedServer, choices: Choices) -> Handover:
+    _refuse_unreadable_words(server)
+    settings = trust_flags.carried_settings(server, server.flags) | _bind_address(server)
+    _refuse_unshared_certificate(server, settings)
+    needed = [
+        inheritance.mount_for(server, f"--{name}={path}", path, private=name in trust_flags.PRIVATE_FILES)
+        for name, path in settings.items()
+        if name in trust_flags.FILES
+    ]
+    needed += inheritance.cluster_mounts(server)
+    names = {variable.name for variable in inheritance.cluster_variables(server)}
+    names.update(re.findall(r"\$\((.+)\)", settings.get("bind-address", "")))
+
+    public_port = _public_port(server)
+    ports = PortPicker(server, public_port, reserved={choices.inner_port})
+    admin_port = ports.pick(choices.admin_port, "--admin-port")
+    inner_port = ports.pick(choices.inner_port, "--inner-port")
+
+    uid_header = choices.uid_header or bool(values(server.flags, "requestheader-uid-headers"))
+    appended = layout.server_flags(inner_port) | (layout.UID_FLAG if uid_header else {})
+    if choices.seal:
+        appended |= layout.SEALING_FLAGS | (layout.NO_CLIENT_CA if "client-ca-file" in settings else {})
+    return Handover(
+        public_port=public_port,
+        inner_port=inner_port,
+        admin_port=admin_port,
+        added_ports=ports.picked,
+        sealed=choices.seal and not trust_flags.overrides_authentication_kubeconfig(server),
+        settings=settings,
+        mounts=[mount for mount in server.container.volume_mounts if mount in needed],
+        env=inheritance.variables(server, names),
+        edits=_server_edits(server, appended),
+        watched_flags=_WATCHED,
+        uid_header=uid_header,
+        probe_path="" if any(values(server.flags, name) for name in _PROBE_FLAGS) else "/livez",
+        notes=[
+            f"The sidecar takes port {public_port}; the server moves to 127.0.0.1:{inner_port}.",
+            *(f"The sidecar takes over {word}" for word in words(settings)),
+            *(
+                f"The server loses {flag}, because the sidecar sends it the standard headers."
+                for flag in trust_flags.foreign_header_flags(server.flags)
+            ),
+        ],
+    )
+
+
+def _server_edits(server: AggregatedServer, appended: dict[str, str]) -> list[Edit]:
+    """Its own args stay, since the last occurrence of a flag wins. Lists add up, so those are removed."""
+    foreign = [place for flag in trust_flags.foreign_header_flags(server.flags) for place in flag.places]
+    backend_pki = Mount(layout.BACKEND_VOLUME, layout.BACKEND_DIR, read_only=True)
+    return [
+        *(
+            Remove((*server.path, field, index), getattr(server.container, field)[index])
+            for field, index in reversed(foreign)
+        ),
+        Append((*server.path, "args"), words(appended)),
+        Merge((*server.path, "volumeMounts"), [msgspec.to_builtins(backend_pki)]),
+    ]
+
+
+def _refuse_unreadable_words(server: AggregatedServer) -> None:
+    container = server.container
+    if not (container.command or container.args):
+        raise ConfigError(
+            f"{server} has no command or args, and adding args would replace its image's own; "
+            "copy those into the manifest"
+        )
+    read = {place for flag in server.flags for place in flag.places}
+    flags_began = False
+    for field in ("command", "args"):
+        for index, word in enumerate(getattr(container, field)):
+            if (field, index) in read:
+                flags_began = True
+            elif word == "--" and flags_began:
+                raise ConfigError(
+                    f"{server} ends its flags with --, so it would ignore any that are appended; remove it"
+                )
+            elif word.startswith("$("):
+                raise ConfigError(f"{server} has the argument {word}, which could be any flag; write it out")
+
+
+def _refuse_unshared_certificate(server: AggregatedServer, settings: dict[str, str]) -> None:
+    for route in server.routes:
+        if not (route.api_service.spec.skips_verification or "tls-cert-file" in settings):
+            raise ConfigError(
+                f"APIService {route.api_service.metadata.name} verifies the certificate of {server}, which "
+                "has none mounted for the sidecar to serve; mount one from a Secret and name it in "
+                "--tls-cert-file"
+            )
+
+
+def _bind_address(server: AggregatedServer) -> dict[str, str]:
+    """The sidecar listens where the server did, which must be where the kubelet probes it."""
+    address = last(server.flags, "bind-address")
+    if address in ("", "0.0.0.0", "::"):
+        return {}
+    reference = re.fullmatch(r"\$\((.+)\)", address)
+    variable = reference and server.container.variable(reference[1])
+    field = variable and value_at(variable.value_from, ("fieldRef", "fieldPath"))
+    if field == "status.podIP" or (field == "status.hostIP" and server.pod.host_network):
+        return {"bind-address": address}
+    raise ConfigError(
+        f"{server} listens on {address} alone, and the sidecar would open it to the network; "
+        "remove --bind-address, or set it from a variable that holds status.podIP"
+    )
+
+
+def _public_port(server: AggregatedServer) -> int:
+    flag, routed = last(server.flags, "secure-port"), server.routed_ports
+    if flag and not (re.fullmatch("[1-9][0-9]{0,4}", flag) and int(flag) < 65536):
+        raise ConfigError(f"{server} has --secure-port={flag}, which is not a port")
+    # Without the flag, the program's own default is in force, which need not be the library's.
+    declared = {port.container_port for port in server.container.ports}
+    ports = {int(flag)} | routed if flag else routed or declared or {_DEFAULT_PORT}
+    if len(ports) > 1:
+        raise ConfigError(
+            f"cannot tell which of the ports {sorted(ports)} serves the API of {server}; "
+            "--secure-port and the Service's targetPort must name the same one"
+        )
+    return min(ports)

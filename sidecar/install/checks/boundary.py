@@ -1,0 +1,92 @@
+"""Whether anything gets past an installed sidecar."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from sidecar.install import layout, probes, trust_flags
+from sidecar.install.checks.findings import Finding, failed, ok, refused, warning
+from sidecar.install.checks.live import Installation
+from sidecar.install.checks.relay import relay_gaps
+from sidecar.install.command_line import Flag, last
+from sidecar.install.server import AggregatedServer
+from sidecar.support.errors import ConfigError
+
+_REWRITE = "run `audit-sidecar overlay` again on the server's own manifests, which have no sidecar, and apply"
+
+
+def boundary(installation: Installation) -> Iterator[Finding]:
+    server, flags = installation.server, installation.public_flags
+    inner_port = last(flags, "backend-url").rstrip("/").rpartition(":")[2]
+    gaps = [
+        *(
+            relay_gaps(installation, inner_port, _REWRITE)
+            if last(flags, "api-relay-port")
+            else _handover_gaps(server, flags, inner_port)
+        ),
+        *_public_port_gaps(server, flags),
+        *_ways_to_the_key(installation),
+    ]
+    yield from gaps or [ok("the server believes the sidecar alone")]
+
+
+def _handover_gaps(server: AggregatedServer, sidecar_flags: list[Flag], inner_port: str) -> Iterator[Finding]:
+    """What `by_flags` did to the server, and has been undone."""
+    for name, wanted in layout.server_flags(inner_port).items():
+        # Allowed names add up, and the pod's CA has signed no other client.
+        if name != "requestheader-allowed-names" and (given := last(server.flags, name)) != wanted:
+            yield failed(f"the server's --{name} is {given or 'unset'}, not {wanted}", _REWRITE)
+    for flag in trust_flags.foreign_header_flags(server.flags):
+        yield failed(f"the server's {flag} makes it believe a header that the sidecar passes on", _REWRITE)
+    yield from _wider_trust(server, sidecar_flags)
+
+    sealing = layout.SEALING_FLAGS | layout.NO_CLIENT_CA
+    cannot_be_sealed = trust_flags.overrides_authentication_kubeconfig(server)
+    if cannot_be_sealed or any(last(server.flags, name) != value for name, value in sealing.items()):
+        way = "on the node, through hostNetwork," if server.pod.host_network else "who may port-forward"
+        yield warning(
+            f"the server is not sealed, so a token holder {way} can call 127.0.0.1:{inner_port} unaudited",
+            "limit who can reach into the pod" if cannot_be_sealed else f"{_REWRITE}; leave out --unsealed",
+        )
+
+
+def _wider_trust(server: AggregatedServer, sidecar_flags: list[Flag]) -> Iterator[Finding]:
+    """A setting that the server got after the plan was made never reached the sidecar."""
+    appended = layout.server_flags(0) | layout.UID_FLAG | layout.SEALING_FLAGS | layout.NO_CLIENT_CA
+    own_flags = [flag for flag in server.flags if appended.get(flag.name) != flag.value]
+    try:
+        own = trust_flags.carried_settings(server, own_flags)
+    except ConfigError as error:
+        yield refused(error)
+        return
+    carried = trust_flags.trust_settings(sidecar_flags)
+    for name, value in own.items():
+        # The sidecar may serve another certificate, and the server keeps only the standard header names.
+        if name.startswith(("tls-cert", "tls-private")) or name in trust_flags.STANDARD_HEADERS:
+            continue
+        if carried.get(name) != value:
+            yield failed(
+                f"the server has --{name}={value}, but the sidecar in front of it does not", _REWRITE
+            )
+
+
+def _public_port_gaps(server: AggregatedServer, sidecar_flags: list[Flag]) -> Iterator[Finding]:
+    public_port = last(sidecar_flags, "secure-port")
+    for port in server.routed_ports:
+        if str(port) != public_port:
+            yield failed(
+                f"the Service leads to port {port}", f"point it at the sidecar's port, {public_port}"
+            )
+        for kind, probe in server.container.probes.items():
+            if probes.is_tcp_probe_of(server, probe, port):
+                yield warning(f"the server's {kind} is a tcpSocket, which tests only the sidecar", _REWRITE)
+
+
+def _ways_to_the_key(installation: Installation) -> Iterator[Finding]:
+    pod, sidecar = installation.server.pod, installation.public_container
+    key_mount = sidecar.mount_of(last(installation.public_flags, "pki-dir"))
+    for container in chain(pod.init_containers, pod.containers):
+        if container != sidecar and key_mount and key_mount.name in (m.name for m in container.volume_mounts):
+            yield failed(
+                f"container {container.name} mounts the sidecar's key, with which it can pose as any user",
+                f"remove its mount of {key_mount.name}",
+            )

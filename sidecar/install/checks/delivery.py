@@ -1,0 +1,103 @@
+"""Whether events outlive the pod, and whether the network lets them and the metrics through."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sidecar.install import layout, network_policy
+from sidecar.install.checks import cluster
+from sidecar.install.checks.findings import Finding, Severity, failed, ok, warning
+from sidecar.install.checks.live import Installation
+from sidecar.install.command_line import last
+from sidecar.install.edits import value_at
+from sidecar.kube import collector
+from sidecar.kube.client import ApiError
+
+
+def events(installation: Installation) -> Iterator[Finding]:
+    if missing := _missing_kubeconfig(installation):
+        yield failed(f"{missing}, so no new pod can start", "create the Secret that names the webhook")
+        return
+    others = [ok(f"events {way}") for way in _other_ways_out(installation)]
+    yield from others
+    if name := last(installation.public_flags, "audit-collector"):
+        finding = _collector(installation, name)
+        yield replace(finding, severity=Severity.WARNING) if others and finding.remedy else finding
+    elif not others:
+        yield failed("events end with the pod", "send them to the collector, as docs/install.md shows")
+
+
+def network(installation: Installation) -> Iterator[Finding]:
+    server, flags = installation.server, installation.public_flags
+    policies = cluster.network_policies(installation.client, server.namespace)
+    server = replace(server, objects=replace(server.objects, network_policies=policies))
+    names = {
+        p.container_port: p.name
+        for c in [*server.pod.init_containers, *server.pod.containers]
+        for p in c.ports
+    }
+    needs = [("ingress", port, "the API", failed) for port in server.routed_ports]
+    if (admin_port := last(flags, "admin-port") or str(layout.ADMIN_PORT)).isdecimal():
+        needs.append(("ingress", int(admin_port), "the sidecar's metrics", warning))
+    if last(flags, "audit-collector"):
+        needs.append(("egress", network_policy.COLLECTOR_PORT, "the collector", failed))
+    closed = [
+        report(
+            f"NetworkPolicy {isolators[0].metadata.name} closes port {port}, and with it the way to {what}",
+            f"allow that {direction}, as `audit-sidecar overlay` does when it is given the policy",
+        )
+        for direction, port, what, report in needs
+        if (isolators := network_policy.isolating(server, direction))
+        and not network_policy.admitting_rules(isolators, direction, port, names.get(port, ""))
+    ]
+    yield from closed or [ok("no NetworkPolicy closes a port that the sidecar needs")]
+
+
+def _missing_kubeconfig(installation: Installation) -> str:
+    try:
+        installation.read_file(last(installation.public_flags, "audit-webhook-config-file"))
+    except FileNotFoundError as error:
+        return str(error)
+    except ApiError as error:
+        if error.code != 403:  # few may read Secrets, and `pods` shows the same fault
+            raise
+    return ""
+
+
+def _other_ways_out(installation: Installation) -> Iterator[str]:
+    flags, pod, sidecar = installation.public_flags, installation.server.pod, installation.public_container
+    if path := last(flags, "audit-webhook-config-file"):
+        yield f"go to the webhook in {path}"
+    if (path := last(flags, "audit-log-path")) == "-":
+        yield "go to standard output, for the node's log agent"
+    elif path and (mount := sidecar.mount_of(path)):
+        if not pod.volume(mount.name).keys() & {"emptyDir", "ephemeral"}:
+            yield f"are on the volume {mount.name}, which outlives the pod"
+        for container in [*pod.init_containers, *pod.containers]:
+            if container != sidecar and mount.name in (each.name for each in container.volume_mounts):
+                yield f"are on a volume that container {container.name} reads"
+
+
+def _collector(installation: Installation, name: str) -> Finding:
+    client, (namespace, _, short_name) = installation.client, name.partition("/")
+    stateful_set = cluster.get_if_present(
+        client, f"/apis/apps/v1/namespaces/{namespace}/statefulsets/{short_name}"
+    )
+    if not stateful_set:
+        return failed(
+            f"events end with the pod, because the collector {name} is not installed",
+            "add kustomize/collector, or choose another destination",
+        )
+    config_map = cluster.get_if_present(client, collector.object_path("configmaps", name))
+    announced = all(value_at(config_map, ("data", key)) for key in (collector.SERVER_KEY, collector.CA_KEY))
+    if not (announced and value_at(stateful_set, ("status", "readyReplicas"))):
+        return failed(
+            f"events wait in the pod, because the collector {name} is not ready",
+            f"read `kubectl -n {namespace} describe pod {short_name}-0`",
+        )
+    sending = {"nonResourceAttributes": {"verb": "post", "path": collector.SENDER_PATH}}
+    if not cluster.account_may(client, installation.server, sending, groups=False):
+        return failed(
+            f"the collector {name} refuses ServiceAccount {installation.server.pod.account}",
+            f"bind it to the ClusterRole {short_name}-sender",
+        )
+    return ok(f"events go to the collector {name}")

@@ -1,0 +1,80 @@
+"""Whether an installed sidecar runs, and with valid rules."""
+
+from collections.abc import Iterator
+
+from sidecar.audit.levels import Level
+from sidecar.audit.policy import Policy
+from sidecar.audit.policy_file import parse_policy
+from sidecar.install import layout
+from sidecar.install.checks import cluster
+from sidecar.install.checks.findings import Finding, failed, ok, unknown, warning
+from sidecar.install.checks.live import Installation
+from sidecar.install.command_line import last
+from sidecar.install.container import find_sidecar
+from sidecar.install.model import Json, Pod
+from sidecar.install.rules import validate
+from sidecar.support.errors import ConfigError
+
+
+def pods(installation: Installation) -> Iterator[Finding]:
+    findings = list(map(_pod_finding, cluster.serving_pods(installation.client, installation.server)))
+    yield from findings or [failed("the Service selects no pod", "see the events of the server's workload")]
+
+
+def _pod_finding(pod: Pod) -> Finding:
+    name, namespace = pod.metadata.name, pod.metadata.namespace
+    if not find_sidecar(pod.spec):
+        return failed(
+            f"pod {name} serves the API without the sidecar", "finish the rollout, or delete the pod"
+        )
+    statuses = pod.status.get("initContainerStatuses", [])
+    status: Json = next((status for status in statuses if status["name"] == layout.SIDECAR), {})
+    logs = f"kubectl -n {namespace} logs {name} -c {layout.SIDECAR}"
+    if not status.get("ready"):
+        reason = status.get("state", {}).get("waiting", {}).get("reason") or pod.status.get("phase")
+        remedy = f"read `kubectl -n {namespace} describe pod {name}` and `{logs}`"
+        return failed(f"the sidecar of pod {name} is not ready ({reason})", remedy)
+    if restarts := status["restartCount"]:
+        reason = status.get("lastState", {}).get("terminated", {}).get("reason", "no reason given")
+        return warning(f"the sidecar of pod {name} has restarts: {restarts} ({reason})", f"read `{logs} -p`")
+    return ok(f"the sidecar of pod {name} is ready")
+
+
+def rules(installation: Installation) -> Iterator[Finding]:
+    """Validates the policy and the redaction rules. No probe shows an invalid one: the sidecar serves on."""
+    for config in layout.CONFIGS:
+        if not (path := last(installation.public_flags, f"audit-{config}-file")):
+            continue
+        try:
+            if (content := installation.read_file(path)) is None:
+                yield unknown(
+                    f"{path} comes from no ConfigMap", "see the metric audit_sidecar_config_invalid"
+                )
+                continue
+            validate(config, content, path)
+        except (ConfigError, FileNotFoundError) as error:
+            yield failed(str(error).replace("\n", "; "), f"correct the {config} ConfigMap")
+        else:
+            yield ok(f"{path} is valid")
+            groups = {route.api_service.spec.group for route in installation.server.routes}
+            if config == "policy" and not records_writes(parse_policy(content, path), groups):
+                yield warning(
+                    f"{path} records no write to {', '.join(sorted(groups))}", "add a rule that does"
+                )
+
+
+def records_writes(policy: Policy, groups: set[str]) -> bool:
+    """Whether a rule records some write to these API groups before other rules have dropped them all."""
+    undecided = {"create", "update", "patch", "delete", "deletecollection"}
+    for rule in policy.rules:
+        entries = [entry for entry in rule.resources or [] if entry.group in (*groups, "*")]
+        if rule.non_resource_urls or (rule.resources and not entries):
+            continue
+        verbs = undecided.intersection(rule.verbs or undecided)
+        if verbs and rule.level is not Level.NONE:
+            return True
+        whole = {entry.group for entry in entries if not (entry.resources or entry.resource_names)}
+        covers_groups = not rule.resources or "*" in whole or groups <= whole
+        if covers_groups and not (rule.users or rule.user_groups or rule.namespaces):
+            undecided -= verbs
+    return False

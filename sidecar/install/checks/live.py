@@ -1,0 +1,167 @@
+"""An aggregated server as a live cluster has it, found from its APIService."""
+
+import base64
+import posixpath
+import re
+from dataclasses import dataclass, replace
+from urllib.parse import quote
+
+import msgspec
+
+from sidecar.install.checks import cluster
+from sidecar.install.command_line import Flag, parse_flags
+from sidecar.install.container import find_sidecar
+from sidecar.install.edits import value_at
+from sidecar.install.forms import admission
+from sidecar.install.model import WORKLOAD_KINDS, ApiService, Container, Json, Pod, ServiceReference
+from sidecar.install.objects import Objects, convert
+from sidecar.install.relay.server_config import config_source
+from sidecar.install.server import AggregatedServer, find_server, routes_to
+from sidecar.kube.client import ApiClient, ApiError
+from sidecar.support.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A server with the sidecar or, before that is installed, without.
+
+    Under an `admission_policy`, which is a name, the server has the pod that kube-apiserver makes of it.
+    """
+
+    client: ApiClient
+    server: AggregatedServer
+    admission_policy: str = ""
+
+    @property
+    def namespace(self) -> str:
+        return self.server.namespace
+
+    @property
+    def sidecar(self) -> Container | None:
+        return find_sidecar(self.server.pod)
+
+    @property
+    def public_container(self) -> Container:
+        """The one whose certificate and trust the aggregator meets."""
+        return self.sidecar or self.server.container
+
+    @property
+    def public_flags(self) -> list[Flag]:
+        """With the variables filled in whose values the pod shows."""
+        annotations = self.server.workload.spec.template.metadata.annotations
+        fields = {f"metadata.annotations['{name}']": value for name, value in annotations.items()}
+        known = {
+            variable.name: variable.value
+            or fields.get(value_at(variable.value_from, ("fieldRef", "fieldPath")))
+            for variable in self.public_container.env
+        }
+        return [
+            replace(
+                flag, value=re.sub(r"\$\((\w+)\)", lambda name: known.get(name[1]) or name[0], flag.value)
+            )
+            for flag in parse_flags(self.public_container)
+        ]
+
+    def read_file(self, path: str) -> bytes | None:
+        """A file of the public container, from its ConfigMap or Secret. None if it comes from elsewhere."""
+        if not (mount := self.public_container.mount_of(path)):
+            return None
+        within = posixpath.relpath(path, mount.mount_path)
+        name = posixpath.normpath(posixpath.join(mount.sub_path, within))
+        volume = self.server.pod.volume(mount.name)
+        sources = volume.get("projected", {}).get("sources", [volume])
+        contents = [
+            self._read_key(kind, source[kind], name)
+            for source in sources
+            for kind in ("configMap", "secret")
+            if kind in source
+        ]
+        if contents and not any(contents):
+            raise FileNotFoundError(f"volume {mount.name} does not supply {path}")
+        return next(filter(None, contents), None)
+
+    def _read_key(self, kind: str, source: Json, name: str) -> bytes | None:
+        keys = (
+            [item["key"] for item in source["items"] if item["path"] == name] if "items" in source else [name]
+        )
+        if not keys:
+            return None
+        holder = quote(source.get("secretName") or source["name"], safe="")
+        path = f"/api/v1/namespaces/{self.namespace}/{kind.lower()}s/{holder}"
+        text: str = (cluster.get_if_present(self.client, path) or {}).get("data", {}).get(keys[0], "")
+        return base64.b64decode(text) if kind == "secret" else text.encode()
+
+
+def aggregated_apis(client: ApiClient) -> list[ApiService]:
+    listed = cluster.list_all(client, "/apis/apiregistration.k8s.io/v1/apiservices")
+    return [convert(item, ApiService, cluster.SOURCE) for item in listed if item["spec"].get("service")]
+
+
+def find_installation(
+    client: ApiClient, name: str | None, workload_name: str | None, container_name: str | None
+) -> Installation:
+    apis = aggregated_apis(client)
+    references = {api.spec.service for api in apis if name in (None, api.metadata.name)}
+    if len(references) != 1 or not (reference := references.pop()):
+        wanted = f"no aggregated APIService is named {name}" if name else "name an APIService, or give --all"
+        names = ", ".join(api.metadata.name for api in apis)
+        raise ConfigError(f"{wanted}; the cluster has {names or 'none that leads to a Service'}")
+    return installation_behind(client, reference, apis, workload_name, container_name)
+
+
+def installation_behind(
+    client: ApiClient,
+    service: ServiceReference,
+    apis: list[ApiService],
+    workload_name: str | None = None,
+    container_name: str | None = None,
+) -> Installation:
+    objects = _objects_around(client, service, apis)
+    server = find_server(objects, workload_name, container_name)
+    if server.profile and server.profile.config:
+        name = quote(config_source(server, server.profile.config.path)[0], safe="")
+        path = f"/api/v1/namespaces/{service.namespace}/configmaps/{name}"
+        objects.add([cluster.get_if_visible(client, path)] if name else [], cluster.SOURCE)
+    if find_sidecar(server.pod) or not _has_admission_policy(client, server):
+        return Installation(client, server)
+    if (admitted := _admitted_pod(client, server)) and find_sidecar(admitted.spec):
+        spec = msgspec.structs.replace(server.workload.spec, template=admitted)
+        server = replace(server, workload=msgspec.structs.replace(server.workload, spec=spec))
+    return Installation(client, server, admission.policy_name(server))
+
+
+def _objects_around(client: ApiClient, service: ServiceReference, apis: list[ApiService]) -> Objects:
+    namespace, objects = service.namespace, Objects(api_services=apis)
+    objects.add([client.get(f"/api/v1/namespaces/{namespace}/services/{service.name}")], cluster.SOURCE)
+    for kind in WORKLOAD_KINDS:
+        listed = cluster.list_all(client, f"/apis/apps/v1/namespaces/{namespace}/{kind.lower()}s")
+        objects.add((item | {"kind": kind} for item in listed), cluster.SOURCE)
+    objects.workloads = [workload for workload in objects.workloads if routes_to(objects, workload)]
+    if not objects.workloads:
+        raise ConfigError(
+            f"Service {namespace}/{service.name} selects no Deployment, DaemonSet or StatefulSet, "
+            "so its server runs somewhere else"
+        )
+    # Its labels and annotations show Istio and OpenShift.
+    objects.add([cluster.get_if_visible(client, f"/api/v1/namespaces/{namespace}")], cluster.SOURCE)
+    return objects
+
+
+def _has_admission_policy(client: ApiClient, server: AggregatedServer) -> bool:
+    name = admission.policy_name(server)
+    paths = (
+        f"/apis/{admission.GROUP}/{v}/mutatingadmissionpolicies/{name}"
+        for v in admission.API_VERSIONS.values()
+    )
+    return any(cluster.get_if_visible(client, path) for path in paths)
+
+
+def _admitted_pod(client: ApiClient, server: AggregatedServer) -> Pod | None:
+    """The next pod if a dry run shows it, and otherwise the newest."""
+    try:
+        return convert(cluster.dry_run_pod(client, server, []), Pod, cluster.SOURCE)
+    except ApiError:
+        pods = (
+            pod for pod in cluster.serving_pods(client, server) if len(pod.spec.containers) > server.index
+        )
+        return max(pods, key=lambda pod: pod.metadata.creation_timestamp, default=None)

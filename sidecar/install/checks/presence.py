@@ -1,0 +1,74 @@
+"""Whether the server has the sidecar or could have it, and whether the cluster would take that pod."""
+
+from collections.abc import Iterator
+
+from sidecar.install.checks import cluster
+from sidecar.install.checks.findings import Finding, failed, ok, refused, warning
+from sidecar.install.checks.live import Installation
+from sidecar.install.choices import Choices
+from sidecar.install.plan import Plan, make_plan, manager_of
+from sidecar.kube.client import ApiError
+from sidecar.support.errors import ConfigError
+
+
+def presence(installation: Installation, expected: bool) -> Iterator[Finding]:
+    server, policy = installation.server, installation.admission_policy
+    if installation.sidecar:
+        yield ok(f"installed in front of {server}" + (f" by the admission policy {policy}" if policy else ""))
+        return
+    if policy:
+        yield failed(
+            f"the admission policy {policy} does not patch the pods of {server.workload}, which start "
+            "without the sidecar",
+            "write it again with `audit-sidecar overlay`, apply it and restart the pods",
+        )
+    elif expected:
+        yield failed(f"{server} has no sidecar", "install it as docs/install.md shows")
+    try:
+        plan = _plan(installation)
+    except ConfigError as error:
+        yield refused(error)
+        return
+    manager = manager_of(server)
+    way = f" by --format=admission-policy, since {manager} manages it" if manager else ""
+    yield ok(f"can be installed in front of {server}{way}")
+    if server.pod.host_network and not plan.handover.sealed:
+        yield warning(
+            "with hostNetwork, a token holder on the node could call the server unaudited",
+            "turn hostNetwork off, or accept that with `overlay --allow-host-network`",
+        )
+
+
+def admission(installation: Installation) -> Iterator[Finding]:
+    """A dry run meets the LimitRanges, quotas and admission policies that the next pod will."""
+    try:
+        edits = [] if installation.sidecar else _plan(installation).edits
+        cluster.dry_run_pod(installation.client, installation.server, edits)
+    except ConfigError:
+        return  # `presence` has said why there is no such pod
+    except ApiError as error:
+        if 'cannot create resource "pods"' in str(error):
+            yield warning(
+                "the pod with the sidecar was not tried against quotas and admission",
+                f"run this as someone who may create pods in {installation.namespace}",
+            )
+        elif installation.sidecar and "exceeded quota" in str(error):
+            yield warning(
+                f"the quota has no room for the extra pod of a rollout: {str(error).partition(': ')[2]}",
+                "raise it, or let old pods end first",
+            )
+        elif 400 <= error.code < 500:
+            yield failed(
+                f"the cluster refuses the pod with the sidecar: {str(error).partition(': ')[2]}",
+                "change that rule, or patch the sidecar's container to meet it",
+            )
+        else:
+            raise
+    else:
+        yield ok("the cluster admits the pod with the sidecar")
+
+
+def _plan(installation: Installation) -> Plan:
+    # The operator's image is unknown. The server's own passes any rule about registries.
+    choices = Choices(image=installation.server.container.image, allow_host_network=True)
+    return make_plan(installation.server, choices)

@@ -1,0 +1,113 @@
+"""The sidecar's container and its volumes."""
+
+import msgspec
+
+from sidecar.install import layout, probes, sizing
+from sidecar.install.choices import Choices
+from sidecar.install.command_line import words
+from sidecar.install.destination import Sending, SidecarVolume, field_variable
+from sidecar.install.edits import Edit, Merge
+from sidecar.install.handover import Handover
+from sidecar.install.model import Container, Json, Mount, PodSpec, Variable
+from sidecar.install.server import AggregatedServer
+
+_KEY_DIR = f"{layout.CONFIG_DIR}/key"
+_OWN_VARIABLES = [
+    field_variable("POD_NAME", "metadata.name"),
+    field_variable("POD_NAMESPACE", "metadata.namespace"),
+    Variable("MEMORY_LIMIT", value_from={"resourceFieldRef": {"resource": "limits.memory"}}),
+]
+
+
+def find_sidecar(pod: PodSpec) -> Container | None:
+    return next((container for container in pod.init_containers if container.name == layout.SIDECAR), None)
+
+
+def sidecar_edits(
+    server: AggregatedServer, handover: Handover, sending: Sending, choices: Choices
+) -> list[Edit]:
+    """Adds the sidecar as the last init container, so that it starts after whatever prepares its files."""
+    volumes = [*_volumes(server), *sending.volumes]
+    mounts = [Mount(volume.name, volume.path, read_only=not volume.writable) for volume in volumes]
+    mounts += [msgspec.structs.replace(mount, read_only=True) for mount in handover.mounts]
+    mounts += handover.own_mounts
+    variables = {variable.name: variable for variable in [*handover.env, *_OWN_VARIABLES, *sending.env]}
+    container = {
+        "name": layout.SIDECAR,
+        "image": choices.image,
+        "restartPolicy": "Always",
+        "args": ["serve", *words(_settings(server, handover) | sending.settings)],
+        # Any of these sources may say where kube-apiserver is.
+        **({"envFrom": server.container.env_from} if server.container.env_from else {}),
+        "env": list(variables.values()),
+        "ports": [{"name": layout.ADMIN_PORT_NAME, "containerPort": handover.admin_port}],
+        **probes.of_sidecar(server, handover),
+        "lifecycle": {
+            "preStop": {"exec": {"command": ["audit-sidecar", "drain", f"--pki-dir={layout.PKI_DIR}"]}}
+        },
+        "resources": sizing.resources(server.pod, sizing.is_guaranteed(server.pod)),
+        "securityContext": _security_context(choices.openshift),
+        # The end of a log that holds events must not be copied into the Pod's status.
+        "terminationMessagePolicy": "File" if choices.destination == "stdout" else "FallbackToLogsOnError",
+        "volumeMounts": mounts,
+    }
+    return [
+        Merge(("spec", "initContainers"), [msgspec.to_builtins(container)]),
+        Merge(("spec", "volumes"), [{"name": volume.name, **volume.source} for volume in volumes]),
+    ]
+
+
+def _settings(server: AggregatedServer, handover: Handover) -> dict[str, str]:
+    return {
+        "secure-port": str(handover.public_port),
+        "admin-port": str(handover.admin_port),
+        "backend-url": f"https://127.0.0.1:{handover.inner_port}",
+        "pki-dir": layout.PKI_DIR,
+        "backend-pki-dir": layout.BACKEND_DIR,
+        **handover.settings,
+        "memory-limit": "$(MEMORY_LIMIT)",
+        **{f"audit-{c}-file": f"{layout.CONFIG_DIR}/{c}/{c}.yaml" for c in layout.CONFIGS},
+        "tolerate-invalid-config": "true",
+        "audit-key-file": _KEY_DIR,
+        "audit-log-path": f"{layout.LOG_DIR}/audit.log",
+        "audit-log-maxsize": str(layout.LOG_FILE_MIB),
+        "audit-log-maxbackup": str(layout.LOG_BACKUPS),
+        "shutdown-timeout": sizing.shutdown_timeout(server.pod, server.workload.waits_for_old_pod),
+    }
+
+
+def _volumes(server: AggregatedServer) -> list[SidecarVolume]:
+    def in_memory(size: str) -> Json:
+        return {"emptyDir": {"medium": "Memory", "sizeLimit": size}}
+
+    key = {"secret": {"secretName": layout.KEY_SECRET, "optional": True, "defaultMode": 0o440}}
+    return [
+        SidecarVolume(layout.PKI_VOLUME, layout.PKI_DIR, in_memory("16Mi")),
+        SidecarVolume(layout.BACKEND_VOLUME, layout.BACKEND_DIR, in_memory("1Mi")),
+        SidecarVolume(
+            layout.LOG_VOLUME, layout.LOG_DIR, {"emptyDir": {"sizeLimit": f"{layout.LOG_VOLUME_MIB}Mi"}}
+        ),
+        # Whole folders, because the kubelet never updates a subPath. Optional, because a deleted ConfigMap
+        # must not keep the API from starting.
+        *(
+            SidecarVolume(
+                f"{layout.SIDECAR}-{config}",
+                f"{layout.CONFIG_DIR}/{config}",
+                {"configMap": {"name": layout.config_map_name(server.name, config), "optional": True}},
+            )
+            for config in layout.CONFIGS
+        ),
+        SidecarVolume(layout.KEY_SECRET, _KEY_DIR, key),
+    ]
+
+
+def _security_context(openshift: bool) -> Json:
+    return {
+        "runAsNonRoot": True,
+        # OpenShift gives each namespace its own range of IDs, and refuses any other.
+        **({} if openshift else {"runAsUser": layout.USER, "runAsGroup": layout.USER}),
+        "readOnlyRootFilesystem": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }

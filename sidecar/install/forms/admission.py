@@ -1,0 +1,104 @@
+"""A plan as a MutatingAdmissionPolicy, with which kube-apiserver patches each new pod of the server."""
+
+from dataclasses import replace
+
+import msgspec
+
+from sidecar.install import layout, mesh
+from sidecar.install.forms import cel
+from sidecar.install.forms.conditions import conditions
+from sidecar.install.forms.files import config_map_generators, generated
+from sidecar.install.model import Json
+from sidecar.install.plan import Plan
+from sidecar.install.server import AggregatedServer
+from sidecar.support.errors import ConfigError
+
+GROUP = "admissionregistration.k8s.io"
+API_VERSIONS = {(1, 36): "v1", (1, 34): "v1beta1", (1, 32): "v1alpha1"}  # by the first release that has it
+
+
+def policy_name(server: AggregatedServer) -> str:
+    return f"{layout.SIDECAR}.{server.namespace}.{server.name}"
+
+
+def api_version(release: tuple[int, int]) -> str:
+    for first, version in API_VERSIONS.items():
+        if release >= first:
+            return f"{GROUP}/{version}"
+    raise ConfigError("MutatingAdmissionPolicy needs Kubernetes 1.32 or later; use another --format")
+
+
+def files(plan: Plan, release: tuple[int, int]) -> dict[str, str]:
+    server = plan.server
+    if not server.namespace:
+        raise ConfigError(f"{server.workload} names no namespace; give --namespace")
+    if others := plan.handover.object_edits:
+        raise ConfigError(
+            f"{server} needs a change to {others[0].kind} {others[0].name}, which a policy for pods cannot "
+            "make; use another --format, or first give the port a name and make that the Service's targetPort"
+        )
+    metadata = msgspec.structs.replace(server.workload.metadata, namespace=server.namespace)
+    workload = msgspec.structs.replace(server.workload, metadata=metadata)
+    plan = replace(plan, server=replace(server, workload=workload))
+
+    version, name = {"apiVersion": api_version(release)}, {"metadata": {"name": policy_name(server)}}
+    policy = {**version, "kind": "MutatingAdmissionPolicy", **name, "spec": _policy(plan)}
+    binding = {
+        **version,
+        "kind": "MutatingAdmissionPolicyBinding",
+        **name,
+        "spec": {"policyName": policy_name(server)},
+    }
+    kustomization = {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": ["admission.yaml"],
+        "configMapGenerator": config_map_generators(plan, server.namespace),
+    }
+    return {
+        "kustomization.yaml": generated(f"Puts audit-sidecar in front of {server}.", kustomization),
+        "admission.yaml": generated(
+            "Adds the sidecar to each new pod of the server. A pod that fails a condition starts without it.",
+            policy,
+            binding,
+            *plan.new_objects(standalone=True),
+            *plan.collector,
+        ),
+    }
+
+
+def _policy(plan: Plan) -> Json:
+    return {
+        # The API comes first: an error in here must not keep the server's pod from being created.
+        "failurePolicy": "Ignore",
+        "reinvocationPolicy": "Never",
+        "matchConstraints": {
+            "resourceRules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+            ],
+            "namespaceSelector": _namespace_selector(plan.server),
+            "objectSelector": _pod_selector(plan.server),
+        },
+        "matchConditions": [{"name": name, "expression": text} for name, text in conditions(plan).items()],
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": cel.json_patch(plan.edits)}}],
+    }
+
+
+def _namespace_selector(server: AggregatedServer) -> Json:
+    selector: Json = {"matchLabels": {"kubernetes.io/metadata.name": server.namespace}}
+    if not mesh.exemption(server):
+        selector["matchExpressions"] = [
+            {"key": mesh.NAMESPACE_INJECTION, "operator": "NotIn", "values": ["enabled"]},
+            {"key": mesh.REVISION, "operator": "DoesNotExist"},
+        ]
+    return selector
+
+
+def _pod_selector(server: AggregatedServer) -> Json:
+    """The workload's selector, which cannot change, where the labels of its pods often hold a version."""
+    selector: Json = msgspec.to_builtins(server.workload.spec.selector)
+    if not selector:
+        raise ConfigError(
+            f"{server.workload} has no selector to know its pods by; give the rendered manifests"
+        )
+    return selector

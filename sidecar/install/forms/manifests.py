@@ -1,0 +1,48 @@
+"""A plan as the patched manifests themselves, which is what a Helm post-renderer writes."""
+
+from collections.abc import Sequence
+
+from sidecar.install import layout
+from sidecar.install.edits import Edit, Put, edited
+from sidecar.install.model import Json
+from sidecar.install.objects import is_named
+from sidecar.install.plan import Plan
+from sidecar.support.errors import ConfigError
+
+
+def patched(documents: list[Json], plan: Plan) -> list[Json]:
+    """The documents in their order, after the new objects that the pod needs."""
+    server, documents = plan.server, list(documents)
+    namespace = server.workload.metadata.namespace
+
+    def change(kind: str, name: str, edits: Sequence[Edit]) -> None:
+        found = [i for i, each in enumerate(documents) if is_named(each, kind, name, namespace)]
+        if len(found) != 1:
+            raise ConfigError(f"expected one {kind} named {name} to patch, found {len(found)}")
+        documents[found[0]] = edited(documents[found[0]], edits)
+
+    workload = server.objects.find(server.workload.kind, server.name, namespace) or {}
+    template = edited(workload["spec"]["template"], plan.edits)
+    label = Put(("metadata", "labels", layout.LABEL), "true")
+    change(server.workload.kind, server.name, [label, Put(("spec", "template"), template)])
+    for other in plan.handover.object_edits:
+        change(other.kind, other.name, other.edits)
+
+    # After any Namespace, for `kubectl apply` creates objects in the order given.
+    start = max((i + 1 for i, each in enumerate(documents) if each.get("kind") == "Namespace"), default=0)
+    added = [*plan.collector, *_config_maps(plan), *plan.new_objects()]
+    return [*documents[:start], *added, *documents[start:]]
+
+
+def _config_maps(plan: Plan) -> list[Json]:
+    return [
+        plan.placed(
+            {
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": {"name": layout.config_map_name(plan.server.name, config)},
+                "data": {f"{config}.yaml": text},
+            }
+        )
+        for config, text in plan.rules.items()
+    ]

@@ -1,0 +1,82 @@
+"""The NetworkPolicies around the server's pod, and the one that opens what the sidecar needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sidecar.config.parsing import convert_config
+from sidecar.install import layout
+from sidecar.install.choices import Choices
+from sidecar.install.model import Json, NetworkPolicy, PolicyPort
+from sidecar.install.objects import same_namespace
+from sidecar.install.server import AggregatedServer
+
+COLLECTOR_PORT = 9443
+
+
+@dataclass(frozen=True)
+class Opening:
+    """Rules for one direction, in which `isolators` refuse whatever they do not list."""
+
+    direction: str  # ingress or egress
+    isolators: list[NetworkPolicy]
+    rules: list[Json]
+
+
+def isolating(server: AggregatedServer, direction: str) -> list[NetworkPolicy]:
+    """The policies that limit the pod's ingress or egress. None applies to a pod on the node's network."""
+    if server.pod.host_network:
+        return []
+    labels = server.workload.spec.template.metadata.labels
+    return [
+        policy
+        for policy in server.objects.network_policies
+        if same_namespace(policy.metadata.namespace, server.namespace)
+        and policy.spec.pod_selector.selects(labels)
+        and direction.title() in policy.spec.directions
+    ]
+
+
+def admitting_rules(policies: list[NetworkPolicy], direction: str, port: int, name: str = "") -> list[Json]:
+    """The rules that let anything through to a TCP port, which may also be known by `name`."""
+
+    def covers(entry: PolicyPort) -> bool:
+        in_range = isinstance(entry.port, int) and entry.port <= port <= (entry.end_port or entry.port)
+        return entry.protocol == "TCP" and (entry.port in (None, name) or in_range)
+
+    def entries(rule: Json) -> list[PolicyPort]:
+        return convert_config(rule.get("ports") or [{}], "a NetworkPolicy's ports", list[PolicyPort])
+
+    rules = (rule for policy in policies for rule in getattr(policy.spec, direction))
+    return [rule for rule in rules if any(map(covers, entries(rule)))]
+
+
+def openings(server: AggregatedServer, admin_port: int, choices: Choices) -> Iterator[Opening]:
+    """What to open. Only in a direction that is closed already, since a policy closes those it names."""
+    ingress = isolating(server, "ingress")
+    if ingress and not admitting_rules(ingress, "ingress", admin_port, layout.ADMIN_PORT_NAME):
+        yield Opening("ingress", ingress, [{"ports": [{"port": admin_port}]}])
+    egress = isolating(server, "egress")
+    is_open = any(not rule.get("to") for rule in admitting_rules(egress, "egress", COLLECTOR_PORT))
+    if egress and not is_open and choices.destination == "collector":
+        collector = {
+            "namespaceSelector": {},
+            "podSelector": {"matchLabels": {"app.kubernetes.io/name": "audit-collector"}},
+        }
+        yield Opening("egress", egress, [{"to": [collector], "ports": [{"port": COLLECTOR_PORT}]}])
+
+
+def policy_for(server: AggregatedServer, needed: list[Opening], standalone: bool = False) -> list[Json]:
+    """A `standalone` policy repeats the others' rules, so that it cannot cut the API off if they go."""
+    if not needed:
+        return []
+    spec: Json = {
+        "podSelector": {"matchLabels": layout.server_label(server.name)},
+        "policyTypes": [opening.direction.title() for opening in needed],
+    }
+    for opening in needed:
+        others = [rule for policy in opening.isolators for rule in getattr(policy.spec, opening.direction)]
+        spec[opening.direction] = opening.rules + (others if standalone else [])
+    metadata = {"name": f"{server.name}-{layout.SIDECAR}"}
+    return [
+        {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+    ]

@@ -1,0 +1,153 @@
+"""Every decision about one installation, made once. The output formats only render it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib import resources
+
+from sidecar.install import by_flags, container, layout, mesh, network_policy, probes, sizing
+from sidecar.install.choices import Choices
+from sidecar.install.destination import Sending, collector_objects, plan_sending
+from sidecar.install.edits import Append, AtLeast, Default, Edit, Put
+from sidecar.install.handover import Handover
+from sidecar.install.model import Json
+from sidecar.install.relay.handover import hand_over_by_relay
+from sidecar.install.server import AggregatedServer
+from sidecar.support.errors import ConfigError
+
+LOW_PORT_SYSCTL = "net.ipv4.ip_unprivileged_port_start"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    server: AggregatedServer
+    handover: Handover
+    edits: list[Edit]  # of the pod
+    rules: dict[str, str]  # the text of each of layout.CONFIGS
+    resources: list[Json]  # further objects
+    openings: list[network_policy.Opening]
+    collector: list[Json]  # its objects, if it is installed along with the server
+    notes: list[str]
+
+    def new_objects(self, standalone: bool = False) -> list[Json]:
+        """The server's own, but for its ConfigMaps. For `standalone`, see `network_policy.policy_for`."""
+        objects = [*self.resources, *network_policy.policy_for(self.server, self.openings, standalone)]
+        return [each if each["kind"].startswith("Cluster") else self.placed(each) for each in objects]
+
+    def placed(self, document: Json) -> Json:
+        """The object in the workload's namespace, or like it in none."""
+        namespace = self.server.workload.metadata.namespace
+        return document | {"metadata": document["metadata"] | ({"namespace": namespace} if namespace else {})}
+
+
+def make_plan(server: AggregatedServer, choices: Choices) -> Plan:
+    if container.find_sidecar(server.pod):
+        raise ConfigError(
+            f"{server.workload} has the sidecar already; give the manifests as they are without it"
+        )
+    mesh.refuse_deadlock(server)
+    choices = replace(choices, openshift=choices.openshift or _is_on_openshift(server))
+    handover = _hand_over(server, choices)
+    if server.pod.host_network and not (handover.sealed or choices.allow_host_network):
+        raise ConfigError(
+            f"{server.workload} uses hostNetwork and is not sealed, so a token holder on its node could call "
+            "the server's inner port without being audited; to accept that, give --allow-host-network"
+        )
+    sending = plan_sending(server, choices)
+    openings = list(network_policy.openings(server, handover.admin_port, choices))
+    return Plan(
+        server=server,
+        handover=handover,
+        edits=[
+            *_pod_edits(server, sending, choices),
+            *container.sidecar_edits(server, handover, sending, choices),
+            *handover.edits,
+            *probes.server_edits(server, handover),
+            *_low_port_edits(server, handover.public_port),
+        ],
+        rules=_default_rules(server, handover) | choices.rules,
+        resources=[*sending.resources, *handover.resources],
+        openings=openings,
+        collector=collector_objects(choices.image) if choices.with_collector else [],
+        notes=[*handover.notes, *_notes(server, handover, openings, choices), sending.note],
+    )
+
+
+def manager_of(server: AggregatedServer) -> str:
+    """Whatever would undo a change to the workload. Empty if nothing is known to."""
+    metadata = server.workload.metadata
+    if metadata.labels.get("addonmanager.kubernetes.io/mode") == "Reconcile":
+        return "the cluster's add-on manager"
+    return next((f"{owner.kind} {owner.name}" for owner in metadata.owner_references), "")
+
+
+def _hand_over(server: AggregatedServer, choices: Choices) -> Handover:
+    """Chooses how the server comes to trust the sidecar, and how its listener moves."""
+    if server.profile:
+        return hand_over_by_relay(server, server.profile, choices)
+    return by_flags.hand_over(server, choices)
+
+
+def _is_on_openshift(server: AggregatedServer) -> bool:
+    return "openshift.io/sa.scc.uid-range" in server.namespace_metadata.annotations
+
+
+def _pod_edits(server: AggregatedServer, sending: Sending, choices: Choices) -> Iterator[Edit]:
+    for name, value in {layout.LABEL: "true", **layout.server_label(server.name)}.items():
+        yield Put(("metadata", "labels", name), value)
+    for name, value in sending.annotations.items():
+        yield Put(("metadata", "annotations", name), value)
+    yield AtLeast(("spec", "terminationGracePeriodSeconds"), sizing.grace_seconds(server.pod))
+    # Containers share files through this group. OpenShift assigns one itself.
+    if not choices.openshift:
+        yield Default(("spec", "securityContext", "fsGroup"), layout.USER)
+
+
+def _low_port_edits(server: AggregatedServer, port: int) -> list[Edit]:
+    """Opens a port below 1024 to the non-root sidecar. A capability would not survive its exec."""
+    if port >= 1024:
+        return []
+    if server.pod.host_network:
+        raise ConfigError(
+            f"{server} listens on the node's port {port}, which the non-root sidecar cannot bind; "
+            "move it to a port from 1024 up"
+        )
+    given = [sysctl.value for sysctl in server.pod.security_context.sysctls if sysctl.name == LOW_PORT_SYSCTL]
+    if given and not (given[0].isdecimal() and int(given[0]) <= port):
+        raise ConfigError(
+            f"{server.workload} sets {LOW_PORT_SYSCTL} above its port {port}; lower or remove it"
+        )
+    # Container runtimes default to 0, and another listener in the pod may rely on that.
+    return (
+        []
+        if given
+        else [Append(("spec", "securityContext", "sysctls"), [{"name": LOW_PORT_SYSCTL, "value": "0"}])]
+    )
+
+
+def _default_rules(server: AggregatedServer, handover: Handover) -> dict[str, str]:
+    groups = [route.api_service.spec.group for route in server.routes]
+    read_only = groups and all(f".{group}".endswith(".metrics.k8s.io") for group in groups)
+    templates = resources.files("sidecar.install") / "templates"
+    policy = templates / ("read-only-policy.yaml" if read_only else "policy.yaml")
+    return {
+        "policy": handover.policy or policy.read_text(),
+        "redaction": (templates / "redaction.yaml").read_text(),
+    }
+
+
+def _notes(
+    server: AggregatedServer, handover: Handover, openings: list[network_policy.Opening], choices: Choices
+) -> Iterator[str]:
+    if handover.self_signed:
+        yield "The sidecar signs its own certificate, as the server did."
+    if not handover.sealed:
+        yield f"The server is not sealed: whoever reaches port {handover.inner_port} can call it unaudited."
+    if probes.server_edits(server, handover):
+        yield "The server's tcpSocket probes become requests, because they would test only the sidecar."
+    for opening in openings:
+        way = "the admin port" if opening.direction == "ingress" else "the way to the collector"
+        yield f"A NetworkPolicy opens {way}, which {opening.isolators[0].metadata.name} closes."
+    if choices.destination == "webhook" and (closed := network_policy.isolating(server, "egress")):
+        yield f"NetworkPolicy {closed[0].metadata.name} limits egress. See that it allows the webhook."
+    if not server.routes:
+        yield "No Service and APIService lead to it here. Before you apply, run `audit-sidecar check`."

@@ -1,0 +1,62 @@
+"""The sidecar's probes, and those of the server that would stop telling the truth."""
+
+from sidecar.install import layout
+from sidecar.install.edits import Edit, Put, Remove, value_at
+from sidecar.install.handover import Handover
+from sidecar.install.model import Json
+from sidecar.install.server import AggregatedServer
+from sidecar.support.errors import ConfigError
+
+_TIMEOUT = 5
+
+
+def of_sidecar(server: AggregatedServer, handover: Handover) -> Json:
+    def admin(path: str) -> Json:
+        return {"httpGet": {"path": path, "port": layout.ADMIN_PORT_NAME}, "timeoutSeconds": _TIMEOUT}
+
+    probes = {
+        "startupProbe": admin("/readyz") | {"periodSeconds": 1, "failureThreshold": 120},
+        # The spool outlives a restart, so the API need not stay down while the sidecar tries to empty it.
+        "livenessProbe": admin("/livez")
+        | {"periodSeconds": 10, "failureThreshold": 3, "terminationGracePeriodSeconds": 5},
+    }
+    # A rollout must stop at a pod whose sidecar cannot reach its server. The server's own probe does that.
+    if "httpGet" not in server.container.readiness_probe and handover.probe_path:
+        # Not /readyz: a server that nobody probed may serve for years with an informer that never syncs.
+        probes["readinessProbe"] = {
+            "httpGet": {"path": handover.probe_path, "port": handover.public_port, "scheme": "HTTPS"},
+            "timeoutSeconds": _TIMEOUT,
+            "periodSeconds": 5,
+            "failureThreshold": 6,
+        }
+    return probes
+
+
+def server_edits(server: AggregatedServer, handover: Handover) -> list[Edit]:
+    """Turns each tcpSocket probe of the public port, which would test only the sidecar, into a request."""
+    edits: list[Edit] = []
+    for kind, probe in server.container.probes.items():
+        if not is_tcp_probe_of(server, probe, handover.public_port):
+            continue
+        if not handover.probe_path:
+            raise ConfigError(
+                f"the {kind} of {server} is a tcpSocket, which would test only the sidecar; "
+                "make it an httpGet of a path that the server answers without credentials"
+            )
+        # An open port never depended on etcd, and restarting the server would not mend that.
+        path = f"{handover.probe_path}?exclude=etcd"
+        edits += [
+            Remove((*server.path, kind, "tcpSocket"), probe["tcpSocket"]),
+            Put(
+                (*server.path, kind, "httpGet"),
+                {"path": path, "port": handover.public_port, "scheme": "HTTPS"},
+            ),
+        ]
+        if probe.get("timeoutSeconds", 1) == 1:
+            edits.append(Put((*server.path, kind, "timeoutSeconds"), _TIMEOUT))
+    return edits
+
+
+def is_tcp_probe_of(server: AggregatedServer, probe: Json, port: int) -> bool:
+    probed = value_at(probe, ("tcpSocket", "port"))
+    return isinstance(probed, int | str) and server.container.port_number(probed) == port

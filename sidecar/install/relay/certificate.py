@@ -1,0 +1,59 @@
+"""Finding the certificate that a server keeps for itself, so that the sidecar can serve it too."""
+
+from dataclasses import dataclass, field
+
+from sidecar.install import inheritance, layout
+from sidecar.install.edits import Edit, Merge
+from sidecar.install.model import Mount
+from sidecar.install.relay.profiles import CertificateSource, ServerProfile
+from sidecar.install.server import AggregatedServer, tls_secret_mounts
+from sidecar.support.errors import ConfigError
+
+_OWN_MOUNT = Mount(f"{layout.SIDECAR}-serving", f"{layout.CONFIG_DIR}/serving", read_only=True)
+
+
+@dataclass(frozen=True)
+class SharedCertificate:
+    settings: dict[str, str]  # the sidecar's flags; none if the server will use the pod's certificate
+    mounts: list[Mount] = field(default_factory=list)  # of the server's volumes
+    own_mounts: list[Mount] = field(default_factory=list)  # of volumes that `edits` add
+    edits: list[Edit] = field(default_factory=list)
+
+
+def shared_certificate(server: AggregatedServer, profile: ServerProfile) -> SharedCertificate:
+    source = profile.certificate
+    if source.secret:
+        return _from_secret(source.secret.replace("{workload}", server.name), source)
+    folder = source.folder or _only_secret(server)
+    mount = server.container.mount_of(folder)
+    unverified = all(route.api_service.spec.skips_verification for route in server.routes)
+    if mount is None and unverified and profile.config and profile.config.if_self_signed:
+        return SharedCertificate({})
+    if mount and "emptyDir" in server.pod.volume(mount.name) and source == CertificateSource(folder):
+        # k8s.io/apiserver signs its own under these names, once it runs.
+        return SharedCertificate(_flags(f"{folder}/apiserver.crt", f"{folder}/apiserver.key"), [mount])
+    cert, key = f"{folder}/{source.cert_name}", f"{folder}/{source.key_name}"
+    needed = [inheritance.mount_for(server, f"the file {path}", path, private=True) for path in (cert, key)]
+    return SharedCertificate(_flags(cert, key), list(filter(None, needed)))
+
+
+def _only_secret(server: AggregatedServer) -> str:
+    mounts = tls_secret_mounts(server.pod, server.container)
+    if len(mounts) != 1:
+        raise ConfigError(f"cannot tell where {server} keeps its certificate; say so with --relay-profile")
+    return mounts[0].mount_path.rstrip("/")
+
+
+def _from_secret(name: str, source: CertificateSource) -> SharedCertificate:
+    """The Secret is optional because the server makes it. Its other keys may hold a CA's private key."""
+    items = [{"key": source.cert_name, "path": "tls.crt"}, {"key": source.key_name, "path": "tls.key"}]
+    secret = {"secretName": name, "optional": True, "defaultMode": 0o440, "items": items}
+    return SharedCertificate(
+        _flags(f"{_OWN_MOUNT.mount_path}/tls.crt", f"{_OWN_MOUNT.mount_path}/tls.key"),
+        own_mounts=[_OWN_MOUNT],
+        edits=[Merge(("spec", "volumes"), [{"name": _OWN_MOUNT.name, "secret": secret}])],
+    )
+
+
+def _flags(cert: str, key: str) -> dict[str, str]:
+    return {"tls-cert-file": cert, "tls-private-key-file": key}

@@ -1,0 +1,86 @@
+"""A server's configuration file, and the copy of it that moves the listener.
+
+The original stays as it is, because pods without the sidecar read it until the rollout has ended.
+"""
+
+import hashlib
+import json
+import posixpath
+from dataclasses import dataclass
+
+import msgspec
+
+from sidecar.config.parsing import parse_config
+from sidecar.install import layout
+from sidecar.install.edits import Edit, Merge, Put, value_at
+from sidecar.install.model import Json, Mount
+from sidecar.install.relay.listener import filled
+from sidecar.install.relay.profiles import ConfigFile
+from sidecar.install.server import AggregatedServer
+from sidecar.support.errors import ConfigError
+
+COPIED_FROM = "audit-sidecar/copied-from"  # on the pod: the ConfigMap, its key and the digest of its text
+
+_VOLUME = f"{layout.SIDECAR}-server-config"
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    file: ConfigFile
+    name: str  # of the ConfigMap
+    key: str
+    text: str
+    values: Json
+
+    @property
+    def client_ca(self) -> str:
+        return str(self.values.get(self.file.client_ca_key) or "")
+
+    @property
+    def names_other_cluster(self) -> bool:
+        return bool(self.values.get(self.file.other_cluster_key))
+
+    def moved(self, server: AggregatedServer, port: int, self_signed: bool) -> tuple[Json, list[Edit]]:
+        """A ConfigMap with the listener on `port`, and the edits that mount it over the original."""
+        changes = self.file.settings | (self.file.if_self_signed if self_signed else {})
+        values = self.values | {name: filled(value, port) for name, value in changes.items()}
+        name, key = layout.config_map_name(server.name, "server-config"), posixpath.basename(self.file.path)
+        copy = {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": name},
+            "data": {key: json.dumps(values, indent=2) + "\n"},  # JSON is YAML too
+        }
+        mounts = [Mount(_VOLUME, self.file.path, key, read_only=True)]
+        if self_signed:
+            mounts.append(Mount(layout.BACKEND_VOLUME, layout.BACKEND_DIR, read_only=True))
+        return copy, [
+            Merge(("spec", "volumes"), [{"name": _VOLUME, "configMap": {"name": name}}]),
+            Merge((*server.path, "volumeMounts"), msgspec.to_builtins(mounts)),
+            Put(("metadata", "annotations", COPIED_FROM), f"{self.name}/{self.key}/{digest(self.text)}"),
+        ]
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def config_source(server: AggregatedServer, path: str) -> tuple[str, str]:
+    """The name and key of the ConfigMap behind a file. The name is empty if it comes from elsewhere."""
+    if not (mount := server.container.mount_of(path)):
+        return "", ""
+    source = server.pod.volume(mount.name).get("configMap") or {}
+    within = posixpath.normpath(posixpath.join(mount.sub_path, posixpath.relpath(path, mount.mount_path)))
+    keys = {item.get("path"): item.get("key") for item in source.get("items") or []}
+    return source.get("name", ""), keys.get(within, within)
+
+
+def read_config(server: AggregatedServer, file: ConfigFile) -> ServerConfig:
+    name, key = config_source(server, file.path)
+    text = value_at(server.objects.find("ConfigMap", name, server.namespace), ("data", key))
+    if not isinstance(text, str):
+        raise ConfigError(
+            f"{server} is configured by {file.path}, which the manifests do not show; "
+            + (f"include ConfigMap {name}" if name else "mount it from a ConfigMap")
+        )
+    return ServerConfig(file, name, key, text, parse_config(text.encode(), f"ConfigMap {name}: {key}", Json))

@@ -1,0 +1,200 @@
+"""Finding the aggregated server among manifests: its workload, container, APIServices and public port."""
+
+import re
+from dataclasses import dataclass
+
+from sidecar.install.command_line import Flag, last, parse_flags
+from sidecar.install.edits import FieldPath
+from sidecar.install.model import ApiService, Container, Metadata, Mount, PodSpec, Service, Workload
+from sidecar.install.objects import Objects, convert, same_namespace
+from sidecar.install.relay.profiles import GENERIC, ServerProfile, profile_for
+from sidecar.support.errors import ConfigError
+
+SHELL = r"^(.*/)?(a|ba|da|z)?sh$"
+
+# Flags that show a program to be built on k8s.io/apiserver. Many others have --tls-* and --client-ca-file.
+_LIBRARY_FLAG = re.compile(
+    r"secure-port|cert-dir|etcd-servers|(requestheader|authentication|authorization|audit-(log|policy|webhook))-.*"
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    """How the aggregator reaches a workload. `target_port` is a number or a name; 0 if unknown."""
+
+    api_service: ApiService
+    service: Service
+    target_port: int | str
+
+
+@dataclass(frozen=True)
+class AggregatedServer:
+    objects: Objects  # everything that it was found among
+    workload: Workload
+    index: int  # in the pod's containers
+    routes: list[Route]
+    namespace: str  # empty if nothing says which it is
+    profile: ServerProfile | None = None  # for a server without trust flags
+
+    @property
+    def name(self) -> str:
+        return self.workload.metadata.name
+
+    @property
+    def pod(self) -> PodSpec:
+        return self.workload.pod
+
+    @property
+    def container(self) -> Container:
+        return self.pod.containers[self.index]
+
+    @property
+    def path(self) -> FieldPath:
+        """Of the container, within the pod."""
+        return "spec", "containers", self.index
+
+    @property
+    def flags(self) -> list[Flag]:
+        return parse_flags(self.container)
+
+    @property
+    def routed_ports(self) -> set[int]:
+        """The pod's ports that the APIServices lead to."""
+        return {c.port_number(route.target_port) for route in self.routes for c in self.pod.containers} - {0}
+
+    @property
+    def namespace_metadata(self) -> Metadata:
+        """Empty unless its Namespace is among the objects."""
+        found = self.objects.find("Namespace", self.namespace)
+        return convert(found["metadata"], Metadata, "its Namespace") if found else Metadata()
+
+    def __str__(self) -> str:
+        return f"container {self.container.name} of {self.workload}"
+
+
+def find_server(
+    objects: Objects,
+    workload_name: str | None = None,
+    container_name: str | None = None,
+    namespace: str = "",
+    profile: ServerProfile | None = None,
+) -> AggregatedServer:
+    """`workload_name` is NAME or NAMESPACE/NAME. `namespace` also holds for objects that name none."""
+    given_namespace, _, name = (workload_name or "").rpartition("/")
+    namespace = given_namespace or namespace
+    workload = _choose_workload(objects, name, namespace)
+    routes = routes_to(objects, workload)
+    references = (route.api_service.spec.service for route in routes)
+    known = [workload.metadata.namespace, namespace, *(each.namespace for each in references if each)]
+    profile = profile or _profile_of(workload, routes, container_name)
+    if profile and not container_name:
+        container_name = _behind_routes(workload, routes).name
+    index = _choose_container(workload, container_name, bool(routes))
+    return AggregatedServer(objects, workload, index, routes, next(filter(None, known), ""), profile)
+
+
+def routes_to(objects: Objects, workload: Workload) -> list[Route]:
+    labels = workload.spec.template.metadata.labels
+    services = [
+        service
+        for service in objects.services
+        if same_namespace(service.metadata.namespace, workload.metadata.namespace)
+        and service.spec.selector.items() <= labels.items()
+        # Sources that kustomize has yet to label have no selector.
+        and (service.spec.selector or not labels)
+    ]
+    return [
+        Route(api_service, service, _target_port(service, reference.port))
+        for api_service in objects.api_services
+        if (reference := api_service.spec.service)
+        for service in services
+        if service.metadata.name == reference.name
+        and same_namespace(service.metadata.namespace, reference.namespace)
+    ]
+
+
+def _choose_workload(objects: Objects, name: str, namespace: str) -> Workload:
+    candidates = [
+        workload
+        for workload in objects.workloads
+        if name in ("", workload.metadata.name) and same_namespace(workload.metadata.namespace, namespace)
+    ]
+    if not candidates:
+        wanted = (f" named {name}" if name else "") + (f" in namespace {namespace}" if namespace else "")
+        raise ConfigError(f"found no Deployment, DaemonSet or StatefulSet{wanted}")
+    candidates = [workload for workload in candidates if routes_to(objects, workload)] or candidates
+    if not any(routes_to(objects, workload) for workload in candidates):
+        candidates = [w for w in candidates if any(map(_has_library_flags, w.pod.containers))] or candidates
+    if len(candidates) > 1:
+        names = (f"{w.metadata.namespace}/{w.metadata.name}".lstrip("/") for w in candidates)
+        raise ConfigError(f"choose with --workload among: {', '.join(names)}")
+    return candidates[0]
+
+
+def tls_secret_mounts(pod: PodSpec, container: Container) -> list[Mount]:
+    """The mounts of Secrets whose names or paths speak of certificates."""
+    secrets = [mount for mount in container.volume_mounts if "secret" in pod.volume(mount.name)]
+    return [mount for mount in secrets if re.search("tls|cert", f"{mount.name} {mount.mount_path}")]
+
+
+def _profile_of(workload: Workload, routes: list[Route], container_name: str | None) -> ServerProfile | None:
+    """None for a server that takes the flags of k8s.io/apiserver, or of which too little is known."""
+    pod = workload.pod
+    relayed = any(last(parse_flags(each), "api-relay-port") for each in pod.init_containers)
+    if not relayed and any(map(_has_library_flags, pod.containers)):
+        return None
+    if known := profile_for([route.api_service.spec.group for route in routes]):
+        return known
+    if not relayed and (container_name or not routes or any(map(_has_certificate_flags, pod.containers))):
+        return None
+    return GENERIC if relayed or any(tls_secret_mounts(pod, each) for each in pod.containers) else None
+
+
+def _behind_routes(workload: Workload, routes: list[Route]) -> Container:
+    containers = workload.pod.containers
+    declaring = [
+        container
+        for container in containers
+        if any(route.target_port in (p.name, p.container_port) for route in routes for p in container.ports)
+    ]
+    if len(candidates := declaring or containers) != 1:
+        raise ConfigError(f"choose with --container among: {', '.join(each.name for each in candidates)}")
+    return candidates[0]
+
+
+def _choose_container(workload: Workload, name: str | None, is_routed: bool) -> int:
+    containers = workload.pod.containers
+    if name and name not in (container.name for container in containers):
+        raise ConfigError(f"{workload} has no container named {name}")
+    chosen = [i for i, c in enumerate(containers) if (c.name == name if name else _has_library_flags(c))]
+    if is_routed and not chosen:
+        chosen = [i for i, container in enumerate(containers) if _has_certificate_flags(container)]
+    if len(chosen) > 1:
+        raise ConfigError(f"choose with --container among: {', '.join(containers[i].name for i in chosen)}")
+    for container in [containers[i] for i in chosen] or containers:
+        if any(re.search(SHELL, word) for word in container.command):
+            raise ConfigError(
+                f"container {container.name} of {workload} is started by a shell, which hides its flags; "
+                "run the program itself in command and args"
+            )
+    if not chosen:
+        raise ConfigError(
+            f"no container of {workload} has a flag of k8s.io/apiserver, such as --secure-port, and it is no "
+            "server that the relay has a profile for; if it takes --requestheader-client-ca-file, "
+            "name it with --container, and otherwise describe it with --relay-profile"
+        )
+    return chosen[0]
+
+
+def _has_library_flags(container: Container) -> bool:
+    return any(_LIBRARY_FLAG.fullmatch(flag.name) for flag in parse_flags(container))
+
+
+def _has_certificate_flags(container: Container) -> bool:
+    """Behind an APIService, this pair of names is evidence enough of k8s.io/apiserver."""
+    flags = parse_flags(container)
+    return bool(last(flags, "tls-cert-file") and last(flags, "tls-private-key-file"))
+
+
+def _target_port(service: Service, number: int) -> int | str:
+    return next((port.target_port or number for port in service.spec.ports if port.port == number), 0)

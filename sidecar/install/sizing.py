@@ -1,0 +1,55 @@
+"""The sidecar's requests and limits, and the time that its pod needs to end."""
+
+from sidecar.install import layout
+from sidecar.install.model import Container, Json, PodSpec
+from sidecar.kube.package import kubernetes_module
+from sidecar.support.errors import ConfigError
+
+_MEMORY = "512Mi"
+
+
+def resources(pod: PodSpec, guaranteed: bool) -> Json:
+    limits = {"cpu": "500m" if guaranteed else "1", "memory": _MEMORY}
+    requests = limits if guaranteed else {"cpu": "50m", "memory": "128Mi"}
+    disk = {"ephemeral-storage": layout.DISK}
+    return {"requests": requests | disk, "limits": limits | (disk if limits_disk(pod) else {})}
+
+
+def grace_seconds(pod: PodSpec) -> int:
+    """The containers stop one after another, and share one grace period."""
+    server = max(pod.termination_grace_period_seconds, layout.SERVER_STOP_SECONDS)
+    return server + layout.FLUSH_SECONDS + layout.SHIPPER_SECONDS
+
+
+def shutdown_timeout(pod: PodSpec, delays_next_pod: bool) -> str:
+    """How long the sidecar may try to deliver its events once the server has stopped.
+
+    Most servers stop at once, and their share of the grace period lets events wait for a collector that is
+    moving. But the API comes first, so the wait is short if it keeps the next pod from starting.
+    """
+    return f"{layout.FLUSH_SECONDS if delays_next_pod else grace_seconds(pod) - layout.SHIPPER_SECONDS}s"
+
+
+def is_guaranteed(pod: PodSpec) -> bool:
+    """Whether the pod has the QoS class Guaranteed, which one container can take from it."""
+    containers = [*pod.containers, *pod.init_containers]
+    return all(_requests_its_limit(c, resource) for c in containers for resource in ("cpu", "memory"))
+
+
+def limits_disk(pod: PodSpec) -> bool:
+    """If any container has a limit, the kubelet evicts a pod whose emptyDirs outgrow their sum."""
+    return any("ephemeral-storage" in c.resources.limits for c in [*pod.containers, *pod.init_containers])
+
+
+def amount(quantity: str | float) -> float:
+    """A quantity such as 500m or 1Gi, as a number."""
+    try:
+        return float(kubernetes_module("utils.quantity").parse_quantity(quantity))
+    except (ValueError, ArithmeticError):
+        raise ConfigError(f"{quantity!r} is not a quantity such as 500m or 1Gi") from None
+
+
+def _requests_its_limit(container: Container, resource: str) -> bool:
+    limit = container.resources.limits.get(resource, 0)
+    request = container.resources.requests.get(resource, limit)
+    return bool(limit) and (request == limit or amount(request) == amount(limit))

@@ -1,0 +1,1 @@
+"""Stored events: their formats, their readers, pairing and verification."""

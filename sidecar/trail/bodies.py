@@ -1,0 +1,100 @@
+"""What the bodies in an event say about its object. A body may have any shape, and none raises an error."""
+
+from typing import Any, Final
+
+import msgspec
+from msgspec import Raw, Struct
+
+from sidecar.audit.event import NO_OBJECT
+from sidecar.trail.entry import Entry
+
+JsonObject = dict[str, Any]
+
+# What a server answers with in place of the object, because it has none to give or was asked to.
+_STAND_INS: Final = ("Status", "Table", "PartialObjectMetadata")
+
+
+class ObjectMeta(Struct, rename="camel", frozen=True):
+    name: str | None = None
+    uid: str | None = None
+    resource_version: str | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: float | None = None
+    finalizers: list[str] | None = None
+
+
+class BodyHead(Struct, frozen=True):
+    """The parts of a body that identify it. They cost far less to decode than the whole."""
+
+    kind: str = ""
+    metadata: ObjectMeta = ObjectMeta()
+    details: Raw = NO_OBJECT
+    spec: Raw = NO_OBJECT
+    items: Raw = NO_OBJECT
+
+    @property
+    def is_object(self) -> bool:
+        return self is not _NO_HEAD and self.kind not in _STAND_INS
+
+    @property
+    def uid(self) -> str:
+        """The object's, which a Status gives in its details."""
+        if self.kind == "Status":
+            return str(object_in(self.details).get("uid") or "")
+        return self.metadata.uid or ""
+
+    @property
+    def version(self) -> str:
+        return self.metadata.resource_version or ""
+
+    @property
+    def delays_deletion(self) -> bool:
+        if self.kind == "Namespace" and object_in(self.spec).get("finalizers"):
+            return True
+        return bool(self.metadata.finalizers or self.metadata.deletion_grace_period_seconds)
+
+
+_NO_HEAD: Final = BodyHead()
+_decode_head: Final = msgspec.json.Decoder(BodyHead).decode
+_decode_heads: Final = msgspec.json.Decoder(list[BodyHead] | None).decode
+_decode_value: Final = msgspec.json.Decoder().decode
+
+
+def head_of(body: Raw | bytes) -> BodyHead:
+    try:
+        return _decode_head(body) if body else _NO_HEAD
+    except (ValueError, RecursionError):
+        return _NO_HEAD
+
+
+def listed_items(entry: Entry) -> list[BodyHead] | None:
+    """The objects in the response to a deletecollection. None if the log does not say which they were."""
+    items = head_of(entry.response_object).items
+    try:
+        return (_decode_heads(items) or []) if items else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def object_name(entry: Entry) -> str:
+    """kube-apiserver's objectRef lacks a name that the server generated."""
+    name = entry.ref.name
+    if name or entry.verb != "create":
+        return name
+    return head_of(entry.response_object).metadata.name or head_of(entry.request_object).metadata.name or ""
+
+
+def value_in(body: Raw | bytes) -> Any:
+    try:
+        return _decode_value(body) if body else None
+    except (ValueError, RecursionError):  # a number such as 1e999, or too many levels
+        return None
+
+
+def object_in(body: Raw | bytes) -> JsonObject:
+    return as_object(value_in(body))
+
+
+def as_object(value: Any) -> JsonObject:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,162 @@
+"""From the bytes of one log to its entries, in the order in which they stand."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final
+
+from sidecar.trail.entry import Entry
+from sidecar.trail.formats.envelopes import Found, describe_eventless, find_events
+from sidecar.trail.formats.event import exact_entry
+from sidecar.trail.formats.lines import mentions_event, without_prefix
+from sidecar.trail.formats.runtime import PartJoiner
+from sidecar.trail.formats.splitter import Damage, Document, Splitter
+
+_BYTE_ORDER_MARK: Final = b"\xef\xbb\xbf"
+# A file that was truncated under its writer has a hole, which reads as NULs.
+_NULS: Final = re.compile(rb"\0+")
+# Comments, Markdown's fences, and what `tail` and `grep` print between files.
+_REMARK: Final = re.compile(rb"\s*(?:#|//|```|==> .* <==|--\s*$)")
+# A message of several lines indents what it quotes, which may be a caller's body.
+_QUOTED_JSON: Final = re.compile(rb"(?:\[pod/\S+ )?[ \t]+\{")
+# One or two words, such as a pod and a time, which are too few to be a program's message.
+_SHORT_PREFIX: Final = re.compile(rb'(?!#|//)(?:[^\s"{=\0]++ ){1,2}(?=\{")')
+
+
+def decode_event(text: bytes) -> Entry:
+    """One event in JSON. Raises ValueError if `text` is anything else."""
+    found = find_events(text)
+    entries = [each for each in found if isinstance(each, Entry)]
+    if len(entries) != 1:
+        raise ValueError(found[0] if found and not entries else "not one audit event")
+    return entries[0]
+
+
+def decode_log(pieces: Iterable[bytes], report: Callable[[Damage], None]) -> Iterator[Entry]:
+    """`pieces` are lines with their newlines, except that a long line may come in several."""
+    decoder = _LineDecoder(report)
+    splitter = decoder.splitter
+    line_number, line_ended = 0, True
+    for piece in pieces:
+        starts_line, line_ended = line_ended, piece[-1] == 0x0A
+        line_number += starts_line
+        if starts_line and splitter.depth:
+            if splitter.defer(piece):
+                continue
+        elif starts_line:
+            # A shortcut for the common lines. The decoder would find the same event, only slowly.
+            try:
+                entry = exact_entry(piece if piece[0] == 0x7B else _after_short_prefix(piece))
+            except (ValueError, RecursionError):
+                pass
+            else:
+                entry.line_number = line_number
+                decoder.in_message = False
+                yield entry
+                continue
+        yield from decoder.feed(piece, line_number, starts_line)
+    yield from decoder.finish()
+
+
+def _after_short_prefix(line: bytes) -> bytes:
+    prefix = _SHORT_PREFIX.match(line)
+    return line[prefix.end() :] if prefix else b""
+
+
+class _LineDecoder:
+    """Takes the layers off a line: NULs, a container runtime's framing, a prefix, and envelopes."""
+
+    def __init__(self, report: Callable[[Damage], None]) -> None:
+        self.splitter = Splitter()
+        self.in_message = False  # the last line was a program's own, and a stack trace may follow
+        self._report = report
+        self._joiner = PartJoiner()
+        self._after_damage = False  # indented lines may then be the inside of an event
+        self._skipping_line = False
+        self._after_nul = False
+
+    def feed(self, piece: bytes, line_number: int, starts_line: bool) -> Iterator[Entry]:
+        for index, text in enumerate(_NULS.split(piece) if 0 in piece else [piece]):
+            self._after_nul |= index > 0
+            if not text:
+                continue
+            if starts_line or self._after_nul:
+                self._after_nul = False
+                yield from self._start_line(text.removeprefix(_BYTE_ORDER_MARK), line_number)
+            elif not self._skipping_line:
+                yield from self._split(text, line_number)
+
+    def finish(self) -> Iterator[Entry]:
+        for line_number, text in self._joiner.finish():
+            yield from self._read_line(text, line_number, from_container=True)
+        yield from self._decode(self.splitter.finish())
+
+    def _start_line(self, line: bytes, line_number: int) -> Iterator[Entry]:
+        if (joined := self._joiner.add(line, line_number)) is None:
+            yield from self._read_line(line, line_number, from_container=line.startswith(b"[pod/"))
+        for first_line, text in joined or ():
+            yield from self._read_line(text, first_line, from_container=True)
+
+    def _read_line(self, line: bytes, line_number: int, from_container: bool) -> Iterator[Entry]:
+        self._skipping_line = True
+        if _REMARK.match(line) or (self.in_message and _QUOTED_JSON.match(line)):
+            return
+        if (text := without_prefix(line)) is None:
+            self.in_message = True
+            return
+        if self.splitter.holds_text and _starts_record(text):
+            yield from self._decode(self.splitter.interrupt())
+        if not self.splitter.depth:
+            if not self.splitter.open_envelopes and self._is_noise(text, from_container):
+                return
+            self.in_message = self._after_damage = False
+            if not self.splitter.open_envelopes and text.endswith(b"\n") and not text[:1].isspace():
+                try:
+                    found = find_events(text)  # the splitter would agree, ten times as slowly
+                except ValueError:
+                    pass
+                else:
+                    if found or not from_container:  # which may print any JSON of its own
+                        yield from self._entries(Document(line_number, text), found)
+                    return
+        self._skipping_line = False
+        yield from self._split(text, line_number)
+
+    def _is_noise(self, text: bytes, from_container: bool) -> bool:
+        """Whether a line between documents is blank, a program's output, or damage that was reported."""
+        if _starts_record(text):
+            return False
+        if (self.in_message or from_container) and text.strip() != b"[" and not mentions_event(text):
+            return True
+        return text.isspace() or (self._after_damage and text.startswith((b" ", b"\t", b"}", b"]")))
+
+    def _split(self, text: bytes, line_number: int) -> Iterator[Entry]:
+        found = self.splitter.feed(text, line_number)
+        if found and isinstance(found[-1], Damage):
+            self._after_damage = self._skipping_line = True
+        return self._decode(found)
+
+    def _decode(self, split: list[Document | Damage]) -> Iterator[Entry]:
+        for each in split:
+            if isinstance(each, Damage):
+                self._report(each)
+                continue
+            try:
+                found = find_events(each.text)
+            except ValueError as error:
+                found = [str(error)]
+            yield from self._entries(each, found)
+
+    def _entries(self, document: Document, found: list[Found]) -> Iterator[Entry]:
+        if not found and not document.is_member and (problem := describe_eventless(document.text)):
+            found = [problem]
+        for each in found:
+            if isinstance(each, Entry):
+                each.line_number = document.line_number
+                yield each
+            else:
+                self._report(Damage(document.line_number, each))
+
+
+def _starts_record(line: bytes) -> bool:
+    """An object within an indented event is itself indented, and has its keys on later lines."""
+    return line.startswith(b"{") or (line.lstrip().startswith(b"{") and b'"auditID"' in line)

@@ -1,0 +1,45 @@
+"""The events that `join` writes. Bodies, and fields that are unknown here, stay exactly as they were."""
+
+from typing import Any, Final
+
+import msgspec
+from msgspec import Raw
+
+from sidecar.audit.annotations import CONVERTED_FROM, FRONT_CODE, JOIN
+from sidecar.trail.bodies import object_in
+from sidecar.trail.entry import AMBIGUOUS, JOINED, encode_members, members_of
+
+_KNOWN_ONLY_IN_FRONT: Final = ("user", "impersonatedUser", "authenticationMetadata", "sourceIPs")
+
+_decode_annotations: Final = msgspec.json.Decoder(dict[str, str]).decode
+
+
+def merged(front_line: bytes, sidecar_line: bytes) -> bytes:
+    """The sidecar's event, with the caller and the annotations from kube-apiserver's."""
+    front, sidecar = members_of(front_line), members_of(sidecar_line)
+    annotations = _annotations(front) | _annotations(sidecar) | {JOIN: JOINED}
+    if CONVERTED_FROM in annotations:
+        # A converted event names only the caller. If the server saw somebody else, that was an impersonation.
+        is_same = _member(front, "user", "username") == _member(sidecar, "user", "username")
+        front["user" if is_same else "impersonatedUser"] = sidecar["user"]
+    elif (code := _member(front, "responseStatus", "code")) != _member(sidecar, "responseStatus", "code"):
+        annotations[FRONT_CODE] = str(code or 0)
+    event: dict[str, Any] = {}
+    for key, value in sidecar.items():
+        if key == "user":
+            event |= {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
+        event.setdefault(key, value)
+    return encode_members(event | {"annotations": annotations})
+
+
+def marked_ambiguous(line: bytes) -> bytes:
+    event = members_of(line)
+    return encode_members({**event, "annotations": _annotations(event) | {JOIN: AMBIGUOUS}})
+
+
+def _annotations(event: dict[str, Raw]) -> dict[str, str]:
+    return _decode_annotations(event.get("annotations", b"{}"))
+
+
+def _member(event: dict[str, Raw], field: str, key: str) -> Any:
+    return object_in(event.get(field, b"")).get(key)

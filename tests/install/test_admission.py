@@ -1,0 +1,332 @@
+"""The admission-policy form, in a real kube-apiserver that has MutatingAdmissionPolicy turned on."""
+
+import contextlib
+import copy
+import json
+from pathlib import Path
+
+import pytest
+
+from sidecar.cli import main as cli
+from sidecar.install.objects import is_named, read_objects
+from sidecar.install.plan import manager_of
+from sidecar.install.server import find_server
+from tests.install import relayed
+from tests.install.applying import applied, check, report_pod
+from tests.install.bases import (
+    delegation,
+    flags_of,
+    install,
+    load,
+    one,
+    overlay,
+    pod_of,
+    render,
+    resource,
+    save,
+    server,
+)
+from tests.install.shapes import SHAPES, TOKEN_DIR, comparable, with_pod_metadata
+from tests.rig.control_plane import ControlPlane
+from tests.rig.programs import hand_built
+from tests.rig.waiting import wait_until
+
+FORM = ["--format=admission-policy", "--kubernetes-version=v1.34.3", "--image=auditor:1"]
+
+
+class MutatingControlPlane(ControlPlane):
+    def apiserver_command(self, etcd_prefix):
+        return [
+            *super().apiserver_command(etcd_prefix),
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with MutatingControlPlane(tmp_path_factory.mktemp("mutating")).running() as started:
+        yield started
+
+
+def moved(objects, namespace):
+    return json.loads(json.dumps(objects).replace('"namespace": "shop"', f'"namespace": "{namespace}"'))
+
+
+def admitted(cluster, objects):
+    """The pod that kube-apiserver makes of the Deployment's template."""
+    deployment = one(objects, "Deployment")
+    template = deployment["spec"]["template"]
+    pod = template | {"metadata": template["metadata"] | {"name": "pod"}}
+    reply = cluster.request(
+        "POST", f"/api/v1/namespaces/{deployment['metadata']['namespace']}/pods?dryRun=All", pod
+    )
+    assert reply.status == 201, reply.body
+    return reply.json()
+
+
+def has_sidecar(pod):
+    return "audit-sidecar" in [container["name"] for container in pod["spec"].get("initContainers", [])]
+
+
+def prepare(cluster, *namespaces, account="default"):
+    accounts = [resource("v1", "ServiceAccount", account, name) for name in namespaces]
+    cluster.apply(*(resource("v1", "Namespace", name) for name in namespaces), *accounts)
+
+
+@contextlib.contextmanager
+def policy_for(cluster, directory, objects, pods_of=None):
+    assert overlay(directory, objects, *FORM) == 0
+    cluster.kubectl("apply", "-k", directory / "component")
+    try:
+        wait_until(lambda: has_sidecar(admitted(cluster, pods_of or objects)), "the policy to take effect")
+        yield
+    finally:
+        cluster.kubectl("delete", "-k", directory / "component")
+
+
+@pytest.fixture(scope="module")
+def shapes(cluster, tmp_path_factory):
+    """Every shape in a namespace of its own, under its policy."""
+    placed = {name: moved(objects, f"shape-{i}") for i, (name, objects) in enumerate(SHAPES.items())}
+    prepare(cluster, *(f"shape-{i}" for i in range(len(placed))))
+    policies = []
+    for objects in placed.values():
+        directory = tmp_path_factory.mktemp("shape")
+        assert overlay(directory, objects, *FORM) == 0
+        policies += load((directory / "component" / "admission.yaml").read_text())
+    cluster.apply(*policies)
+    wait_until(lambda: has_sidecar(admitted(cluster, objects)), "the last policy to take effect")
+    return placed
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_policy_gives_the_same_pod_as_the_patched_manifests(cluster, shapes, tmp_path, shape):
+    by_policy = admitted(cluster, shapes[shape])
+    by_manifests = admitted(cluster, render(tmp_path, shapes[shape], "--image=auditor:1"))
+    assert comparable(by_policy) == comparable(by_manifests)
+    assert by_policy["status"]["qosClass"] == ("Guaranteed" if shape == "guaranteed" else "Burstable")
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("name", ["tap", "kubescape", "kueue", "kubevirt", "antrea", "cdi"])
+def test_a_server_without_trust_flags_gets_the_same_pod_too(cluster, tmp_path, name):
+    objects = moved(relayed.cdi(target="cdi") if name == "cdi" else relayed.SERVERS[name](), f"relay-{name}")
+    prepare(cluster, f"relay-{name}")
+    assert overlay(tmp_path, objects, *FORM, "--allow-host-network") == 0
+    cluster.kubectl("apply", "-k", tmp_path / "component")
+    wait_until(lambda: has_sidecar(admitted(cluster, objects)), "the policy to take effect")
+    by_manifests = admitted(cluster, render(tmp_path, objects, "--image=auditor:1", "--allow-host-network"))
+    assert comparable(admitted(cluster, objects)) == comparable(by_manifests)
+
+
+def change_server(**fields):
+    return lambda objects: pod_of(objects)["containers"][0].update(fields)
+
+
+def add_args(*words):
+    return lambda objects: pod_of(objects)["containers"][0]["args"].extend(words)
+
+
+def change_pod(**fields):
+    return lambda objects: pod_of(objects).update(fields)
+
+
+def mount_secret(path):
+    def mount(objects):
+        pod_of(objects)["volumes"] = [{"name": "new", "secret": {"secretName": "new"}}]
+        pod_of(objects)["containers"][0]["volumeMounts"] = [{"name": "new", "mountPath": path}]
+
+    return mount
+
+
+MISFITS = {
+    "a client CA": ("plain", add_args("--client-ca-file=/ca")),
+    "a flag in two words": ("plain", add_args("--requestheader_allowed_names", "only-this")),
+    "a value in its own word": (
+        "flags in command",
+        change_server(command=["/adapter", "--secure-port", "6443"]),
+    ),
+    "no port flag": ("plain", change_server(args=["--v=2"])),
+    "flags from a variable": ("plain", add_args("$(MORE)")),
+    "an end of flags": ("plain", add_args("--")),
+    "a shell": ("plain", change_server(command=["/bin/sh", "-c", "shop"])),
+    "moved header flags": (
+        "other header names",
+        lambda o: pod_of(o)["containers"][0]["args"].insert(0, "--v=2"),
+    ),
+    "another cluster": ("plain", change_server(env=[{"name": "KUBERNETES_SERVICE_HOST", "value": "other"}])),
+    "a weaker variable": ("a TLS variable", change_server(env=[{"name": "TLS_MIN_VERSION", "value": "1.2"}])),
+    "envFrom": ("plain", change_server(envFrom=[{"configMapRef": {"name": "new"}}])),
+    "a hand-mounted token": ("plain", mount_secret(TOKEN_DIR)),
+    "a new certificate": ("plain", mount_secret("/apiserver.local.config/certificates")),
+    "a new default port": ("only certificate flags", change_server(ports=[{"containerPort": 6443}])),
+    "no certificate mount": ("a client CA", change_server(volumeMounts=[])),
+    "a key on the node": (
+        "a client CA",
+        change_pod(volumes=[{"name": "certs", "hostPath": {"path": "/pki"}}]),
+    ),
+    "a taken port": ("plain", add_args("--metrics-address=:9441")),
+    "a tcp probe": ("plain", change_server(livenessProbe={"tcpSocket": {"port": 8443}})),
+    "the node's network": ("plain", change_pod(hostNetwork=True)),
+    "a limit on disk": ("plain", change_server(resources={"limits": {"ephemeral-storage": "9Mi"}})),
+    "a mesh": ("plain", lambda o: with_pod_metadata(o, labels={"sidecar.istio.io/inject": "true"})),
+    "another container": ("plain", change_server(name="migration")),
+    "fewer containers": ("among other containers", lambda o: pod_of(o)["containers"].pop()),
+    "other labels": ("plain", lambda o: with_pod_metadata(o, labels={"app": "other"})),
+    "another namespace": ("plain", lambda o: one(o, "Deployment")["metadata"].update(namespace="shape-1")),
+}
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("misfit", MISFITS)
+def test_any_other_pod_starts_unpatched(cluster, shapes, misfit):
+    shape, change = MISFITS[misfit]
+    objects = copy.deepcopy(shapes[shape])
+    change(objects)
+    pod = admitted(cluster, objects)
+    del pod["metadata"]["managedFields"]
+    assert "audit-sidecar" not in json.dumps(pod)
+
+
+@pytest.mark.cluster
+def test_an_upgrade_that_leaves_trust_alone_keeps_the_sidecar(cluster, shapes):
+    objects = with_pod_metadata(
+        copy.deepcopy(shapes["plain"]), labels={"version": "2"}, annotations={"a": "b"}
+    )
+    change_server(image="shop:2", args=["--v", "4", "--secure-port=8443", "--new"], env=[{"name": "A"}])(
+        objects
+    )
+    change_pod(initContainers=[{"name": "migrate", "image": "shop:2"}], securityContext={"fsGroup": 7})(
+        objects
+    )
+
+    spec = admitted(cluster, objects)["spec"]
+
+    assert [container["name"] for container in spec["initContainers"]] == ["migrate", "audit-sidecar"]
+    assert spec["securityContext"]["fsGroup"] == 7
+    assert TOKEN_DIR in [mount["mountPath"] for mount in spec["initContainers"][1]["volumeMounts"]]
+
+
+@pytest.mark.cluster
+def test_check_follows_a_policy_through_an_upgrade_and_a_rollback(cluster, tmp_path):
+    base = [resource("v1", "Namespace", "shop"), *delegation("shop"), *server()]
+    upgraded = copy.deepcopy(base)
+    add_args("--tls-min-version=VersionTLS13")(upgraded)
+
+    def findings(topic):
+        return [(verdict, text) for verdict, found, text in check(cluster)[1] if found == topic]
+
+    with applied(cluster, base):
+        api_service = cluster.kubectl("get", "apiservice/v1.shop.example", "-ojsonpath={.spec}").stdout
+        before = admitted(cluster, base)
+        with policy_for(cluster, tmp_path, base):
+            path = report_pod(cluster, "shop", one(base, "Deployment")["spec"]["template"])
+            assert "by the admission policy" in findings("sidecar")[0][1]
+            assert [verdict for verdict, _ in findings("boundary") + findings("pods")] == ["ok", "ok"]
+            cluster.request("DELETE", path)
+
+            cluster.apply(one(upgraded, "Deployment"))
+            [(verdict, text), _] = findings("sidecar")
+            assert (verdict, "does not patch" in text) == ("FAILED", True)
+            assert check(cluster, "--all")[0] == 1
+
+        wait_until(lambda: not has_sidecar(admitted(cluster, base)), "the policy to go")
+        assert (
+            admitted(cluster, base)["spec"]["containers"][0]["args"]
+            == before["spec"]["containers"][0]["args"]
+        )
+        assert (
+            cluster.kubectl("get", "apiservice/v1.shop.example", "-ojsonpath={.spec}").stdout == api_service
+        )
+
+
+def cluster_service_version(namespace):
+    deployment = one(server(command=["/packages", "--secure-port", "5443"]), "Deployment")
+    api = {"group": "packages.example", "version": "v1", "deploymentName": "shop", "containerPort": 5443}
+    spec = {
+        "install": {
+            "strategy": "deployment",
+            "spec": {"deployments": [{"name": "shop", "spec": deployment["spec"]}]},
+        },
+        "apiservicedefinitions": {"owned": [api]},
+    }
+    return resource(
+        "operators.coreos.com/v1alpha1", "ClusterServiceVersion", "packages", namespace, spec=spec
+    )
+
+
+@pytest.mark.cluster
+def test_the_pod_that_olm_generates_is_patched(cluster, tmp_path):
+    folder = "/apiserver.local.config/certificates"
+    generated = server(
+        namespace="olm",
+        command=["/packages", "--secure-port", "5443"],
+        volumeMounts=[{"name": "apiservice-cert", "mountPath": folder}],
+        pod={"volumes": [{"name": "apiservice-cert", "secret": {"secretName": "shop-service-cert"}}]},
+    )
+    prepare(cluster, "olm")
+    with policy_for(cluster, tmp_path, [cluster_service_version("olm")], pods_of=generated):
+        [sidecar] = admitted(cluster, generated)["spec"]["initContainers"]
+    assert flags_of(sidecar)["tls-cert-file"] == f"{folder}/apiserver.crt"
+
+
+@pytest.mark.parametrize("form", ["component", "manifests"])
+def test_the_other_forms_point_an_olm_user_here(tmp_path, capsys, form):
+    source = save(tmp_path / "csv.yaml", [cluster_service_version("olm")])
+    output = [f"--output={tmp_path}/out"] if form == "component" else []
+    assert cli.main(["overlay", f"--format={form}", *output, str(source)]) == 2
+    assert "use --format=admission-policy" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("release", "version"), [("1.32", "v1alpha1"), ("v1.35.2-eks", "v1beta1"), ("1.37", "v1")]
+)
+def test_the_release_picks_the_api_version(tmp_path, release, version):
+    assert overlay(tmp_path, server(), *FORM, f"--kubernetes-version={release}") == 0
+    policy = one(load((tmp_path / "component" / "admission.yaml").read_text()), "MutatingAdmissionPolicy")
+    assert policy["apiVersion"] == f"admissionregistration.k8s.io/{version}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "objects", "reason"),
+    [
+        ([*FORM, "--kubernetes-version=1.31"], server(), "1.32 or later"),
+        (FORM[:2], server(), "needs --image"),
+        (FORM, server(namespace=None), "give --namespace"),
+    ],
+)
+def test_what_a_policy_cannot_do_without(tmp_path, capsys, flags, objects, reason):
+    assert overlay(tmp_path, objects, *flags) == 2
+    assert reason in capsys.readouterr().err
+
+
+def test_its_network_policy_keeps_the_api_open_if_the_servers_own_goes(tmp_path):
+    assert overlay(tmp_path, SHAPES["a NetworkPolicy"], *FORM) == 0
+    added = one(load((tmp_path / "component" / "admission.yaml").read_text()), "NetworkPolicy")
+    assert added["spec"]["ingress"] == [{"ports": [{"port": 9440}]}, {"ports": [{"port": 8443}]}]
+
+
+@pytest.mark.cluster
+def test_real_servers_get_the_same_accepted_pod_in_every_form(cluster, tmp_path):
+    """$SERVER_MANIFESTS is a folder with one file of rendered manifests for each server."""
+    for source in sorted(Path(hand_built("SERVER_MANIFESTS")).glob("*.yaml")):
+        (directory := tmp_path / source.stem).mkdir()
+        found = find_server(read_objects([str(source)]))
+        if manager_of(found):
+            assert overlay(directory, load(source.read_text()), *FORM) == 0
+            continue
+        base = load(source.read_text())
+
+        def deployment(objects, found=found):
+            [each] = [o for o in objects if is_named(o, "Deployment", found.name, found.namespace)]
+            return [each | {"metadata": each["metadata"] | {"namespace": found.namespace}}]
+
+        prepare(cluster, found.namespace, account=found.pod.account)
+        by_manifests = admitted(cluster, deployment(render(directory, base, "--image=auditor:1")))
+        by_component = admitted(cluster, deployment(install(directory, base, "--image=auditor:1")))
+        with policy_for(cluster, directory, base, pods_of=deployment(base)):
+            by_policy = admitted(cluster, deployment(base))
+        wait_until(lambda base=base: not has_sidecar(admitted(cluster, deployment(base))), "the policy to go")
+        assert comparable(by_manifests) == comparable(by_component) == comparable(by_policy), source.name
