@@ -403,5 +403,5 @@ def test_the_manuals_kustomization_builds_with_a_policy_and_a_flag_of_ones_own(t
 
     [policy] = [each for each in built if each["metadata"]["name"] == "metrics-server-audit-policy"]
     assert policy["data"] == {"policy.yaml": "mine"}
-    assert sidecar_of(built)["image"] == "YOUR-IMAGE:0.2.0"
+    assert sidecar_of(built)["image"] == "YOUR-IMAGE:0.3.0"
     assert sidecar_of(built)["args"][-1] == "--audit-log-truncate-enabled"
