@@ -23,7 +23,7 @@ def route(objects, port):
 
 @contextlib.contextmanager
 def applied(front, objects):
-    """Until `connect`, the API leads nowhere. Namespaces stay, since no controller would empty them."""
+    """The API leads nowhere. Namespaces stay, since no controller would empty them."""
     spec = one(objects, "APIService")["spec"]
     others = [each for each in objects if each not in _routing(objects)]
     try:
@@ -33,12 +33,6 @@ def applied(front, objects):
         doomed = [each for each in objects if each["kind"] != "Namespace"]
         front.kubectl("delete", "--wait=false", "--ignore-not-found", "-f-", stdin=as_list(doomed))
         wait_until(lambda: front.request("GET", _path(spec)).status == 404, "the route's end")
-
-
-def connect(front, objects, port):
-    service, api_service = route(objects, port)
-    front.apply(service, api_service)
-    wait_until(lambda: front.request("GET", _path(api_service["spec"])).status == 200, "the API", 120)
 
 
 def report_pod(front, namespace, template, name="pod", **sidecar_status):

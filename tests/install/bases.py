@@ -13,12 +13,12 @@ from pathlib import Path
 from sidecar.cli import main as cli
 from sidecar.gocompat import yamljson
 from sidecar.gocompat.flags import quantity
-from tests.install.network import POD_IP
 from tests.rig.programs import program, upstream
 
 ROOT = Path(__file__).resolve().parents[2]
 COMPONENTS = ROOT / "kustomize"
 EXAMPLES = ROOT / "manifests" / "examples"
+POD_IP = "10.244.0.2"
 BUILDERS = {"kustomize": ["kustomize", "build"], "kubectl": ["kubectl", "kustomize"]}
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from sidecar.cli import main as cli
 from tests.install.bases import (
+    POD_IP,
     flags_of,
     load,
     named,
@@ -20,7 +21,6 @@ from tests.install.bases import (
     server,
     sidecar_of,
 )
-from tests.install.network import POD_IP
 from tests.install.shapes import CERTIFICATE, SHAPES, TOKEN_DIR, network_policy, with_pod_metadata
 
 
