@@ -1,12 +1,19 @@
 """A folder of stored events that can be listed, and read in ranges."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+
+class Range(NamedTuple):
+    name: str
+    start: int
+    length: int
 
 
 class Folder(Protocol):
-    """A collector's log folder, or a copy of it. Both methods raise OSError."""
+    """A collector's log folder, or a copy of it. A method that fails raises OSError."""
 
     def sizes(self) -> dict[str, int]:
         """The size of each file, by its path within the folder. Hidden files are left out."""
@@ -14,8 +21,16 @@ class Folder(Protocol):
     def read(self, name: str, start: int, length: int) -> bytes:
         """Fewer than `length` bytes only at the end of the file."""
 
+    def read_many(self, ranges: Iterable[Range]) -> Iterator[bytes]:
+        """As `read`, in as few round trips as may be. A file that has gone gives no bytes."""
+        for each in ranges:
+            try:
+                yield self.read(*each)
+            except FileNotFoundError:
+                yield b""
 
-class LocalFolder:
+
+class LocalFolder(Folder):
     def __init__(self, path: Path) -> None:
         self._path = path
 
