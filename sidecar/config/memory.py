@@ -6,6 +6,8 @@ The decoders, the bodies and the queues get fixed shares, and watches get what i
 from dataclasses import dataclass
 from typing import Final
 
+from sidecar.support.ledger import Account, Ledger
+
 MIB: Final = 1 << 20
 DEFAULT_LIMIT: Final = 512 * MIB
 SMALLEST_LIMIT: Final = 256 * MIB
@@ -46,3 +48,16 @@ class MemoryBudget:
         """How many watches and other long-running requests may be open at once."""
         taken = self.decoder_bytes + self.body_bytes + self.backend_queue_bytes + self.transit_bytes
         return (self.limit - _IDLE_BYTES - taken) // _WATCH_BYTES
+
+    @property
+    def ledger_bytes(self) -> int:
+        """For all that callers can make the main process hold. A fifth of the limit is left as a margin."""
+        return max(self.limit * 4 // 5 - _IDLE_BYTES - self.decoder_bytes, self.limit // 6)
+
+
+class MemoryAccounts:
+    """The sidecar's one ledger, and an account for each use of it. Unless noted, the owners are users."""
+
+    def __init__(self, size: int) -> None:
+        self.ledger = ledger = Ledger(size)
+        self.events = Account(ledger, reserve=1 / 16)  # lines that wait for an output
