@@ -32,6 +32,7 @@ CHAIN: Final = "audit-sidecar/chain"
 # On the sidecar's own events. docs/verifying.md explains their values.
 OWN_EVENT: Final = "audit-sidecar/own-event"
 SEAL: Final = "audit-sidecar/seal"
+PUBLIC_KEY: Final = "audit-sidecar/public-key"
 CONTINUES: Final = "audit-sidecar/continues"
 LOST_EVENTS: Final = "audit-sidecar/lost-events"
 REPLACED: Final = "audit-sidecar/replaced"

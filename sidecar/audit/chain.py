@@ -13,6 +13,8 @@ from sidecar.audit.key import AuditKey
 
 VERSION: Final = 1
 NO_DIGEST: Final = "0" * 64  # what the first line of a run has for its predecessor
+# A sidecar writes an own event at least this often, so that a longer silence means that it is gone.
+IDLE_CHECKPOINT_SECONDS: Final = 120.0
 
 _END: Final = b"}}\n"  # annotations are an event's last field
 _LINK_OPENING: Final = b',"%b":"' % CHAIN.encode()

@@ -1,5 +1,6 @@
 """Hands each event to every backend, and tells the request whether to wait."""
 
+import base64
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Final
 
 from twisted.internet.defer import Deferred, gatherResults
 
+from sidecar.audit.annotations import PUBLIC_KEY
 from sidecar.audit.event import Event
 from sidecar.audit.event_line import encode_line
 from sidecar.audit.key import AuditKey
@@ -79,6 +81,7 @@ class Backends:
         Every event gets the `annotations`, and the start event gets the `settings` too.
         """
         self._annotations = annotations
+        public_key = base64.b64encode(key.public_key.public_bytes_raw()).decode()
         journal = self._journal = Journal(state_dir / STATE_DIRECTORY / "journal")
         for backend in self._backends:
             writer = backend.writer
@@ -87,7 +90,8 @@ class Backends:
                     state_dir / STATE_DIRECTORY / f"{writer.name}.chain", writer.name, key
                 )
             writer.journal, writer.on_loss = journal, partial(self._note_loss, f"the {writer.name}")
-            self._own_events.append(OwnEvents(writer, partial(self._encode_own, backend)))
+            encode = partial(self._encode_own, backend, public_key)
+            self._own_events.append(OwnEvents(self._clock, writer, encode))
             self._own_events[-1].start(settings)
         recover_writes(journal, self._backends, partial(self._encode, note=0))
         self._checkpoint()
@@ -186,8 +190,8 @@ class Backends:
                 backend.writer.lose(cause, 1, note)
             return b""
 
-    def _encode_own(self, backend: ConfiguredBackend, event: Event) -> bytes:
-        event.annotations.update(self._annotations)
+    def _encode_own(self, backend: ConfiguredBackend, public_key: str, event: Event) -> bytes:
+        event.annotations.update(self._annotations | {PUBLIC_KEY: public_key})
         return (backend.reformat or encode_line)(event)
 
     def _note_loss(self, backend: str, cause: str, events: int) -> None:

@@ -14,10 +14,11 @@ from sidecar.audit.annotations import (
     REPLACED,
     SEAL,
 )
-from sidecar.audit.chain import digest, link_of
+from sidecar.audit.chain import IDLE_CHECKPOINT_SECONDS, digest, link_of
 from sidecar.audit.event import API_VERSION, Event, ResponseStatus, User
 from sidecar.audit.levels import Level, Stage
 from sidecar.backends.line_writer import LineWriter
+from sidecar.support.clock import Clock
 
 USER: Final = User(username="system:audit-sidecar")
 
@@ -51,8 +52,9 @@ def own_event(kind: str, message: str, annotations: dict[str, str]) -> Event:
 class OwnEvents:
     """Writes the sidecar's own events to one backend. One that cannot be stored is tried again later."""
 
-    def __init__(self, writer: LineWriter, encode: Callable[[Event], bytes]) -> None:
-        self._writer, self._encode = writer, encode
+    def __init__(self, clock: Clock, writer: LineWriter, encode: Callable[[Event], bytes]) -> None:
+        self._clock, self._writer, self._encode = clock, writer, encode
+        self._written_at = clock.seconds()
         self._losses: Counter[str] = Counter()
         self._replaced: list[str] = []
         self._to_retry: list[tuple[bytes, int]] = []
@@ -68,6 +70,7 @@ class OwnEvents:
             self._losses["an earlier run ended before it could say why"] = events
 
     def write(self, kind: str, message: str, annotations: dict[str, str], losses: int = 0) -> None:
+        self._written_at = self._clock.seconds()
         self._put(self._encode(own_event(kind, message, annotations)), losses)
 
     def note_loss(self, cause: str, events: int) -> None:
@@ -81,7 +84,9 @@ class OwnEvents:
             return
         if not self._retry():  # new reports wait, or a full disk would pile them up
             self._report_losses()
-        if not self._outstanding and self._writer.chain and self._writer.stored_lines > self._sealed_lines:
+        idle = self._clock.seconds() - self._written_at >= IDLE_CHECKPOINT_SECONDS
+        due = idle or self._writer.stored_lines > self._sealed_lines
+        if due and self._writer.chain and not self._outstanding:
             self.write("checkpoint", "the trail is signed up to here", {})
 
     def stop(self) -> None:

@@ -82,13 +82,15 @@ def open_webhook(args: Namespace, reactor: Reactor, default_spool_dir: Path) -> 
     # treq and twisted.web's client cost start-up time and memory, which a log alone should not pay.
     from sidecar.backends.webhook.backend import Webhook
     from sidecar.backends.webhook.batch_sender import BatchSender
+    from sidecar.backends.webhook.destinations import COLLECTOR_BACKOFF_SECONDS
     from sidecar.backends.webhook.formats import ENVELOPE_BYTES
     from sidecar.backends.webhook.setup import build_client
 
     flags = _BackendFlags(args, "webhook")
     flags.require_positive("spool_maxsize", "initial_backoff")
     batch_bytes = flags.get("truncate_max_batch_size") if flags.max_event_bytes else MAX_SEGMENT_BYTES
-    pacing = _pacing(flags, batch_bytes - ENVELOPE_BYTES)
+    longest_backoff = COLLECTOR_BACKOFF_SECONDS if args.audit_collector else LONGEST_BACKOFF_SECONDS
+    pacing = _pacing(flags, batch_bytes - ENVELOPE_BYTES, longest_backoff)
     sender = BatchSender(build_client(args, reactor))
     directory = flags.get("spool_dir") or default_spool_dir
     total = MIB * spool_mib(flags.get("spool_maxsize"), bool(flags.get("spool_dir")))
@@ -144,7 +146,7 @@ def _open_log_file(path: Path, flags: _BackendFlags, reactor: Reactor) -> LineWr
     return writer
 
 
-def _pacing(flags: _BackendFlags, max_bytes: int) -> Pacing:
+def _pacing(flags: _BackendFlags, max_bytes: int, longest_backoff: float) -> Pacing:
     batching = flags.get("mode") == "batch"
     throttle = TokenBucket(1, burst=math.inf)
     if batching:
@@ -159,5 +161,5 @@ def _pacing(flags: _BackendFlags, max_bytes: int) -> Pacing:
         max_bytes=max_bytes,
         max_wait=flags.get("batch_max_wait") if batching else 0.0,
         throttle=throttle,
-        backoff=Backoff(flags.get("initial_backoff"), LONGEST_BACKOFF_SECONDS),
+        backoff=Backoff(flags.get("initial_backoff"), longest_backoff),
     )

@@ -13,6 +13,7 @@ class Destination(NamedTuple):
     url: SplitResult
     tls: ClientTls | None
     authorization: bytes | None
+    connect_seconds: float = 10.0
 
     @property
     def host(self) -> str:

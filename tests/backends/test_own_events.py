@@ -1,15 +1,16 @@
 """What a real sidecar says of its own trail."""
 
+import base64
 import hashlib
 import json
 
 import pytest
 
-from sidecar.audit.annotations import LOST_EVENTS, OWN_EVENT, POD, POLICY_HASH, REDACTION_HASH
+from sidecar.audit.annotations import LOST_EVENTS, OWN_EVENT, POD, POLICY_HASH, PUBLIC_KEY, REDACTION_HASH
 from sidecar.cli.main import main
 from tests.rig.audit_log import write_policy
 from tests.rig.sinks import FINAL_EVENTS, create, log_lines
-from tests.rig.trail import own_events
+from tests.rig.trail import TrailPod, own_events
 from tests.rig.waiting import wait_until
 
 
@@ -80,3 +81,13 @@ def test_events_lost_to_a_full_spool_are_in_both_trails(start_pod, receiver, tmp
         assert sum(int(each["annotations"][LOST_EVENTS]) for each in losses) == lost > 0
         assert "the spool is full" in losses[0]["responseStatus"]["message"]
     assert main(["verify", str(received), str(pod.sidecar.log_path)]) == 0
+
+
+def test_an_idle_sidecar_signs_every_two_minutes_and_names_its_public_key(rig):
+    pod = TrailPod(rig).start()
+    for seconds, lines in (0, 1), (110, 1), (10, 2), (110, 2), (10, 3):
+        rig.skip(seconds)
+        rig.run_until(lambda lines=lines: len(pod.lines()) == lines)
+    written = [each["annotations"] for each in own_events(pod.stop().lines())]
+    assert [each[OWN_EVENT] for each in written] == ["start", "checkpoint", "checkpoint", "stop"]
+    assert {base64.b64decode(each[PUBLIC_KEY]) for each in written} == {pod.key.public_key.public_bytes_raw()}

@@ -61,8 +61,8 @@ class Receiver:
     `tls` is a server-side ssl.SSLContext, and may be replaced at any time.
     """
 
-    def __init__(self, tls=None):
-        self.tls = tls
+    def __init__(self, tls=None, address="127.0.0.1"):
+        self.tls, self.address = tls, address
         self.answer = lambda post: 200
         self.answer_early = lambda length: None
         self.posts = []
@@ -71,11 +71,12 @@ class Receiver:
         self._connections = set()
         self._server = None
         # Bound but never listening, so that nobody else gets the port during an outage.
-        self._reservation = socket.socket()
+        self._reservation = socket.socket(_family(address))
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._reservation.bind(("127.0.0.1", 0))
+        self._reservation.bind((address, 0))
         self.port = self._reservation.getsockname()[1]
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/audit"
+        host = f"[{address}]" if ":" in address else address
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}/audit"
 
     def __enter__(self):
         self.start()
@@ -87,7 +88,7 @@ class Receiver:
 
     def start(self):
         self._stopped = threading.Event()
-        self._server = _Server(("127.0.0.1", self.port), _Handler)
+        self._server = _Server((self.address, self.port))
         self._server.receiver = self
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
@@ -124,7 +125,15 @@ class Receiver:
         return path
 
 
+def _family(address):
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
 class _Server(ThreadingHTTPServer):
+    def __init__(self, address):
+        self.address_family = _family(address[0])
+        super().__init__(address, _Handler)
+
     def finish_request(self, connection, address):
         receiver = self.receiver
         with contextlib.suppress(OSError):  # clients get killed, and handshakes fail, on purpose

@@ -142,6 +142,7 @@ class Rig:
     def build(self, *flags):
         parser = argparse.ArgumentParser()
         add_flags(parser)
+        parser.add_argument("--authentication-kubeconfig", type=Path)
         args = parser.parse_args(flags, argparse.Namespace(pki_dir=self.directory / "pki"))
         self._open.append(build_backends(args, self.reactor))
         return self._open[-1]

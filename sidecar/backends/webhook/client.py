@@ -9,12 +9,11 @@ from OpenSSL import SSL
 from treq.client import HTTPClient
 from twisted.internet import defer
 from twisted.internet.defer import Deferred
-from twisted.internet.endpoints import HostnameEndpoint, wrapClientTLS
-from twisted.internet.error import ConnectionClosed
+from twisted.internet.error import ConnectError, ConnectionClosed
+from twisted.python.failure import Failure
 from twisted.web.client import Agent, HTTPConnectionPool
-from twisted.web.iweb import IAgentEndpointFactory
-from zope.interface import implementer
 
+from sidecar.backends.webhook.connecting import Connector
 from sidecar.backends.webhook.destinations import DestinationSource
 from sidecar.backends.webhook.formats import WebhookFormat
 from sidecar.backends.webhook.pacing import parse_retry_after
@@ -42,7 +41,6 @@ class PostResult:
         return 200 <= self.status <= 206  # as in client-go
 
 
-@implementer(IAgentEndpointFactory)
 class WebhookClient:
     """Makes one POST at a time, over a connection that it keeps."""
 
@@ -61,7 +59,6 @@ class WebhookClient:
         self._failed = False
         self._pool: Any = HTTPConnectionPool(reactor)  # type: ignore[no-untyped-call]
         self._pool.cachedConnectionTimeout = _IDLE_CONNECTION_SECONDS
-        self._agent = Agent.usingEndpointFactory(reactor, self, self._pool)  # type: ignore[no-untyped-call]
 
     async def post(self, lines: bytes) -> PostResult:
         """Sends events, given one to a line. Fails only when cancelled."""
@@ -92,16 +89,6 @@ class WebhookClient:
     def close(self) -> None:
         self._pool.closeCachedConnections()
 
-    def endpointForURI(self, uri: object) -> Any:
-        destination = self._destination
-        assert destination is not None
-        endpoint = HostnameEndpoint(self._reactor, destination.host, destination.port)
-        return (
-            wrapClientTLS(destination.tls, endpoint, cast(Any, self._reactor))
-            if destination.tls
-            else endpoint
-        )
-
     async def _exchange(self, content_type: bytes, lines: bytes) -> PostResult:
         try:
             destination = await self._source.find(after_failure=self._failed)
@@ -120,6 +107,7 @@ class WebhookClient:
 
     async def _send(self, destination: Destination, content_type: bytes, body: BodyProducer) -> PostResult:
         headers: dict[Any, Any] = {
+            b"host": destination.url.netloc.encode(),
             b"content-type": content_type,
             b"accept": b"application/json, */*",
             b"user-agent": b"audit-sidecar",
@@ -127,9 +115,11 @@ class WebhookClient:
         if destination.authorization:
             headers[b"authorization"] = destination.authorization
         headers.update(self._headers.current)
+        connector = Connector(self._reactor, destination)
+        agent = Agent.usingEndpointFactory(self._reactor, connector, self._pool)  # type: ignore[no-untyped-call]
         # A client of its own, because each keeps the cookies it is given.
-        response = await HTTPClient(self._agent).post(
-            self.format.url(destination.url),
+        response = await HTTPClient(agent).post(
+            self.format.url(destination.url._replace(netloc="receiver.invalid")),  # see Connector
             headers=headers,
             data=body,
             allow_redirects=False,
@@ -152,11 +142,20 @@ def _fire_once(outcome: Any, answer: Deferred[PostResult]) -> None:
 
 
 def _explain(error: Exception, peer: Destination) -> PostResult:
-    # Once connected, Twisted wraps the cause in a list of Failures.
-    reasons = getattr(error, "reasons", None)
-    cause = reasons[0].value if reasons else error
+    cause = _first_cause(error)
+    if isinstance(cause, ConnectionClosed) and isinstance(error, ConnectError):
+        # Twisted does not ask the socket which of these it was.
+        return PostResult(description=f"cannot reach {peer}: no route to it, or the connection was reset")
     if isinstance(cause, ConnectionClosed):
         return PostResult(description=f"{peer} closed the connection without an answer", hung_up=True)
     if isinstance(cause, SSL.Error):
         return PostResult(description=f"TLS with {peer} failed: {cause}")
     return PostResult(description=f"cannot reach {peer}: {cause}")
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Twisted wraps causes in Failures, whose text is a traceback."""
+    for part in getattr(error, "reasons", None) or error.args:
+        if isinstance(part, Failure) and part.value:
+            return _first_cause(part.value)
+    return error

@@ -1,6 +1,9 @@
 """The two ways to learn where the webhook POSTs: from a kubeconfig, or from a collector's ConfigMap."""
 
-from typing import Protocol
+import contextlib
+from typing import Any, Final, Protocol, cast
+
+from twisted.internet import defer
 
 from sidecar.config.reloading import Reloading
 from sidecar.kube.client import ApiClient, ApiError
@@ -11,6 +14,12 @@ from sidecar.net.threads import in_thread
 from sidecar.support.errors import ConfigError
 from sidecar.tls.certificates import parse_authorities
 from sidecar.tls.client import ClientTls
+
+# A collector that was replaced has a new address, and the old one answers nothing. One such attempt, one
+# wait and one reading of the ConfigMap together stay under three seconds.
+COLLECTOR_BACKOFF_SECONDS: Final = 1.0
+_CONNECT_SECONDS: Final = 1.0
+_REREAD_SECONDS: Final = 0.5
 
 
 class DestinationSource(Protocol):
@@ -38,9 +47,11 @@ class FromCollector:
         if self._found is None:
             self._found = await in_thread(self._reactor, self._read)
         elif after_failure and not self._reading:
-            # Not awaited, so that delivery does not depend on the API once the collector is known.
             self._reading = True
-            in_thread(self._reactor, self._read).addBoth(self._replace)
+            read: defer.Deferred[None] = defer.Deferred()
+            in_thread(self._reactor, self._read).addBoth(self._replace).chainDeferred(read)
+            with contextlib.suppress(defer.TimeoutError):  # a known collector is reached without the API
+                await read.addTimeout(_REREAD_SECONDS, cast(Any, self._reactor))
         assert self._found is not None
         return self._found._replace(authorization=self._authorization.current)
 
@@ -60,4 +71,5 @@ class FromCollector:
         if url.scheme != "https":
             raise ConfigError(f"ConfigMap {self._name}: {SERVER_KEY} must begin with https://")
         authorities = parse_authorities(data[CA_KEY].encode(), f"ConfigMap {self._name}: {CA_KEY}")
-        return Destination(url, ClientTls(server_name(self._name), authorities, None, verify=True), None)
+        tls = ClientTls(server_name(self._name), authorities, None, verify=True)
+        return Destination(url, tls, None, _CONNECT_SECONDS)
