@@ -5,6 +5,7 @@ an error, like everything that upstream's ValidatePolicy refuses.
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Final
 
 from sidecar.audit.levels import Level, Stage
@@ -34,6 +35,13 @@ DEFAULT_POLICY: Final = Policy(
 )
 
 EVERYTHING_AT_METADATA: Final = Policy([PolicyRule(Level.METADATA)], omit_stages=[Stage.REQUEST_RECEIVED])
+
+
+def read_policy(path: Path) -> Policy:
+    try:
+        return parse_policy(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
 
 
 def parse_policy(data: bytes, source: str) -> Policy:

@@ -4,6 +4,8 @@ import re
 from typing import Final
 from urllib.parse import unquote, unquote_plus
 
+import msgspec
+
 from sidecar.audit.event import ObjectRef
 from sidecar.audit.list_options import selected_name, wants_watch
 
@@ -111,6 +113,20 @@ def parse_query(query: str) -> dict[str, list[str]]:
             key, value = unquote_plus(key), unquote_plus(value)
         parameters.setdefault(key, []).append(value)
     return parameters
+
+
+def asks_for_dry_run(target: str, delete_options: bytes = b"") -> bool:
+    """`delete_options` is a delete's body in JSON, if it has one.
+
+    The server then takes no options from the URL (DeleteResource in endpoints/handlers/delete.go).
+    """
+    if not delete_options:
+        return "?" in target and "dryRun" in parse_query(target.partition("?")[2])
+    try:
+        options = msgspec.json.decode(delete_options, type=dict[str, msgspec.Raw])
+        return bool(msgspec.json.decode(options["dryRun"], type=list[str]))
+    except (KeyError, ValueError, RecursionError):
+        return False
 
 
 def object_ref_of(info: RequestInfo) -> ObjectRef:

@@ -1,43 +1,11 @@
-"""`audit-sidecar join`: who really did it.
-
-The input may be in any order. Events are stored on disk, read back sorted so that look-alikes are neighbours
-and can be paired, and read once more in order of time to be written.
-"""
+"""`audit-sidecar join`: who really did it."""
 
 import argparse
-import sqlite3
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from hashlib import blake2b
-from itertools import groupby
-from operator import itemgetter
-from typing import Any, Final
 
-from sidecar.audit.annotations import JOIN
 from sidecar.gocompat import flags
-from sidecar.trail.console import Console, counted
-from sidecar.trail.entry import AMBIGUOUS, Entry
-from sidecar.trail.merging import marked_ambiguous, merged
-from sidecar.trail.pairing import Alone, Sighting, likeness, pair_sightings, sighting_of
+from sidecar.history.joining import join
+from sidecar.trail.console import Console
 from sidecar.trail.reader import LOG_HELP, Logs
-from sidecar.trail.scratch import scratch_database
-
-_COLUMNS: Final = ", ".join(Sighting._fields).replace("number", "number INTEGER PRIMARY KEY")
-_SCHEMA: Final = f"""
-CREATE TABLE events (likeness, {_COLUMNS}, line);
-CREATE TABLE plan (event INTEGER PRIMARY KEY, partner, ambiguous);
-"""
-_INSERT: Final = f"INSERT INTO events VALUES (?, {'?, ' * len(Sighting._fields)}?)"
-_LOOK_ALIKES: Final = f"""
-SELECT likeness, {", ".join(Sighting._fields)} FROM events
-ORDER BY likeness, received, at_sidecar, stage, identity, shortness
-"""
-_IN_ORDER: Final = """
-SELECT events.line, partners.line, ambiguous
-FROM events INDEXED BY by_time CROSS JOIN plan ON plan.event = events.rowid
-LEFT JOIN events AS partners ON partners.rowid = plan.partner
-ORDER BY events.time, events.stage, events.identity
-"""
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -59,75 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    counts: Counter[str] = Counter()
-    with Console() as console, scratch_database() as database:
+    with Console() as console:
         logs = Logs([args.front_log, *args.logs], console)
-        database.executescript(_SCHEMA)
-        total = database.executemany(_INSERT, _rows(logs.one_after_another(), counts)).rowcount
-        sightings = _with_progress(database.execute(_LOOK_ALIKES), "matching", total, console)
-        plan = _plan(sightings, args.max_clock_skew, counts)
-        planned = database.executemany("INSERT INTO plan VALUES (?, ?, ?)", plan).rowcount
-        _write(database, planned, console)
-        for remark in _summary(counts, repeats=total - planned - counts["pairs"]):
-            console.tell(remark)
+        join(logs.one_after_another(), args.max_clock_skew, console)
     return logs.exit_status
-
-
-def _rows(entries: Iterable[Entry], counts: Counter[str]) -> Iterator[tuple[object, ...]]:
-    for number, entry in enumerate(entries):
-        if entry.is_request:
-            counts["the sidecar" if entry.event_id else "kube-apiserver"] += 1
-            yield blake2b(likeness(entry), digest_size=16).digest(), *sighting_of(entry, number), entry.line
-        else:
-            counts["own"] += 1
-
-
-def _plan(rows: Iterable[Any], skew: float, counts: Counter[str]) -> Iterator[tuple[int, int | None, bool]]:
-    """For each event to write: its number, its partner's, and whether it has none because several fit."""
-    for _, look_alikes in groupby(rows, itemgetter(0)):
-        for number, partner, at_sidecar in pair_sightings((row[1:] for row in look_alikes), skew):
-            if isinstance(partner, Alone):
-                counts["lone sidecar" if at_sidecar else "lone front"] += 1
-                counts["ambiguous"] += partner is Alone.AMBIGUOUS
-                yield number, None, partner is Alone.AMBIGUOUS
-            else:
-                counts["pairs"] += 1
-                yield number, partner, False
-
-
-def _write(database: sqlite3.Connection, total: int, console: Console) -> None:
-    database.execute("CREATE INDEX by_time ON events (time, stage, identity)")
-    for line, partner, ambiguous in _with_progress(database.execute(_IN_ORDER), "writing", total, console):
-        if partner:
-            line = merged(partner, line)
-        elif ambiguous:
-            line = marked_ambiguous(line)
-        console.print_json(line)
-
-
-def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console) -> Iterator[Any]:
-    for done, row in enumerate(rows, start=1):
-        if not done % 4096:
-            console.progress(doing, done, total)
-        yield row
-
-
-def _summary(counts: Counter[str], repeats: int) -> Iterator[str]:
-    yield (
-        f"joined {counted(counts['pairs'], 'pair')}; passed on {counts['lone front']:,} of kube-apiserver's"
-        f" events and {counts['lone sidecar']:,} of the sidecar's; dropped {counted(repeats, 'repeat')}"
-    )
-    if counts["own"]:
-        yield f"left out {counted(counts['own'], 'event')} in which the sidecar reports on itself"
-    if counts["ambiguous"]:
-        yield (
-            f"left {counted(counts['ambiguous'], 'event')} unjoined, as several requests share their auditID,"
-            f" path, user and time; they are annotated {JOIN}={AMBIGUOUS}"
-        )
-    elif missing := [server for server in ("kube-apiserver", "the sidecar") if not counts[server]]:
-        yield f"nothing to join: the input has no request logged by {' or by '.join(missing)}"
-    elif not counts["pairs"]:
-        yield (
-            "the logs share no request: check that they cover the same time, that kube-apiserver's policy"
-            " records this API, and --max-clock-skew"
-        )

@@ -16,7 +16,7 @@ from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.support.metrics import Tally
 from sidecar.trail.entry import Entry
 from sidecar.trail.merging import marked_ambiguous, merged
-from sidecar.trail.pairing import Alone, likeness, pair_entries
+from sidecar.trail.pairing import Unmatched, join_key, pair_entries
 
 # Long enough for kube-apiserver's batch wait of 1 s, and short enough to forward within 2 s.
 WAIT_SECONDS: Final = 1.5
@@ -73,7 +73,7 @@ class LiveJoin:
         if not entry.is_request or not (entry.event_id or "." in group):
             self._ready.append(entry)
             return
-        key = likeness(entry)
+        key = join_key(entry)
         held = self._held.get(key) or self._held.setdefault(key, _LookAlikes(since=now))
         due = held.due
         if entry.event_id:
@@ -113,14 +113,14 @@ class LiveJoin:
         return carried_out and group in self._audited_groups
 
     def _decide(self, key: bytes, look_alikes: list[Entry]) -> Iterator[tuple[Entry, bytes]]:
-        pairs: Iterable[tuple[Entry, Entry | Alone]] = [(look_alikes[0], Alone.NO_PARTNER)]
+        pairs: Iterable[tuple[Entry, Entry | Unmatched]] = [(look_alikes[0], Unmatched.NO_PARTNER)]
         if len(look_alikes) > 1:
             pairs = pair_entries(look_alikes, _CLOCK_SKEW_SECONDS)
         for entry, partner in pairs:
             if isinstance(partner, Entry):
                 _RESULTS["joined",] += 1
                 yield entry, merged(partner.line, entry.line)
-            elif partner is Alone.AMBIGUOUS:
+            elif partner is Unmatched.AMBIGUOUS:
                 _RESULTS["ambiguous",] += 1
                 yield entry, marked_ambiguous(entry.line)
             elif self._is_late_partner(key, entry):

@@ -6,16 +6,15 @@ from datetime import UTC, datetime
 from typing import Final
 
 from sidecar.audit.annotations import OWN_EVENT
-from sidecar.history.chronology import sorted_entries
 from sidecar.history.objects.diffs import diff_of
-from sidecar.history.objects.history import History, changes_objects, witness_of
+from sidecar.history.objects.history import History, changes_objects, origin_of
 from sidecar.history.objects.snapshots import doubt_from_later
 from sidecar.history.objects.states import ObjectKey, ObjectState, Presence, StateStore, object_key
 from sidecar.history.objects.write_order import WriteOrder
-from sidecar.history.selection import Selection
-from sidecar.trail.bodies import head_of, object_name
+from sidecar.history.selection import Filters, Selection
+from sidecar.history.source import Source
+from sidecar.trail.bodies import dry_run, head_of, object_name
 from sidecar.trail.console import clock
-from sidecar.trail.dry_run import dry_run
 from sidecar.trail.entry import Entry
 
 _SCHEMA: Final = """
@@ -28,29 +27,23 @@ class Reconstruction:
     """An object is selected if one of its events up to the time `at` passes the filters."""
 
     def __init__(
-        self, database: sqlite3.Connection, chosen: Selection, at: datetime | None, needs_diffs: bool
+        self, source: Source, filters: Filters, at: datetime | None, database: sqlite3.Connection
     ) -> None:
         database.executescript(_SCHEMA)
         self._database = database
-        self._chosen = chosen
+        self._source = source
+        self._selection = Selection(filters)
         self._at = at or datetime.max.replace(tzinfo=UTC)
         self._has_time = at is not None
-        self._needs_diffs = needs_diffs
+        self._needs_diffs = bool(filters.changed)
         self._states = StateStore(database)
         self._history = History(self._states)
         self._first, self._last = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
         self._losses = 0
 
-    def replay(self, entries: Iterable[Entry]) -> None:
-        for entry in WriteOrder().reordered(sorted_entries(filter(self._is_relevant, entries))):
-            key = object_key(entry.ref, object_name(entry))
-            if entry.time <= self._at:
-                self._apply(key, entry)
-            elif key.name and changes_objects(entry):
-                self._look_ahead(key, entry)
-
-    def selected_objects(self) -> Iterator[tuple[ObjectKey, ObjectState, str]]:
+    def objects(self) -> Iterator[tuple[ObjectKey, ObjectState, str]]:
         """Each with the doubt that its next write casts on it, if any."""
+        self._source.replay(self._is_relevant, self._replay)
         execute = self._database.execute
         for key, state in self._states:
             name = repr(key)
@@ -72,7 +65,15 @@ class Reconstruction:
             self._losses += entry.annotations.get(OWN_EVENT) == "loss"
             if entry.verb != "get" or not entry.response_object or not entry.ref.name:
                 return False
-        return self._chosen.may_affect_selected(entry)
+        return self._selection.may_affect_selected(entry)
+
+    def _replay(self, entries: Iterable[Entry]) -> None:
+        for entry in WriteOrder().reordered(entries):
+            key = object_key(entry.ref, object_name(entry))
+            if entry.time <= self._at:
+                self._apply(key, entry)
+            elif key.name and changes_objects(entry):
+                self._look_ahead(key, entry)
 
     def _apply(self, key: ObjectKey, entry: Entry) -> None:
         diff = None
@@ -81,7 +82,7 @@ class Reconstruction:
             diff = diff_of(entry, transition) if self._needs_diffs else None
         elif not entry.failed:
             self._history.record_read(entry)
-        if key.name and self._chosen.passes(entry) and self._chosen.has_changed_field(diff):
+        if key.name and self._selection.passes(entry) and self._selection.has_changed_field(diff):
             self._select(key, entry)
 
     def _select(self, key: ObjectKey, entry: Entry) -> None:
@@ -96,6 +97,6 @@ class Reconstruction:
         state = self._states.get(key)
         doubt = doubt_from_later(entry, state, self._at)
         self._database.execute("INSERT INTO next_writes VALUES (?, ?)", (repr(key), doubt))
-        if doubt and not state and not self._needs_diffs and self._chosen.passes(entry):
-            self._states.put(key, ObjectState(witness=witness_of(entry), presence=Presence.UNSURE))
+        if doubt and not state and not self._needs_diffs and self._selection.passes(entry):
+            self._states.put(key, ObjectState(origin=origin_of(entry), presence=Presence.UNSURE))
             self._select(key, entry)

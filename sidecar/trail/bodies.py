@@ -1,17 +1,28 @@
 """What the bodies in an event say about its object. A body may have any shape, and none raises an error."""
 
+from enum import StrEnum
 from typing import Any, Final
 
 import msgspec
 from msgspec import Raw, Struct
 
+from sidecar.audit.annotations import BODY_OMITTED
 from sidecar.audit.event import NO_OBJECT
+from sidecar.audit.request_info import WRITE_VERBS, asks_for_dry_run
 from sidecar.trail.entry import Entry
 
 JsonObject = dict[str, Any]
 
+# These reach a container or another server, which knows nothing of dry runs.
+CONNECTING_SUBRESOURCES: Final = frozenset({"attach", "exec", "portforward", "proxy"})
 # What a server answers with in place of the object, because it has none to give or was asked to.
 _STAND_INS: Final = ("Status", "Table", "PartialObjectMetadata")
+
+
+class DryRun(StrEnum):
+    NO = ""
+    YES = "dry run"
+    UNSURE = "dry run, unless its unrecorded body said otherwise"
 
 
 class ObjectMeta(Struct, rename="camel", frozen=True):
@@ -83,6 +94,18 @@ def object_name(entry: Entry) -> str:
     if name or entry.verb != "create":
         return name
     return head_of(entry.response_object).metadata.name or head_of(entry.request_object).metadata.name or ""
+
+
+def dry_run(entry: Entry) -> DryRun:
+    """Whether a write asked the server not to keep it."""
+    ref = entry.object_ref
+    if entry.verb not in WRITE_VERBS or not ref or ref.subresource in CONNECTING_SUBRESOURCES:
+        return DryRun.NO
+    deletes = entry.verb.startswith("delete")
+    if not asks_for_dry_run(entry.request_uri, bytes(entry.request_object) if deletes else b""):
+        return DryRun.NO
+    is_body_known = entry.request_object or (entry.response_object and BODY_OMITTED not in entry.annotations)
+    return DryRun.UNSURE if deletes and not is_body_known else DryRun.YES
 
 
 def value_in(body: Raw | bytes) -> Any:

@@ -1,6 +1,5 @@
 """The output of a log command: results on stdout, and remarks and progress on stderr, in order."""
 
-import argparse
 import json
 import os
 import re
@@ -25,10 +24,6 @@ class Style(IntEnum):
     RED = 31
     GREEN = 32
     YELLOW = 33
-
-
-def add_output_flag(parser: argparse.ArgumentParser, json_help: str, default: str = "text") -> None:
-    parser.add_argument("-o", "--output", choices=[default, "json"], default=default, help=json_help)
 
 
 class Console:

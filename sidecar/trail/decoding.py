@@ -31,6 +31,14 @@ def decode_event(text: bytes) -> Entry:
     return entries[0]
 
 
+def decode_stored(line: bytes) -> Entry:
+    """The entry again, from its own `line`."""
+    try:
+        return exact_entry(line)
+    except RecursionError:  # it was first read with more stack to spare
+        return decode_event(line)
+
+
 def decode_log(pieces: Iterable[bytes], report: Callable[[Damage], None]) -> Iterator[Entry]:
     """`pieces` are lines with their newlines, except that a long line may come in several."""
     decoder = _LineDecoder(report)

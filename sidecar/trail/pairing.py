@@ -1,24 +1,35 @@
-"""Which of kube-apiserver's events goes with which of the sidecar's."""
+"""Which of kube-apiserver's events goes with which of the sidecar's.
 
+Requests with the same auditID, verb and path have one join key. All three are the client's to choose, so such
+look-alikes are told apart by time, user and status, and none is paired where a mistake would put one caller's
+name on another's request. kube-apiserver's record is the outer one, and the sidecar's the inner.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
 from hashlib import blake2b
+from itertools import chain
+from operator import attrgetter
 from typing import Any, Final, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
+from msgspec import Struct
 
 from sidecar.audit.annotations import CONVERTED_FROM
 from sidecar.audit.request_info import WRITE_VERBS
-from sidecar.trail.dry_run import dry_run
+from sidecar.trail.bodies import dry_run
 from sidecar.trail.entry import STAGE_ORDER, Entry
-from sidecar.trail.look_alikes import Alone, LoggedRequest, pair_requests
 
-__all__ = ["Alone", "Sighting", "likeness", "pair_entries", "pair_sightings", "sighting_of"]
+# Look-alikes that follow each other with no pause are decided together, and so must fit in memory.
+MOST_LOOK_ALIKES = 10_000
 
+_CODE: Final = attrgetter("code")
 _encode: Final = msgspec.json.Encoder().encode
 
 
-class Sighting(NamedTuple):
+class JoinRow(NamedTuple):
     """What pairing needs of one event. Sorted, a request's events and their repeats are neighbours."""
 
     received: float
@@ -35,7 +46,31 @@ class Sighting(NamedTuple):
     forbidden: bool
 
 
-def likeness(entry: Entry) -> bytes:
+class LoggedRequest(Struct, gc=False):
+    """What one server logged about one request. Times are in seconds."""
+
+    at_sidecar: bool
+    received: float
+    events: dict[int, int] = {}  # by stage, the number of each
+    answered: float = 0
+    code: int = 0
+    acting_as: str | None = ""  # the user and whether it is a dry run; None if the log cannot say
+    caller: int = 0  # a hash of who really sent it, and from where
+    is_read: bool = False
+    forbidden: bool = False  # by this server's authorizer
+
+
+class Unmatched(Enum):
+    """Why an event has no partner."""
+
+    NO_PARTNER = auto()
+    AMBIGUOUS = auto()
+
+
+Pairing = tuple[LoggedRequest, LoggedRequest | Unmatched]
+
+
+def join_key(entry: Entry) -> bytes:
     """What both records of a request agree on, however its caller spells it.
 
     The aggregator escapes the path anew and rebuilds the query, and Go and Python put a different number of
@@ -44,7 +79,7 @@ def likeness(entry: Entry) -> bytes:
     return _encode((entry.audit_id.replace("\ufffd", ""), entry.verb, unquote(entry.path)))
 
 
-def sighting_of(entry: Entry, number: int) -> Sighting:
+def join_row(entry: Entry, number: int) -> JoinRow:
     event_id = entry.event_id
     code = entry.code % 1000  # a damaged one might not fit in a database
     # Whether a delete is a dry run depends on its body, which kube-apiserver does not see.
@@ -53,7 +88,7 @@ def sighting_of(entry: Entry, number: int) -> Sighting:
     if CONVERTED_FROM in entry.annotations and not event_id:
         # Its status is approximate, so it counts only where it shows that the request was turned away.
         acting_as, code = None, code if code in (401, 429) or code >= 500 else 0
-    return Sighting(
+    return JoinRow(
         entry.received.timestamp(),
         bool(event_id),
         STAGE_ORDER[entry.stage],
@@ -70,33 +105,31 @@ def sighting_of(entry: Entry, number: int) -> Sighting:
     )
 
 
-def pair_entries(look_alikes: Sequence[Entry], skew: float) -> Iterator[tuple[Entry, Entry | Alone]]:
-    """Takes events of one `likeness`, in any order. Yields each once, and of repeats only the longest.
+def pair_entries(look_alikes: Sequence[Entry], skew: float) -> Iterator[tuple[Entry, Entry | Unmatched]]:
+    """Takes events of one `join_key`, in any order. Yields each once, and of repeats only the longest.
 
     In a pair, the sidecar's event comes first.
     """
-    sightings = sorted(sighting_of(entry, number) for number, entry in enumerate(look_alikes))
-    for number, partner, _ in pair_sightings(sightings, skew):
-        yield look_alikes[number], partner if isinstance(partner, Alone) else look_alikes[partner]
+    rows = sorted(join_row(entry, number) for number, entry in enumerate(look_alikes))
+    for number, partner, _ in pair_rows(rows, skew):
+        yield look_alikes[number], partner if isinstance(partner, Unmatched) else look_alikes[partner]
 
 
-def pair_sightings(
-    sightings: Iterable[Sequence[Any]], skew: float
-) -> Iterator[tuple[int, int | Alone, bool]]:
-    """The same for sorted sightings: an event's number, its partner's, and whether it is the sidecar's."""
-    for request, other in pair_requests(_requests(sightings), skew):
-        partners = {} if isinstance(other, Alone) else other.events
-        alone = other if isinstance(other, Alone) else Alone.NO_PARTNER
+def pair_rows(rows: Iterable[Sequence[Any]], skew: float) -> Iterator[tuple[int, int | Unmatched, bool]]:
+    """The same for sorted rows: an event's number, its partner's, and whether it is the sidecar's."""
+    for request, other in _pair_requests(_requests(rows), skew):
+        partners = {} if isinstance(other, Unmatched) else other.events
+        alone = other if isinstance(other, Unmatched) else Unmatched.NO_PARTNER
         for stage, number in request.events.items():
             yield number, partners.pop(stage, alone), request.at_sidecar
         for number in partners.values():
-            yield number, Alone.NO_PARTNER, False
+            yield number, Unmatched.NO_PARTNER, False
 
 
-def _requests(sightings: Iterable[Sequence[Any]]) -> Iterator[LoggedRequest]:
+def _requests(rows: Iterable[Sequence[Any]]) -> Iterator[LoggedRequest]:
     """A request's events share their time of receipt. Only the later ones know of impersonation."""
     request, last = None, None
-    for received, at_sidecar, stage, identity, _, number, time, code, *facts in sightings:
+    for received, at_sidecar, stage, identity, _, number, time, code, *facts in rows:
         if (received, stage, identity) == last:
             continue  # delivered again
         last = received, stage, identity
@@ -112,3 +145,78 @@ def _requests(sightings: Iterable[Sequence[Any]]) -> Iterator[LoggedRequest]:
         request.acting_as, request.caller, request.is_read, request.forbidden = facts
     if request:
         yield request
+
+
+def _pair_requests(requests: Iterable[LoggedRequest], skew: float) -> Iterator[Pairing]:
+    """Takes look-alikes in the order received. Yields each once: a pair has the sidecar's request first."""
+    run: list[LoggedRequest] = []
+    run_ends, overflowed = 0.0, False
+    for request in requests:
+        if request.received > run_ends + skew:
+            yield from _all_ambiguous(run) if overflowed else _pair_run(run, skew)
+            run, overflowed = [], False
+        elif len(run) == MOST_LOOK_ALIKES:
+            yield from _all_ambiguous(run)
+            run, overflowed = [], True
+        run.append(request)
+        run_ends = max(run_ends, request.received if request.at_sidecar else request.answered)
+    yield from _all_ambiguous(run) if overflowed else _pair_run(run, skew)
+
+
+def _pair_run(run: list[LoggedRequest], skew: float) -> Iterator[Pairing]:
+    by_user: defaultdict[str | None, list[list[LoggedRequest]]] = defaultdict(lambda: [[], []])
+    are_users_known = all(request.acting_as is not None for request in run)
+    for request in run:
+        by_user[request.acting_as if are_users_known else None][request.at_sidecar].append(request)
+    for outer, inner in by_user.values():
+        codes = {request.code for request in inner}
+        forwarded = []
+        for request in outer:
+            if _may_be_forwarded(request, codes, strictly=len(outer) > len(inner)):
+                forwarded.append(request)
+            else:
+                yield request, Unmatched.NO_PARTNER
+        yield from _pair_one_user(forwarded, inner, skew)
+
+
+def _may_be_forwarded(outer: LoggedRequest, inner_codes: set[int], strictly: bool) -> bool:
+    """Whether kube-apiserver may have passed this request on, judging by its status.
+
+    The statuses can differ: when a client hangs up or times out, kube-apiserver makes up a 5xx. That is not
+    allowed for `strictly`, which is used when kube-apiserver has more requests than the sidecar.
+    """
+    if outer.forbidden:
+        return False
+    if outer.code in inner_codes or not outer.code or 0 in inner_codes:
+        return True
+    broke_off = outer.code >= 500 or (outer.code < 400 and max(inner_codes, default=0) >= 500)
+    return broke_off and not strictly
+
+
+def _pair_one_user(outer: list[LoggedRequest], inner: list[LoggedRequest], skew: float) -> Iterator[Pairing]:
+    if not outer or not inner:
+        yield from ((request, Unmatched.NO_PARTNER) for request in chain(outer, inner))
+        return
+    if len(outer) == 1 and len(inner) > 1 and _is_retry(outer[0], inner):
+        yield from _all_ambiguous(inner[:-1])
+        inner = inner[-1:]
+    # With one caller and one user, a mix-up among concurrent requests changes nobody's name.
+    callers, users = {request.caller for request in outer}, {request.acting_as for request in inner}
+    if len(outer) == len(inner) and len(callers) == len(users) == 1:
+        if Counter(map(_CODE, outer)) == Counter(map(_CODE, inner)):
+            outer, inner = sorted(outer, key=_CODE), sorted(inner, key=_CODE)
+        pairs = list(zip(inner, outer, strict=True))
+        if all(front.received - skew <= back.received <= front.answered + skew for back, front in pairs):
+            yield from pairs
+            return
+    yield from _all_ambiguous(outer + inner)
+
+
+def _is_retry(outer: LoggedRequest, inner: list[LoggedRequest]) -> bool:
+    """Whether `inner` are attempts at one read, which Go sends again when its connection breaks."""
+    nearest = min(inner, key=lambda attempt: abs(attempt.answered - outer.answered))
+    return outer.is_read and nearest is inner[-1] and nearest.code == outer.code
+
+
+def _all_ambiguous(requests: list[LoggedRequest]) -> Iterator[Pairing]:
+    return ((request, Unmatched.AMBIGUOUS) for request in requests)

@@ -95,11 +95,10 @@ def test_a_generated_name_is_taken_from_the_response(diffs):
     assert diffs(*log, flags=["--name=x"])[-1] == ["~ spec.size: 1 → 2"]
 
 
-def test_a_repeated_event_is_marked_and_changes_nothing(diffs):
+def test_a_repeated_event_is_shown_once(diffs):
     repeated = write(10, size=10)
     assert diffs(CREATE, repeated, write(12, size=12), repeated)[1:] == [
         ["~ spec.size: 1 → 10"],
-        ["(logged twice, or after a later write to this object)"],
         ["~ spec.size: 10 → 12"],
     ]
 

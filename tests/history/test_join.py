@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sidecar.audit.annotations import EVENT_ID, FRONT_CODE, JOIN
-from sidecar.trail import look_alikes
+from sidecar.trail import pairing
 from tests.history.events import CARTS, cart, event, own_event, sidecar_event
 
 ALLOWED = {"authorization.k8s.io/decision": "allow", "authorization.k8s.io/reason": "RBAC"}
@@ -120,7 +120,7 @@ def test_one_caller_may_use_one_id_over_and_over(run):
 
 
 def test_too_many_look_alikes_pass_through(run, monkeypatch):
-    monkeypatch.setattr(look_alikes, "MOST_LOOK_ALIKES", 4)
+    monkeypatch.setattr(pairing, "MOST_LOOK_ALIKES", 4)
     times = [0, 1, 2, 3, 4, 100]
     result = run("join", [outer(at=at) for at in times], [inner(at=at) for at in times])
     assert [verdict for _, verdict in verdicts(result)] == ["ambiguous"] * 10 + ["joined"]

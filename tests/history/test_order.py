@@ -6,12 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sidecar.history.sorting import ExternalSorter
 from sidecar.trail.tail import TailDetector
-from tests.history.events import event, lines, write
+from tests.history.events import event, lines, sidecar_event, write
 
 SHOW = [sys.executable, "-m", "sidecar", "show", "--diff"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -69,16 +68,20 @@ def test_a_tail_is_told_from_a_download(age, count, is_live):
     assert calls == ["live"] * is_live
 
 
-@given(st.integers(0, 1500), st.sampled_from([0, 3, 10**6]), st.sampled_from([1, 3000, 10**9]))
-def test_the_sorter_sorts_through_any_number_of_files(count, disorder, memory_bytes):
+@given(st.integers(0, 300), st.sampled_from([0, 3, 10**6]))
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
+def test_any_disorder_is_sorted(run, count, disorder):
     rng = random.Random(count)
-    rows = [(number + rng.randint(0, disorder), b"x" * rng.randrange(9)) for number in range(count // 5)]
-    sorter = ExternalSorter(memory_bytes)
-    for row in rows:
-        sorter.add(row)
-    assert list(sorter.drain()) == sorted(rows)
+    log = [event(at=number + rng.randint(0, disorder)) for number in range(count)]
+    assert run("show", "-ojson", log).values == sorted(log, key=lambda each: each["stageTimestamp"])
 
 
-def test_repeats_can_be_counted_when_they_meet_on_disk(run):
-    log = lines(*(event(at=-number) for number in range(8000)))
-    assert run("show", "--summary", log * 2).lines[0] == "16,000 events"
+def test_repeats_are_counted_once_however_far_apart(run):
+    log = lines(*(event(at=-number) for number in range(12_000)))
+    assert run("show", "--summary", log * 2).lines[0] == "12,000 events"
+
+
+def test_of_two_deliveries_the_fuller_is_shown(run):
+    whole, twin = sidecar_event("patch", requestObject={}), sidecar_event("patch")
+    truncated = {key: value for key, value in whole.items() if key != "requestObject"}
+    assert run("show", "-ojson", [truncated, twin, whole]).values == [whole, twin]

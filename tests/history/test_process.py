@@ -26,7 +26,7 @@ def test_show_prints_each_event_before_the_next_comes(flags):
 
 
 def test_a_reader_that_has_seen_enough_gets_no_complaint(tmp_path):
-    (log := tmp_path / "audit.log").write_bytes(lines(event()) * 20_000)
+    (log := tmp_path / "audit.log").write_bytes(lines(*(event() for _ in range(20_000))))
     with subprocess.Popen([*COMMAND, "show", log], **PIPES) as process:
         process.stdout.readline()
         process.stdout.close()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sidecar.audit.annotations import CONTENT_MISSING, POD
-from sidecar.history.selection import moment
+from sidecar.cli.filter_flags import moment
 from tests.history.events import cart, event, own_event, timestamp, write
 
 FORBIDDEN = {"metadata": {}, "status": "Failure", "reason": "Forbidden", "message": "not yours", "code": 403}

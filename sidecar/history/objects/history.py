@@ -13,21 +13,23 @@ from sidecar.audit.request_info import WRITE_VERBS, parse_query
 from sidecar.history.objects.states import (
     ObjectKey,
     ObjectState,
+    Origin,
     Presence,
     StateStore,
-    Witness,
     object_key,
 )
 from sidecar.history.objects.write_order import CONCURRENT_SECONDS, version_number
 from sidecar.trail.bodies import (
+    CONNECTING_SUBRESOURCES,
     BodyHead,
+    DryRun,
     as_object,
+    dry_run,
     head_of,
     listed_items,
     object_in,
     object_name,
 )
-from sidecar.trail.dry_run import CONNECTING_SUBRESOURCES, DryRun, dry_run
 from sidecar.trail.entry import Entry
 
 _REMEMBERED: Final = 5  # gaps and audit IDs, for each object
@@ -61,8 +63,8 @@ def changes_objects(entry: Entry) -> bool:
     )
 
 
-def witness_of(entry: Entry) -> Witness:
-    return Witness(entry.time.timestamp(), entry.user.username, entry.verb, entry.audit_id)
+def origin_of(entry: Entry) -> Origin:
+    return Origin(entry.time.timestamp(), entry.user.username, entry.verb, entry.audit_id)
 
 
 class History:
@@ -174,7 +176,7 @@ def _state_from(entry: Entry, head: BodyHead, side: str) -> ObjectState:
     is_stored = side == "response" and entry.verb != "get"
     is_gone = is_stored and head.metadata.deletion_timestamp and not head.delays_deletion
     return ObjectState(
-        witness=witness_of(entry),
+        origin=origin_of(entry),
         presence=Presence.DELETED if is_gone else Presence.EXISTS,
         uid=head.uid or entry.ref.uid,
         version=head.version,
@@ -197,10 +199,10 @@ def _scaled(entry: Entry, response: BodyHead, before: ObjectState | None) -> Obj
     if type(replicas) is not int or not 0 <= replicas < 2**31:
         return None
     if not before or before.presence is Presence.DELETED or is_another_object(before.uid, response.uid):
-        before = ObjectState(witness=witness_of(entry), uid=response.uid)
+        before = ObjectState(origin=origin_of(entry), uid=response.uid)
     return replace(
         before,
-        witness=witness_of(entry),
+        origin=origin_of(entry),
         presence=Presence.EXISTS,
         version=response.version,
         replicas=replicas,
@@ -209,18 +211,18 @@ def _scaled(entry: Entry, response: BodyHead, before: ObjectState | None) -> Obj
 
 def _deleted(entry: Entry, before: ObjectState | None, uid: str = "") -> ObjectState:
     uid = uid or entry.ref.uid or (before.uid if before else "")
-    return ObjectState(witness=witness_of(entry), presence=Presence.DELETED, uid=uid)
+    return ObjectState(origin=origin_of(entry), presence=Presence.DELETED, uid=uid)
 
 
 def _with_gap(entry: Entry, before: ObjectState | None, is_certain: bool) -> ObjectState:
     """The state after a write whose result is not in the log. `is_certain` says that it took place."""
-    witness = witness_of(entry)
+    origin = origin_of(entry)
     creates = entry.verb == "create" and not entry.ref.subresource
     deletes = entry.verb.startswith("delete") or entry.ref.subresource == "eviction"
     if not before or before.presence is Presence.DELETED or (creates and is_certain):
-        before = ObjectState(witness=witness, presence=Presence.UNSURE)
+        before = ObjectState(origin=origin, presence=Presence.UNSURE)
     presence = Presence.UNSURE if deletes else Presence.EXISTS if is_certain else before.presence
-    return replace(before, presence=presence, gaps=[*before.gaps, witness][-_REMEMBERED:])
+    return replace(before, presence=presence, gaps=[*before.gaps, origin][-_REMEMBERED:])
 
 
 def is_another_object(uid: str, other_uid: str) -> bool:
@@ -229,15 +231,15 @@ def is_another_object(uid: str, other_uid: str) -> bool:
 
 def _is_older(state: ObjectState, known: ObjectState) -> bool:
     """A webhook can deliver an event twice, and a live tail can bring one late."""
-    if state.witness == known.witness and state.version == known.version:
+    if state.origin == known.origin and state.version == known.version:
         return True
-    if abs(state.witness.time - known.witness.time) < CONCURRENT_SECONDS:
+    if abs(state.origin.time - known.origin.time) < CONCURRENT_SECONDS:
         if state.presence is Presence.DELETED and state.uid:
             return is_another_object(state.uid, known.uid)  # which has already taken its name
         number, known_number = version_number(state.version), version_number(known.version)
         if state.uid == known.uid and number and known_number and number != known_number:
             return number < known_number
-    return state.witness.time < known.witness.time
+    return state.origin.time < known.origin.time
 
 
 def _may_have_labels(state: ObjectState, query: dict[str, list[str]]) -> bool:

@@ -10,8 +10,8 @@ from msgspec import Struct, field
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.codec.nesting import CUT_MARKER
 from sidecar.history.objects.diffs import content_of, has_replicas
-from sidecar.history.objects.history import witness_of
-from sidecar.history.objects.states import ObjectKey, ObjectState, Presence, Witness
+from sidecar.history.objects.history import origin_of
+from sidecar.history.objects.states import ObjectKey, ObjectState, Origin, Presence
 from sidecar.trail.bodies import JsonObject, head_of
 from sidecar.trail.console import clock
 from sidecar.trail.entry import Entry, qualified
@@ -48,14 +48,14 @@ def snapshot_of(key: ObjectKey, state: ObjectState, later_doubt: str) -> Snapsho
     findings = list(_findings(state, content)) + [(Certainty.UNCERTAIN, later_doubt)] * bool(later_doubt)
     if not content:
         content = {"metadata": {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})}
-    witness = state.witness
+    origin = state.origin
     provenance = Provenance(
         certainty=max((certainty for certainty, _ in findings), key=list(Certainty).index),
         resource=qualified(key.resource, key.api_group),
-        time=clock(witness.time),
-        user=witness.user,
-        verb=witness.verb,
-        audit_id=witness.audit_id,
+        time=clock(origin.time),
+        user=origin.user,
+        verb=origin.verb,
+        audit_id=origin.audit_id,
         notes=[note for _, note in findings],
     )
     return Snapshot(content, provenance)
@@ -63,7 +63,7 @@ def snapshot_of(key: ObjectKey, state: ObjectState, later_doubt: str) -> Snapsho
 
 def _findings(state: ObjectState, content: JsonObject) -> Iterator[tuple[Certainty, str]]:
     """Each note, with the most that can be claimed in view of it."""
-    request = describe_request(state.witness)
+    request = describe_request(state.origin)
     if not content:
         yield Certainty.UNKNOWN, "the log does not have its content"
     elif state.replicas is None:
@@ -89,7 +89,7 @@ def _findings(state: ObjectState, content: JsonObject) -> Iterator[tuple[Certain
 
 def doubt_from_later(entry: Entry, state: ObjectState | None, at: datetime) -> str:
     """What an object's first write after the time `at` says against its `state` then. Empty if nothing."""
-    request = describe_request(witness_of(entry))
+    request = describe_request(origin_of(entry))
     if entry.received <= at:
         return f"{request} had already begun"
     if not state:
@@ -107,5 +107,5 @@ def _was_created_after(entry: Entry, at: datetime) -> bool:
         return False
 
 
-def describe_request(witness: Witness) -> str:
-    return f"{witness.user or 'an unknown user'}'s {witness.verb} at {clock(witness.time)}"
+def describe_request(origin: Origin) -> str:
+    return f"{origin.user or 'an unknown user'}'s {origin.verb} at {clock(origin.time)}"

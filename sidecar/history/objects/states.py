@@ -30,7 +30,7 @@ class Presence(Enum):
     UNSURE = 2
 
 
-class Witness(Struct, array_like=True, frozen=True):
+class Origin(Struct, array_like=True, frozen=True):
     """The request from which something is known."""
 
     time: float
@@ -40,7 +40,7 @@ class Witness(Struct, array_like=True, frozen=True):
 
 
 class ObjectState(Struct, array_like=True, kw_only=True):
-    witness: Witness
+    origin: Origin
     presence: Presence = Presence.EXISTS
     uid: str = ""
     version: str = ""
@@ -54,7 +54,7 @@ class ObjectState(Struct, array_like=True, kw_only=True):
     fingerprints: str = ""  # the annotation that came with `body`
     replicas: int | None = None  # set through `scale` since `body`
 
-    gaps: list[Witness] = []  # the latest writes since `body` whose result is not in the log
+    gaps: list[Origin] = []  # the latest writes since `body` whose result is not in the log
     recent_ids: list[str] = []  # the audit IDs of the sidecar's latest events for this object
 
 

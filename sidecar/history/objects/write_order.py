@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from sidecar.history.objects.states import ObjectKey, object_key
-from sidecar.trail.bodies import head_of
-from sidecar.trail.dry_run import dry_run
+from sidecar.trail.bodies import dry_run, head_of
 from sidecar.trail.entry import Entry
 
 # Further apart than this, a lower resourceVersion means that the storage was restored.

@@ -5,15 +5,12 @@ from typing import Final
 from sidecar.audit.annotations import CONTENT_MISSING, JOIN, POD
 from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.request_info import WRITE_VERBS
-from sidecar.history.chronology import row_of
 from sidecar.history.objects.diffs import Diff
-from sidecar.history.sorting import Row
 from sidecar.history.views.change_text import describe_changes, shortened
 from sidecar.history.views.view import View
 from sidecar.support.diagnostics import printable
-from sidecar.trail.bodies import object_name
+from sidecar.trail.bodies import dry_run, object_name
 from sidecar.trail.console import Console, Style, clock
-from sidecar.trail.dry_run import dry_run
 from sidecar.trail.entry import AMBIGUOUS, Entry
 
 _WIDEST_USER: Final = 32
@@ -23,13 +20,13 @@ class Timeline(View):
     """Lines may be printed as they come, so the column of users widens when it has to."""
 
     def __init__(self, console: Console, wide: bool) -> None:
-        super().__init__(console)
+        self._console = console
         self._wide = wide
         self._user_width = 12
         self._second: float | None = None
         self._clock = ""
 
-    def render(self, entry: Entry, diff: Diff | None) -> Row:
+    def write(self, entry: Entry, diff: Diff | None) -> None:
         paint = self._console.paint
         user = entry.user.username or "(unknown)"
         if entry.impersonated_user:
@@ -45,17 +42,12 @@ class Timeline(View):
         if diff:
             lines = [(f"({note})", Style.DIM) for note in diff.notes] + describe_changes(diff)
             text += "".join([f"\n    {paint(printable(line), style)}" for line, style in lines])
-        return row_of(entry, printable(user), text)
-
-    def write(self, rows: list[Row]) -> None:
-        lines = []
-        for time, _, _, user, text in rows:
-            if time // 1 != self._second:
-                self._second, self._clock = time // 1, self._console.paint(clock(time), Style.DIM)
-            if self._user_width < len(user) <= _WIDEST_USER:
-                self._user_width = len(user)
-            lines.append(f"{self._clock}  {user.ljust(self._user_width)}  {text}")
-        self._console.print("\n".join(lines))
+        if (second := entry.time.timestamp() // 1) != self._second:
+            self._second, self._clock = second, paint(clock(second), Style.DIM)
+        user = printable(user)
+        if self._user_width < len(user) <= _WIDEST_USER:
+            self._user_width = len(user)
+        self._console.print(f"{self._clock}  {user.ljust(self._user_width)}  {text}")
 
 
 def _target(entry: Entry) -> str:

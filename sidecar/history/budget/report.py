@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from sidecar.audit.policy_model import GroupResources, PolicyRule
-from sidecar.history.costs import DAY, Budget, Cost, Forecast, RuleCost, RuleStatus, Usage
+from sidecar.history.budget.costs import DAY, Budget, Cost, Forecast, RuleCost, RuleStatus, Usage
 from sidecar.support.diagnostics import printable
 from sidecar.support.tables import table_lines
 from sidecar.trail.console import Console, Style, clock, counted, size

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from sidecar.audit.policy import Policy
 from sidecar.audit.policy_model import PolicyRule
-from sidecar.history.reachability import unreachable_rules, useless_values
-from sidecar.history.replay import NO_RULE, Replay
+from sidecar.history.budget.reachability import unreachable_rules, useless_values
+from sidecar.history.budget.replay import NO_RULE, Replay
 from sidecar.history.tally import DIMENSIONS, Volume, VolumeTally, tally_key
 from sidecar.support.errors import ConfigError
 from sidecar.trail.entry import Entry

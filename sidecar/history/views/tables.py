@@ -1,4 +1,4 @@
-"""Events as CSV in which no cell can be taken for a formula."""
+"""Events as tables: CSV in which no cell can be taken for a formula, and counts."""
 
 import re
 from collections.abc import Iterable
@@ -7,16 +7,16 @@ from typing import Any, Final
 from msgspec import UNSET
 
 from sidecar.audit.annotations import POD
-from sidecar.history.chronology import row_of
 from sidecar.history.objects.diffs import Diff
-from sidecar.history.sorting import Row
+from sidecar.history.tally import VolumeTally, tally_key
 from sidecar.history.views.change_text import as_json
 from sidecar.history.views.timeline import remarks
 from sidecar.history.views.view import View
 from sidecar.support.diagnostics import printable
+from sidecar.support.tables import table_lines
 from sidecar.trail.bodies import object_name
-from sidecar.trail.console import Console
-from sidecar.trail.entry import Entry
+from sidecar.trail.console import Console, Style, counted
+from sidecar.trail.entry import Entry, encode_members
 
 _COLUMNS: Final = (
     "time,user,impersonatedUser,verb,code,resource,namespace,name,sourceIPs,userAgent,pod,auditID,notes"
@@ -26,7 +26,7 @@ _DIFF_COLUMNS: Final = ",outcome,path,before,after"
 _BEFORE_FORMULA: Final = re.compile(r'(?:^|(?<=;))(?=[ "]*[=+@-])')
 
 
-def csv_line(cells: Iterable[str]) -> str:
+def _csv_line(cells: Iterable[str]) -> str:
     """Every cell is quoted, and what would be a formula has an apostrophe before it."""
     return ",".join(f'"{_inert(cell)}"' for cell in cells)
 
@@ -42,12 +42,12 @@ class Spreadsheet(View):
     """One row for each event. With diffs, one for each change."""
 
     def __init__(self, console: Console, with_diffs: bool) -> None:
-        super().__init__(console)
+        self._console = console
         self._with_diffs = with_diffs
         console.print(_COLUMNS + (_DIFF_COLUMNS if with_diffs else ""))
 
-    def render(self, entry: Entry, diff: Diff | None) -> Row:
-        start = csv_line(
+    def write(self, entry: Entry, diff: Diff | None) -> None:
+        start = _csv_line(
             (
                 entry.stage_timestamp,
                 entry.user.username,
@@ -65,17 +65,47 @@ class Spreadsheet(View):
             )
         )
         if not self._with_diffs:
-            return row_of(entry, "", start)
+            self._console.print(start)
+            return
         changes = (
             [(each.path, _cell(each.before), _cell(each.after)) for each in diff.changes] if diff else []
         )
         outcome = diff.outcome if diff else ""
-        lines = [f"{start},{csv_line((outcome, *cells))}" for cells in changes or [("", "", "")]]
-        return row_of(entry, "", "\n".join(lines))
-
-    def write(self, rows: list[Row]) -> None:
-        self._console.print("\n".join([row[-1] for row in rows]))
+        for cells in changes or [("", "", "")]:
+            self._console.print(f"{start},{_csv_line((outcome, *cells))}")
 
 
 def _cell(value: Any) -> str:
     return "" if value is UNSET else as_json(value)
+
+
+class Summary(View):
+    """Counts of events by user, verb and resource."""
+
+    def __init__(self, console: Console, tally: VolumeTally, output: str) -> None:
+        self._console = console
+        self._tally = tally
+        self._output = output
+
+    def write(self, entry: Entry, diff: Diff | None) -> None:
+        self._tally.add(tally_key(entry), size=0)
+
+    def finish(self) -> None:
+        console, total = self._console, self._tally.total().events
+        counts = {
+            by: {key[by]: volume.events for key, volume in self._tally.largest(by, by="events", limit=0)}
+            for by in ("user", "verb", "resource")
+        }
+        if self._output == "json":
+            console.print_json(encode_members({"events": total, "by": counts}))
+        elif self._output == "csv":
+            console.print("by,name,events")
+            for by, shares in counts.items():
+                for name, count in shares.items():
+                    console.print(_csv_line((by, name, str(count))))
+        elif total:
+            console.print(console.paint(counted(total, "event"), Style.BOLD))
+            for by, shares in counts.items():
+                rows = [(f"{count:,}", name or "(unknown)") for name, count in shares.items()]
+                heading, *lines = table_lines([("EVENTS", by.upper()), *rows], right_aligned=1)
+                console.print("\n".join(["", console.paint(heading, Style.DIM), *lines]))

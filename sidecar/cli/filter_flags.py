@@ -1,0 +1,67 @@
+"""The flags with which `show` and `state` choose events."""
+
+import argparse
+import re
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+from sidecar.gocompat import flags
+from sidecar.history.selection import Filters
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "filters", "An event must pass them all. In a list any one value will do, and * stands for any text."
+    ).add_argument
+    add("--user", **flags.LIST, help="the caller, or the user that it impersonated")
+    add("--group", **flags.LIST, help="a group of either user")
+    add("--impersonated", action="store_true", help="only requests made as another user")
+    add("--source-ip", **flags.LIST | {"type": _networks}, help="an address or a range, such as 10.0.0.0/8")
+    add("--verb", **flags.LIST, help="such as create, patch or list")
+    add("--resource", **flags.LIST, help="such as carts, carts.shop.example or carts/status")
+    add("-n", "--namespace", **flags.LIST, help="the object's namespace")
+    add("--name", **flags.LIST, help="the object's name")
+    add("--uid", **flags.LIST, help="the object's uid, or a user's")
+    add("--audit-id", **flags.LIST, help="the request's auditID")
+    add("--changed", **flags.LIST, help="only writes that changed this field, such as spec.replicas")
+    add("--since", type=moment, metavar="TIME", help="from this time on: 2026-03-04T05:06 (UTC), or 90m ago")
+    add("--until", type=moment, metavar="TIME", help="before this time")
+    add("--writes", action="store_true", help="only requests that set out to change something")
+    add("--failed", action="store_true", help="only requests answered with a status of 400 or more")
+    add("--status", **flags.LIST | {"type": _statuses}, help="an HTTP status, such as 403 or 5xx")
+    add("--all-stages", action="store_true", help="RequestReceived events and the sidecar's checkpoints too")
+
+
+def filters_from(args: argparse.Namespace) -> Filters:
+    return Filters(**{each.name: value for each in fields(Filters) if (value := getattr(args, each.name))})
+
+
+def moment(text: str) -> datetime:
+    try:
+        if days := re.fullmatch("([0-9]+)d", text):
+            return datetime.now(UTC) - timedelta(days=int(days[1]))
+        if text.endswith(("h", "m", "s")):
+            return datetime.now(UTC) - timedelta(seconds=flags.duration(text))
+        when = datetime.fromisoformat(text)
+    except (ValueError, OverflowError, argparse.ArgumentTypeError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither a time such as 2026-03-04T05:06 nor an age such as 90m or 2d"
+        ) from None
+    return when if when.tzinfo else when.replace(tzinfo=UTC)
+
+
+def _networks(text: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(each, strict=False) for each in flags.comma_list(text)]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not an address or a range such as 10.0.0.0/8"
+        ) from None
+
+
+def _statuses(text: str) -> list[str]:
+    patterns = [each.lower().replace("x", "*") for each in flags.comma_list(text)]
+    if not all(re.fullmatch(r"[1-5](?:\d\d|\d?\*+)", pattern) for pattern in patterns):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a status such as 403 or 5xx")
+    return patterns

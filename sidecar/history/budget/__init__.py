@@ -1,0 +1,1 @@
+"""What a log costs, and what it would cost under another policy."""
