@@ -11,16 +11,13 @@ from sidecar.codec.json_text import encode, string
 from sidecar.recording.failures import omitted_on_failure
 from sidecar.recording.job import Findings, Job
 from sidecar.recording.object_ref import writes_one_object
+from sidecar.redaction.body import BodyRedactor, RedactedSpec, hide_unnamed_values
 from sidecar.redaction.clues import mentions_secrets
 from sidecar.redaction.finder import Finder, RuleFinder
-from sidecar.redaction.hidden import HiddenValues
-from sidecar.redaction.json_patch import hide_unnamed_values
-from sidecar.redaction.messages import MessageRedactor
+from sidecar.redaction.hidden import HiddenValues, hide_spans
 from sidecar.redaction.model import Redaction, Scope
-from sidecar.redaction.redactor import BodyRedactor, RedactedSpec
 from sidecar.redaction.repeats import RepeatFinder
-from sidecar.redaction.spans import hide_spans
-from sidecar.redaction.status import redact_messages
+from sidecar.redaction.status import MessageRedactor, redact_messages
 from sidecar.redaction.uri import hide_in_uri
 
 _MOST_PATHS: Final = 50

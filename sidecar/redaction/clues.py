@@ -6,9 +6,8 @@ from typing import Final
 from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.redaction.encoded import TEXT_IN_BASE64
 from sidecar.redaction.formats import FORMATS
-from sidecar.redaction.names import ENDINGS, SUFFIXES, NameKind, kind_of
+from sidecar.redaction.names import ENDINGS, SUFFIXES, NameKind, is_secret, kind_of
 from sidecar.redaction.scanner import ANY_CASE, ONCE, Hit, Scanner
-from sidecar.redaction.values import is_secret
 
 # A hit has the number of a format, or one of these.
 NAME: Final = len(FORMATS)

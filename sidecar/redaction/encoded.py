@@ -4,7 +4,7 @@ import binascii
 from bisect import bisect_left
 from typing import Final
 
-from sidecar.redaction.spans import Span
+from sidecar.redaction.hidden import Span
 from sidecar.support.patterns import compile_pattern
 
 # Three bytes of ASCII text can begin with only these letters. Four such groups in a row are rare by chance.

@@ -16,10 +16,10 @@ from sidecar.redaction.clues import (
 )
 from sidecar.redaction.encoded import base64_texts, before_unquoting
 from sidecar.redaction.formats import spans_of_format
-from sidecar.redaction.manifests import secret_data
+from sidecar.redaction.hidden import MARKER_BYTES, Span, merged
 from sidecar.redaction.model import Scope
 from sidecar.redaction.rules import scanner_of
-from sidecar.redaction.spans import MARKER_BYTES, Span, merged
+from sidecar.redaction.text_values import secret_data
 
 # Nanoseconds for each match of an operator's pattern, and for each byte that `re` has to search.
 _PER_MATCH: Final = 1000

@@ -7,9 +7,12 @@ bound.
 """
 
 import re
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Final
 
-from sidecar.redaction.spans import Span
+from sidecar.redaction.hidden import Span, merged
+from sidecar.redaction.names import NameKind, is_secret, kind_of
 from sidecar.support.cache import Cache
 from sidecar.support.patterns import compile_pattern
 
@@ -138,3 +141,42 @@ _PATTERNS: Final[Cache[int, re.Pattern[bytes]]] = Cache(
 
 def spans_of_format(number: int, text: bytes) -> list[Span]:
     return [match.span("secret") for match in _PATTERNS.get(number).finditer(text) if match["secret"]]
+
+
+def secrets_in_arguments(arguments: list[str]) -> dict[int, list[Span]]:
+    """By index, the secrets that only the other arguments give away. Each still needs a search of its own."""
+    found: dict[int, list[Span]] = {}
+    has_short_flag = False
+    for index, flag in enumerate(arguments):
+        is_setting = index > 0 and arguments[index - 1] == "set"  # as in `aws configure set NAME VALUE`
+        if not flag.startswith("-") and not is_setting:
+            continue
+        has_short_flag = has_short_flag or flag.startswith(
+            ("-p", "-P", "-a", "-u", "-w", "--user", "--pro", "--from")
+        )
+        value = arguments[index + 1] if index + 1 < len(arguments) else ""
+        if "=" not in flag and not _is_flag(value) and is_secret(_kind_of_flag(flag), value):
+            found[index + 1] = [(0, len(value.encode()))]
+    return _after_short_flags(arguments) | found if has_short_flag else found
+
+
+def _kind_of_flag(flag: str) -> NameKind:
+    return NameKind.ORDINARY if " " in flag else kind_of(flag)
+
+
+def _is_flag(argument: str) -> bool:
+    return (argument.startswith("--") and argument[2:3].islower()) or (
+        argument[:1] == "-" and len(argument) == 2
+    )
+
+
+def _after_short_flags(arguments: list[str]) -> dict[int, list[Span]]:
+    """What -p means depends on the program, so this reads the line as a shell would show it."""
+    words = [argument.encode().replace(b" ", b"_") for argument in arguments]
+    line = b" ".join(words)
+    starts = [0, *accumulate(len(word) + 1 for word in words)]
+    found: dict[int, list[Span]] = {}
+    for start, _ in merged([span for number in COMMAND_FORMATS for span in spans_of_format(number, line)]):
+        index = bisect_right(starts, start) - 1
+        found.setdefault(index, [(start - starts[index], len(words[index]))])
+    return found

@@ -12,8 +12,8 @@ from sidecar.gocompat.quoting import go_quote
 from sidecar.redaction.clues import may_hold_base64
 from sidecar.redaction.encoded import SHORTEST_TEXT, base64_texts, text_in
 from sidecar.redaction.finder import Finder
+from sidecar.redaction.hidden import MARKER_BYTES, Span, merged
 from sidecar.redaction.scanner import Scanner
-from sidecar.redaction.spans import MARKER_BYTES, Span, merged
 
 # A shorter secret cannot be told from ordinary text.
 SHORTEST_DISTINCT: Final = 6

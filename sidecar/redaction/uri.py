@@ -7,13 +7,12 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
-from sidecar.redaction.arguments import secrets_in_arguments
 from sidecar.redaction.finder import Finder, RuleFinder
+from sidecar.redaction.formats import secrets_in_arguments
+from sidecar.redaction.hidden import Span, hide_spans, merged
 from sidecar.redaction.model import Redaction, Scope
-from sidecar.redaction.names import kind_of
+from sidecar.redaction.names import is_secret, kind_of
 from sidecar.redaction.rules import scope_of
-from sidecar.redaction.spans import Span, hide_spans, merged
-from sidecar.redaction.values import is_secret
 from sidecar.support.cache import Cache
 
 # These are credentials in a URL, though not as keys of an object.

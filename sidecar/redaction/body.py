@@ -9,16 +9,22 @@ from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
 from sidecar.codec.json_text import JsonReader, TooWide, encode, opens_with, string
 from sidecar.codec.nesting import MAX_DEPTH
-from sidecar.redaction.arguments import secrets_in_arguments
 from sidecar.redaction.finder import Finder
-from sidecar.redaction.hidden import HiddenValues, Step
-from sidecar.redaction.members import MemberNames
+from sidecar.redaction.formats import secrets_in_arguments
+from sidecar.redaction.hidden import HiddenValues, Span, Step, hide_spans, merged
 from sidecar.redaction.model import Action, PathRule, Place, Scope
-from sidecar.redaction.names import NameKind, kind_of, kind_of_member
+from sidecar.redaction.names import (
+    NameKind,
+    holds_value,
+    is_secret,
+    is_secret_number,
+    is_secret_pair,
+    kind_of,
+    kind_of_member,
+    name_within,
+)
 from sidecar.redaction.paths import child_of, locate, place_of, pointer_steps
 from sidecar.redaction.rules import SECRET_FIELDS
-from sidecar.redaction.spans import Span, hide_spans, merged
-from sidecar.redaction.values import is_secret, is_secret_number, is_secret_pair
 from sidecar.support.patterns import compile_pattern
 
 # Larger values are opened one level at a time, since a decoded tree takes many times its text's size.
@@ -281,3 +287,102 @@ def _in_layout_of(original: bytes, compact: bytes) -> bytes:
     """`original` with the keys and scalars of `compact`, which has the same structure."""
     scalars = iter(_JSON_SCALAR.findall(compact))
     return _JSON_SCALAR.sub(lambda _: next(scalars), original)
+
+
+# The members that tell an item of a list from the others.
+_OWN_NAMES: Final = ("name", "key", "Name", "Key", "header", "ParameterKey", "type")
+# The members that may hold the name in a pair such as `{name: DB_PASSWORD, value: …}`.
+_NAME_KEY: Final = re.compile(r".*(?:name|key)|header|type|path|field|id|k|var(?:iable)?|param(?:eter)?")
+# Beside one of these, `secretKey` is the name of an entry in a Secret.
+_SECRET_REFERENCES: Final = frozenset({"secretName", "existingSecret", "remoteRef"})
+_PRIVATE_IN_JWK: Final = ("d", "p", "q", "dp", "dq", "qi", "k")
+_LONGEST_NAME: Final = 253
+
+
+class MemberNames:
+    """`parent` is the name that the object stands under, if that is a suspicious one."""
+
+    def __init__(self, members: dict[str, Any], parent: str) -> None:
+        self._members = members
+        self._parent = parent
+        self._value_name: str | None = None
+
+        given = members.get("kind")
+        kind = given if type(given) is str else ""
+        self.lists_secrets = kind.endswith("SecretList")
+        # In lower case, the members beneath which everything is secret.
+        self.secret_fields: tuple[str, ...] = ()
+        if kind.endswith("Secret") or parent.lower() == "secret":
+            self.secret_fields = SECRET_FIELDS
+        elif "kty" in members:
+            self.secret_fields = _PRIVATE_IN_JWK
+
+    def own_name(self) -> str:
+        """What tells the object from the other items of a list, if anything does."""
+        for key in _OWN_NAMES:
+            given = self._members.get(key)
+            if type(given) is str and given:
+                return given[-_LONGEST_NAME:]
+        return ""
+
+    def describe(self, key: str, value: Any) -> tuple[str, NameKind]:
+        """The name by which to judge a member, and its kind."""
+        kind = kind_of(key)
+        if kind is not NameKind.ORDINARY and kind is not NameKind.MAYBE_KEY:
+            names_entry = key == "secretKey" and not _SECRET_REFERENCES.isdisjoint(self._members)
+            return key, NameKind.MAYBE_KEY if names_entry else kind
+        if holds_value(key) and (name := self._name_of_value()):
+            return name, kind_of(name)
+        if not self._parent or kind is NameKind.MAYBE_KEY:
+            return key, kind
+        if type(value) is dict or (type(value) is Raw and opens_with(value, b"{")):
+            name = name_within(self._parent, key)
+            return name, kind_of(name)
+        return key, kind_of_member(self._parent, key)
+
+    def _name_of_value(self) -> str:
+        if self._value_name is None:
+            self._value_name = name_within(self._parent, "value")
+            for key, given in self._members.items():
+                if type(given) is str and _NAME_KEY.fullmatch(key[-_LONGEST_NAME:].lower()):
+                    kind = kind_of(given[-_LONGEST_NAME:])
+                    if kind is not NameKind.ORDINARY:
+                        self._value_name = given[-_LONGEST_NAME:]
+                        if kind is not NameKind.MAYBE_KEY:
+                            break
+        return self._value_name
+
+
+def hide_unnamed_values(patch: bytes, result: bytes, reader: JsonReader, hidden: HiddenValues) -> bytes:
+    """`/spec/env/0/value` does not say which variable it sets. `result` is the redacted object, or empty.
+
+    A value is hidden if it is hidden in the result, and the `value` of an item also if there is no telling.
+    """
+    operations = reader.tree(patch)
+    tree = None
+    for index, operation in enumerate(operations):
+        if type(operation) is not dict or type(operation.get("path")) is not str:
+            continue
+        value, steps = operation.get("value"), pointer_steps(operation["path"])[1:]
+        if type(value) not in (str, int, Raw) or not any(step.isdigit() for step in steps[-2:]):
+            continue
+        if tree is None:
+            tree = reader.tree(result or b"{}")
+        text = value if type(value) is str else encode(value).decode()
+        outcome = _follow(tree, steps)
+        unknown = outcome != value and steps[-1] == "value"
+        if (outcome == MARKER or unknown) and is_secret(NameKind.PASSWORD, text):
+            hidden.add([index, "value"], [text.encode()])
+            operation["value"] = MARKER
+    return encode(operations)
+
+
+def _follow(tree: Any, steps: list[str]) -> Any:
+    for step in steps:
+        if type(tree) is list and step.isdecimal() and len(step) < 10 and int(step) < len(tree):
+            tree = tree[int(step)]
+        elif type(tree) is dict:
+            tree = tree.get(step)
+        else:
+            return None
+    return tree
