@@ -1,0 +1,102 @@
+"""A running cluster, as its administrator sees it. setup.py makes one."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.rig.client import Client, bearer
+from tests.rig.control_plane import token
+from tests.rig.waiting import wait_until
+
+NODES = ["node1", "node2"]
+API_PORT = 6443
+DEADLINE = 300  # seconds, for whatever should take a few: the machine may be busy
+_CLONE_NEWNET = 0x40000000
+
+
+class Cluster:
+    """All that it knows is in `directory`, so a second process can use a cluster that another keeps up."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.network = f"/proc/{self.pid('control-plane')}/ns/net"
+
+    def pid(self, host):
+        """The first process of `control-plane` or a node."""
+        return int((self.directory / host / "pid").read_text())
+
+    def command(self, *words, user="admin"):
+        """Makes `words` run in the control plane's network, which reaches pods and Services too."""
+        variables = {"KUBECONFIG": f"{user}.kubeconfig", "KUBECACHEDIR": "cache", "HELM_DATA_HOME": "helm"}
+        settings = [f"{name}={self.directory / path}" for name, path in variables.items()]
+        return ["nsenter", f"--net={self.network}", "env", *settings, *map(str, words)]
+
+    def run(self, *words, stdin="", check=True, user="admin", **options):
+        """Returns the CompletedProcess, with text output."""
+        command = self.command(*words, user=user)
+        result = subprocess.run(
+            command, input=stdin, capture_output=True, text=True, timeout=2 * DEADLINE, **options
+        )
+        assert result.returncode == 0 or not check, f"{words}:\n{result.stdout}{result.stderr}"
+        return result
+
+    def kubectl(self, *words, **options):
+        return self.run("kubectl", *words, **options).stdout
+
+    def apply(self, *objects):
+        self.kubectl("apply", "-f-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+
+    def enter_network(self):
+        """Moves the calling thread, whose sockets are then the control plane's."""
+        with open(self.network) as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET) == 0
+
+    def in_network(self, function, *args):
+        with ThreadPoolExecutor(1, initializer=self.enter_network) as thread:
+            return thread.submit(function, *args).result()
+
+    def client(self, user="admin"):
+        """For a thread that has entered the network."""
+        return Client(API_PORT, headers=bearer(token(user)))
+
+    def request(self, method, target, body=None, headers=(), user="admin"):
+        with self.client(user) as client:
+            return self.in_network(client.request, method, target, body, headers)
+
+    def items(self, path):
+        reply = self.request("GET", path)
+        assert reply.status == 200, reply.body
+        return reply.json()["items"]
+
+    def pods(self, namespace, selector=""):
+        return self.items(f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}")
+
+    def wait_for_pods(self, namespace, selector="", count=1):
+        """Returns them once there are exactly `count`, each ready and none ending."""
+
+        def settled():
+            pods = self.pods(namespace, selector)
+            return len(pods) == count and all(map(is_ready, pods)) and [pods]
+
+        return wait_until(settled, f"{count} ready pods {selector} in {namespace}", DEADLINE)[0]
+
+    def kill(self, pod, container):
+        """Sends SIGKILL to a container's processes, as the kernel does when it is out of memory."""
+        container_id = status_of(pod, container)["containerID"].removeprefix("containerd://")
+        root = Path(f"/proc/{self.pid(pod['spec']['nodeName'])}/root/sys/fs/cgroup/pids")
+        [cgroup] = root.glob(f"pods/**/{container_id}")
+        os.kill(min(map(int, (cgroup / "cgroup.procs").read_text().split())), signal.SIGKILL)
+
+
+def is_ready(pod):
+    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", [])}
+    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
+
+
+def status_of(pod, container):
+    statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+    return next(each for each in statuses if each["name"] == container)
