@@ -1,6 +1,5 @@
-"""Building what `serve` needs to authenticate its callers and itself, from the flags."""
+"""Building what `serve` needs to authenticate its callers and itself."""
 
-import argparse
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ from sidecar.authn.model import RequestHeader
 from sidecar.authn.sources import CLIENT_CA, REQUESTHEADER_CA, LiveTrust
 from sidecar.authn.tokens import Tokens
 from sidecar.config.reloading import Reloading
+from sidecar.config.settings import AuthenticationSettings
 from sidecar.kube.client import ApiClient
 from sidecar.kube.own_cluster import own_cluster
 from sidecar.net.reactor import Reactor
@@ -45,15 +45,19 @@ class Authentication:
     pki: PodPki
 
 
-def build_authentication(args: argparse.Namespace, reactor: Reactor, http2: bool = True) -> Authentication:
-    client = own_cluster(args.authentication_kubeconfig, args.pki_dir)
-    trust = _live_trust(args, client, reactor)
-    pki = ensure_pod_pki(args.pki_dir, args.backend_pki_dir)
-    served = ServedCertificates(args.pki_dir)
-    server_keeps_certificate = args.api_relay_port is not None or args.proxy_client_cert_file is not None
-    protocols = [b"h2", b"http/1.1"] if http2 else [b"http/1.1"]
-    serving = reloading_listener_context(args, protocols, served if server_keeps_certificate else None)
-    as_sidecar = sidecar_context(args, pki, served)
+def build_authentication(settings: AuthenticationSettings, reactor: Reactor) -> Authentication:
+    client = own_cluster(settings.authentication_kubeconfig, settings.pki_dir)
+    trust = _live_trust(settings, client, reactor)
+    pki = ensure_pod_pki(settings.pki_dir, settings.backend_pki_dir)
+    served = ServedCertificates(settings.pki_dir)
+    server_keeps_certificate = (
+        settings.api_relay_port is not None or settings.proxy_client_cert_file is not None
+    )
+    protocols = [b"http/1.1"] if settings.disable_http2_serving else [b"h2", b"http/1.1"]
+    serving = reloading_listener_context(
+        settings.tls, protocols, served if server_keeps_certificate else None
+    )
+    as_sidecar = sidecar_context(settings.proxy_client_cert_file, settings.proxy_client_key_file, pki, served)
     serving.follow(reactor)
     as_sidecar.follow(reactor)
     return Authentication(
@@ -61,40 +65,39 @@ def build_authentication(args: argparse.Namespace, reactor: Reactor, http2: bool
         serving=serving,
         as_sidecar=as_sidecar,
         as_nobody=backend_context(pki.ca, None, served.holds),
-        tokens=Tokens(reactor, client, args.authentication_token_webhook_cache_ttl),
-        front_proxy_only=args.front_proxy_only,
+        tokens=Tokens(reactor, client, settings.authentication_token_webhook_cache_ttl),
+        front_proxy_only=settings.front_proxy_only,
         pki=pki,
     )
 
 
-def _live_trust(args: argparse.Namespace, client: ApiClient | None, reactor: Reactor) -> LiveTrust:
+def _live_trust(settings: AuthenticationSettings, client: ApiClient | None, reactor: Reactor) -> LiveTrust:
     trust = LiveTrust(
-        ready_without_trust=args.authentication_skip_lookup,
-        tolerate_lookup_failure=args.authentication_tolerate_lookup_failure,
+        ready_without_trust=settings.authentication_skip_lookup,
+        tolerate_lookup_failure=settings.authentication_tolerate_lookup_failure,
     )
-    if args.requestheader_client_ca_file:
-        trust.set_requestheader(_requestheader(args))
-        trust.follow_ca_file(REQUESTHEADER_CA, args.requestheader_client_ca_file, reactor)
-    elif args.authentication_skip_lookup:
+    if settings.requestheader_client_ca_file:
+        trust.set_requestheader(_requestheader(settings.requestheader))
+        trust.follow_ca_file(REQUESTHEADER_CA, settings.requestheader_client_ca_file, reactor)
+    elif settings.authentication_skip_lookup:
         log.warning("with no lookup and no --requestheader-client-ca-file, no front proxy is believed")
     elif client is None:
         raise ConfigError(
             "nothing says which front proxy to trust: outside a pod, "
             "give --requestheader-client-ca-file or --authentication-kubeconfig"
         )
-    if args.client_ca_file:
-        trust.follow_ca_file(CLIENT_CA, args.client_ca_file, reactor)
-    if client and trust.needs_lookup and not args.authentication_skip_lookup:
+    if settings.client_ca_file:
+        trust.follow_ca_file(CLIENT_CA, settings.client_ca_file, reactor)
+    if client and trust.needs_lookup and not settings.authentication_skip_lookup:
         # Once the ports are open, because the first call spends a while importing.
         reactor.callLater(0, follow_configmap, client, partial(reactor.callFromThread, trust.apply_configmap))
     return trust
 
 
-def _requestheader(args: argparse.Namespace) -> RequestHeader:
+def _requestheader(given: dict[str, list[str]]) -> RequestHeader:
     lists = {}
     for field in RequestHeader.__struct_fields__:
-        given = getattr(args, f"requestheader_{field}")
-        values = getattr(_DEFAULT_REQUESTHEADER, field) if given is None else given
+        values = given.get(field, getattr(_DEFAULT_REQUESTHEADER, field))
         if not all(value.strip() for value in values):
             raise ConfigError(f"--requestheader-{field.replace('_', '-')} has an empty value")
         lists[field] = values if field == "allowed_names" else [value.strip() for value in values]

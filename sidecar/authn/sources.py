@@ -16,7 +16,7 @@ from sidecar.authn.configmap import NAME, Data
 from sidecar.authn.model import RequestHeader
 from sidecar.authn.trust import Trust
 from sidecar.config.reloading import Reloading, report_loaded, report_refused
-from sidecar.support.clock import Clock
+from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
 from sidecar.tls.certificates import EXPIRY, Certificates, expiry, parse_authorities
 
@@ -47,9 +47,9 @@ class LiveTrust:
         self._requestheader = requestheader
         self._publish()
 
-    def follow_ca_file(self, role: str, path: Path, clock: Clock) -> None:
+    def follow_ca_file(self, role: str, path: Path, reactor: Reactor) -> None:
         self._looked_up.remove(role)
-        Reloading(role, [path], partial(self._set_bundle, role, str(path))).follow(clock)
+        Reloading(role, [path], partial(self._set_bundle, role, str(path))).follow(reactor)
 
     def apply_configmap(self, data: Data | None) -> None:
         """Takes in the outcome of a lookup. None, for a failure or no ConfigMap, withdraws nothing."""

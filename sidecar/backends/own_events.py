@@ -3,7 +3,6 @@
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Final
 
 from sidecar.audit.annotations import (
@@ -18,15 +17,11 @@ from sidecar.audit.chain import IDLE_CHECKPOINT_SECONDS, digest, link_of
 from sidecar.audit.event import API_VERSION, Event, ResponseStatus, User
 from sidecar.audit.levels import Level, Stage
 from sidecar.backends.line_writer import LineWriter
-from sidecar.support.clock import Clock
+from sidecar.support.clock import Clock, now
 
 USER: Final = User(username="system:audit-sidecar")
 
 _REPLACED_PER_EVENT: Final = 16  # a receiver that refuses large events must not refuse this one
-
-
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def own_event(kind: str, message: str, annotations: dict[str, str]) -> Event:

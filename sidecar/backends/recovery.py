@@ -14,7 +14,7 @@ from sidecar.audit.event import Event, ResponseStatus
 from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.backends.configured import ConfiguredBackend
 from sidecar.backends.journal import Journal
-from sidecar.backends.own_events import now
+from sidecar.support.clock import now
 
 log: Final = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from twisted.logger import STDLibLogObserver, globalLogBeginner
 from sidecar.admin.build_info import export_build_info
 from sidecar.admin.port import serve_admin
 from sidecar.cli.collect_flags import add_flags
+from sidecar.cli.shared_flags import listener_tls, log_settings, webhook_settings
 from sidecar.collector.announcing import Announcer
 from sidecar.collector.certificate import load_certificate
 from sidecar.collector.forwarding import Forwarder
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     if args.announce and not api:
         raise ConfigError("outside a pod, --announce needs --authentication-kubeconfig")
     senders = SenderCheck(reactor, args.client_ca_file, api)
-    certificate = load_certificate(args)
+    certificate = load_certificate(listener_tls(args), args.announce, args.pki_dir)
     certificate.follow(reactor)
     try:
         intake = _build_intake(args, reactor, log_file)
@@ -109,16 +110,16 @@ def _build_intake(args: argparse.Namespace, reactor: Reactor, log_file: Path | N
         recent.recall(log_files(log_file))
         recent_of_kube_apiserver.recall(log_files(other_file))
     output = other_output = forwarder = None
-    if args.audit_log_path:
-        output = other_output = log_output(args, reactor, args.audit_log_path)
+    if settings := log_settings(args):
+        output = other_output = log_output(settings, reactor)
         output.open()
-    if args.kube_apiserver_log_path:
-        other_output = log_output(args, reactor, args.kube_apiserver_log_path)
-    if args.audit_webhook_config_file or args.audit_collector:
-        args.audit_webhook_spool_dir = args.audit_webhook_spool_dir or args.pki_dir / "spool"
-        webhook = webhook_output(args, reactor, args.audit_webhook_spool_dir)
+    of_kube_apiserver = argparse.Namespace(**vars(args) | {"audit_log_path": args.kube_apiserver_log_path})
+    if settings := log_settings(of_kube_apiserver):
+        other_output = log_output(settings, reactor)
+    if forwarding := webhook_settings(args, args.pki_dir):
+        webhook = webhook_output(forwarding, reactor)
         webhook.open()
-        held = HeldBatches(args.audit_webhook_spool_dir)
+        held = HeldBatches(forwarding.spool_dir)
         forwarder = Forwarder(reactor, webhook, held, only_copy=output is None)
     return Intake(
         CollectedLog(output, recent), CollectedLog(other_output, recent_of_kube_apiserver), forwarder

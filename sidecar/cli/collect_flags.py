@@ -3,9 +3,7 @@
 import argparse
 import ipaddress
 
-from sidecar.config import backend_flags, tls_flags
-from sidecar.config.receiver_flags import config_map_name
-from sidecar.config.serving_flags import add_listener_flags
+from sidecar.cli.shared_flags import add_listener_flags, add_output_flags, add_tls_flags, config_map_name
 from sidecar.gocompat import flags
 
 
@@ -13,7 +11,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("serving")
     add = group.add_argument
     add_listener_flags(group, secure_port=9443)
-    tls_flags.add_flags(group)
+    add_tls_flags(group)
     add(
         "--pki-dir",
         type=flags.optional_path,
@@ -52,4 +50,4 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="the log for events that no sidecar wrote, with the same limits "
         "(default: kube-apiserver.log, beside --audit-log-path)",
     )
-    backend_flags.add_flags(parser)
+    add_output_flags(parser)

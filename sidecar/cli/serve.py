@@ -19,7 +19,8 @@ from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, pa
 from sidecar.authn.setup import build_authentication
 from sidecar.backends.setup import build_backends
 from sidecar.cli import drain
-from sidecar.config import authn_flags, backend_flags, recording_flags, serving_flags, trail_flags
+from sidecar.cli.serve_flags import add_flags, authentication_settings
+from sidecar.cli.shared_flags import log_settings, webhook_settings
 from sidecar.config.reloading import Reloading
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
@@ -32,16 +33,10 @@ from sidecar.redaction.rules_file import DEFAULT_REDACTION, parse_redaction
 from sidecar.support import diagnostics
 from sidecar.support.allocator import manage_heap
 
+__all__ = ["add_flags", "run"]
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-
-
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    serving_flags.add_flags(parser)
-    authn_flags.add_flags(parser)
-    recording_flags.add_flags(parser)
-    trail_flags.add_flags(parser)
-    backend_flags.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,17 +64,17 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
         DEFAULT_REDACTION,
         DEFAULT_REDACTION if tolerant else None,
     )
-    policy.follow(reactor)
-    redaction.follow(reactor)
     public = bind(str(args.bind_address), args.secure_port, "--secure-port")
     admin = bind(str(args.bind_address), args.admin_port, "--admin-port")
-    authentication = build_authentication(args, reactor, http2=not args.disable_http2_serving)
+    authentication = build_authentication(authentication_settings(args), reactor)
     audit_key = load_audit_key(args.audit_key_file, args.pki_dir)
     recorder = Recorder(
         reactor,
         policy,
         redaction,
-        build_backends(args, reactor),
+        build_backends(
+            log_settings(args), webhook_settings(args, args.pki_dir), reactor, args.memory.backend_queue_bytes
+        ),
         audit_key,
         memory=args.memory,
         read_event_bytes=args.audit_read_event_limit,
@@ -87,11 +82,19 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
 
     loop = EventLoop(reactor)
     recorder.backends.at_end_of_turn = loop.before_flush
-    start_trail(args, recorder.backends, audit_key, policy, redaction)
+    start_trail(
+        reactor, args.pki_dir, dict(args.audit_annotation), recorder.backends, audit_key, policy, redaction
+    )
     proxy = Proxy(loop, public, authentication, recorder, args.backend_url, args.memory.max_watches)
 
     if args.api_relay_port is not None:
-        start_relay(args, loop, authentication.pki)
+        start_relay(
+            loop,
+            args.api_relay_port,
+            authentication.pki,
+            args.authentication_kubeconfig,
+            args.backend_pki_dir,
+        )
 
     def drain_for(asker: socket.socket, _address: object) -> None:
         with asker:

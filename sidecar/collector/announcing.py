@@ -9,7 +9,7 @@ from twisted.python.failure import Failure
 from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import CA_KEY, SERVER_KEY, object_path
 from sidecar.net.reactor import Reactor
-from sidecar.net.threads import in_thread
+from sidecar.support.threads import in_thread
 
 log: Final = logging.getLogger(__name__)
 

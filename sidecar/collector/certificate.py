@@ -1,6 +1,5 @@
 """The collector's serving certificate: the operator's, or one that it makes once and keeps in --pki-dir."""
 
-from argparse import Namespace
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -8,6 +7,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from OpenSSL import SSL
 
 from sidecar.config.reloading import Reloading
+from sidecar.config.settings import ListenerTls
 from sidecar.kube.collector import server_name
 from sidecar.support.errors import ConfigError
 from sidecar.support.files import ensure_file
@@ -25,19 +25,19 @@ class ServingCertificate(NamedTuple):
     ca_pem: str  # what senders are told to trust: the last of the chain, which may be the certificate itself
 
 
-def load_certificate(args: Namespace) -> Reloading[ServingCertificate]:
-    if bool(args.tls_cert_file) != bool(args.tls_private_key_file):
+def load_certificate(tls: ListenerTls, announce: str | None, pki_dir: Path) -> Reloading[ServingCertificate]:
+    if bool(tls.cert_file) != bool(tls.private_key_file):
         raise ConfigError("--tls-cert-file and --tls-private-key-file must be given together")
-    name = server_name(args.announce) if args.announce else "localhost"
-    paths = [args.tls_cert_file, args.tls_private_key_file]
-    if not args.tls_cert_file:
-        paths = [_own_key_pair(args.pki_dir, name)] * 2
+    name = server_name(announce) if announce else "localhost"
+    paths = [path for path in (tls.cert_file, tls.private_key_file) if path]
+    if not paths:
+        paths = [_own_key_pair(pki_dir, name)] * 2
 
     def load(chain: bytes, key: bytes) -> ServingCertificate:
         pair = parse_key_pair(chain, key, str(paths[0]), str(paths[1]))
-        if args.announce and not is_for_name(pair.chain[0], name):
+        if announce and not is_for_name(pair.chain[0], name):
             raise ConfigError(f"{paths[0]} is not a certificate for {name}, the name that senders verify")
-        context = listener_context(pair, args, [b"http/1.1"])
+        context = listener_context(pair, tls, [b"http/1.1"])
         return ServingCertificate(context, pair.chain[-1].public_bytes(Encoding.PEM).decode())
 
     return Reloading("serving-certificate", paths, load)

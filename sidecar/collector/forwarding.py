@@ -14,8 +14,8 @@ from sidecar.collector.held_batches import HeldBatches
 from sidecar.collector.live_join import LiveJoin
 from sidecar.collector.outputs import Output
 from sidecar.net.reactor import Reactor
-from sidecar.net.threads import in_thread
 from sidecar.support.clock import repeat
+from sidecar.support.threads import in_thread
 from sidecar.trail.entry import Entry
 
 _TICK_SECONDS: Final = 0.05

@@ -1,9 +1,7 @@
 """The log and webhook backends of `serve`, as the collector uses them: for lines that others have written."""
 
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
@@ -12,6 +10,7 @@ from sidecar.backends.line_writer import LineWriter
 from sidecar.backends.log.legacy import legacy_line
 from sidecar.backends.setup import open_log, open_webhook
 from sidecar.backends.truncate import truncate
+from sidecar.config.settings import LogSettings, WebhookSettings
 from sidecar.net.reactor import Reactor
 from sidecar.trail.decoding import decode_event
 
@@ -51,12 +50,10 @@ class Output:
         return legacy_line(event) if self._legacy else line
 
 
-def log_output(args: Namespace, reactor: Reactor, path: str) -> Output:
-    opener = partial(open_log, Namespace(**vars(args) | {"audit_log_path": path}), reactor)
-    limit = args.audit_log_truncate_max_event_size if args.audit_log_truncate_enabled else 0
-    return Output(opener, limit, legacy=args.audit_log_format == "legacy")
+def log_output(settings: LogSettings, reactor: Reactor) -> Output:
+    output = settings.output
+    return Output(partial(open_log, settings, reactor), output.max_event_bytes, output.format == "legacy")
 
 
-def webhook_output(args: Namespace, reactor: Reactor, spool_dir: Path) -> Output:
-    limit = args.audit_webhook_truncate_max_event_size if args.audit_webhook_truncate_enabled else 0
-    return Output(partial(open_webhook, args, reactor, spool_dir), limit)
+def webhook_output(settings: WebhookSettings, reactor: Reactor) -> Output:
+    return Output(partial(open_webhook, settings, reactor), settings.output.max_event_bytes)

@@ -13,7 +13,7 @@ from prometheus_client import Gauge
 from sidecar.backends.log.backups import Backups
 from sidecar.config.memory import MIB
 from sidecar.net.reactor import Reactor
-from sidecar.net.threads import in_thread
+from sidecar.support.threads import in_thread
 
 log: Final = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from sidecar.support.ledger import Account, Ledger
 MIB: Final = 1 << 20
 DEFAULT_LIMIT: Final = 512 * MIB
 SMALLEST_LIMIT: Final = 256 * MIB
+READ_EVENT_LIMIT: Final = 256 << 10  # Loki and Falco, as they are shipped, drop larger events
 
 _IDLE_BYTES: Final = 88 * MIB  # the interpreter, the libraries and the caches
 _SMALLEST_DECODERS: Final = 96 * MIB  # enough for the 3 MiB that a Kubernetes server accepts

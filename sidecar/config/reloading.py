@@ -9,15 +9,14 @@ from typing import Final, Generic, TypeVar
 
 from prometheus_client import Counter, Gauge
 
-from sidecar.support.clock import Clock, repeat
+from sidecar.support.clock import repeat
 from sidecar.support.errors import ConfigError
-from sidecar.support.io_thread import IoThread
+from sidecar.support.threads import ThreadedClock, Worker
 
 log: Final = logging.getLogger(__name__)
 T = TypeVar("T")
 
 POLL_SECONDS: Final = 0.5
-_BRIEF_WAIT_MS: Final = 5
 
 _FAILURES: Final = Counter(
     "audit_sidecar_reload_failures", "Changes that were refused as invalid.", ["config"]
@@ -54,7 +53,6 @@ class Reloading(Generic[T]):
         self._seen = self._applied = self._read()
         self.fallen_back = False  # no version has been good yet
         self.sha256 = ""  # of the contents in force; empty for a constant or the fallback
-        self.on_change: Callable[[], None] = lambda: None
         try:
             self.current = self._load()
         except ConfigError as error:
@@ -63,17 +61,23 @@ class Reloading(Generic[T]):
             self.current, self.fallen_back = fallback, True
             report_refused(config, error)
 
-    def follow(self, clock: Clock) -> None:
-        if self._paths:
-            thread = IoThread(self._config)
-            repeat(clock, POLL_SECONDS, lambda: self._poll(thread))
+    def follow(self, reactor: ThreadedClock, on_change: Callable[[], None] | None = None) -> None:
+        """Looks for changes from now on, and calls `on_change` when other contents have come into force."""
+        if not self._paths:
+            return
+        worker = Worker(self._config, reactor)
 
-    def _poll(self, thread: IoThread) -> None:
-        if thread.unfinished:
-            thread.deliver()
-        if not thread.unfinished:
-            thread.submit(self._read, self.consider)
-            thread.deliver(_BRIEF_WAIT_MS)
+        def consider(contents: list[bytes] | str | Exception) -> None:
+            before = self.sha256
+            self.consider(contents)
+            if on_change and self.sha256 != before:
+                on_change()
+
+        def poll() -> None:
+            if not worker.unfinished:
+                worker.submit(self._read, consider)
+
+        repeat(reactor, POLL_SECONDS, poll)
 
     def consider(self, contents: list[bytes] | str | Exception) -> None:
         """Takes the result of one reading of the files."""
@@ -83,7 +87,7 @@ class Reloading(Generic[T]):
         before, self._seen = self._seen, contents
         if self._seen != before or self._seen == self._applied:
             return
-        self._applied, previous = self._seen, self.sha256
+        self._applied = self._seen
         try:
             self.current = self._load()
         except ConfigError as error:
@@ -91,8 +95,6 @@ class Reloading(Generic[T]):
         else:
             self.fallen_back = False
             log.info("reloaded the %s", self._config)
-            if self.sha256 != previous:
-                self.on_change()
 
     def _read(self) -> list[bytes] | str:
         """The files' contents, or why they cannot be read."""

@@ -4,7 +4,6 @@ Such a server learns whom to believe from one ConfigMap, and the relay shows it 
 carry the server's own credentials and no others, and none of them is audited.
 """
 
-import argparse
 import socket
 from functools import partial
 from pathlib import Path
@@ -57,13 +56,15 @@ _JSON_LAYOUTS: Final[Cache[bytes, RequestLayout]] = Cache(
 )
 
 
-def start_relay(args: argparse.Namespace, loop: EventLoop, pki: PodPki) -> None:
-    endpoint = find_endpoint(args.authentication_kubeconfig)
+def start_relay(
+    loop: EventLoop, port: int, pki: PodPki, kubeconfig: Path | None, backend_pki_dir: Path
+) -> None:
+    endpoint = find_endpoint(kubeconfig)
     endpoint.authorities.follow(loop.reactor)
-    copy, pod_ca = args.backend_pki_dir / COPY_NAME, pki.ca.public_bytes(Encoding.PEM)
-    if args.authentication_kubeconfig is None:
+    copy, pod_ca = backend_pki_dir / COPY_NAME, pki.ca.public_bytes(Encoding.PEM)
+    if kubeconfig is None:
         copy_service_account(Path(SERVICE_ACCOUNT_DIR), copy, pod_ca).follow(loop.reactor)
-    Relay(loop, bind(RELAY_ADDRESS, args.api_relay_port, "--api-relay-port"), endpoint, pki)
+    Relay(loop, bind(RELAY_ADDRESS, port, "--api-relay-port"), endpoint, pki)
 
 
 class RelayExchanges(OpenExchanges):

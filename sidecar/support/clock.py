@@ -1,7 +1,13 @@
-"""The one clock that all timers and deadlines follow. Wall time is for timestamps and certificates only."""
+"""The one clock that all timers and deadlines follow, and the one way to write a time.
 
+Wall time is for timestamps and certificates only.
+"""
+
+import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
+
+from sidecar.support.cache import Cache
 
 
 class Timer(Protocol):
@@ -27,3 +33,26 @@ def repeat(clock: Clock, seconds: float, function: Callable[[], object]) -> None
         function()
 
     clock.callLater(seconds, tick)
+
+
+def now() -> str:
+    return timestamp(time.time())
+
+
+def timestamp(moment: float) -> str:
+    """RFC 3339 with exactly six decimals, which Go's readers insist on in an event."""
+    microseconds = int(moment * 1e6)
+    # The added million gives the fraction its leading zeros, at less cost than a format would.
+    return f"{_SECONDS.get(microseconds // 1_000_000)}.{str(microseconds % 1_000_000 + 1_000_000)[1:]}Z"
+
+
+def whole_seconds(moment: float) -> str:
+    """RFC 3339 without a fraction, for people to read."""
+    return f"{_SECONDS.get(int(moment // 1))}Z"
+
+
+def _date_and_time(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+_SECONDS: Final[Cache[int, str]] = Cache(_date_and_time, 4096)

@@ -17,6 +17,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
+from sidecar.support.clock import whole_seconds
+
 _BURST: Final = 5
 _WINDOW_SECONDS: Final = 30.0
 _BACKLOG_LINES: Final = 1000
@@ -72,7 +74,7 @@ class _Stderr(logging.Handler):
         atexit.register(self._finish)
 
     def emit(self, record: logging.LogRecord) -> None:
-        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        when = whole_seconds(record.created)
         lines = [f"{when} {record.levelname} {record.getMessage()[:_LONGEST_MESSAGE]}"]
         if record.exc_info:
             lines += logging.Formatter().formatException(record.exc_info).split("\n")

@@ -1,6 +1,5 @@
 """TLS toward the aggregated server: how it and the sidecar recognise each other."""
 
-import argparse
 from pathlib import Path
 from typing import Final
 
@@ -43,7 +42,7 @@ class ServedCertificates:
 
 
 def sidecar_context(
-    args: argparse.Namespace, pki: PodPki, served: ServedCertificates
+    cert_file: Path | None, key_file: Path | None, pki: PodPki, served: ServedCertificates
 ) -> Reloading[SSL.Context]:
     """The context with which the server believes our headers: the pod's certificate, or the operator's."""
 
@@ -52,8 +51,5 @@ def sidecar_context(
             EXPIRY.labels("proxy-client").set(min(map(expiry, pair.chain)))
         return backend_context(pki.ca, pair or pki.sidecar, served.holds)
 
-    files = {
-        "--proxy-client-cert-file": args.proxy_client_cert_file,
-        "--proxy-client-key-file": args.proxy_client_key_file,
-    }
+    files = {"--proxy-client-cert-file": cert_file, "--proxy-client-key-file": key_file}
     return reloading_key_pair("proxy-client-certificate", files, build)

@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL, crypto
 
 from sidecar.config.reloading import Reloading
-from sidecar.config.tls_flags import TLS12_SUITES, TLS13_SUITES
 from sidecar.support.errors import ConfigError
 from sidecar.tls.certificates import MALFORMED, Certificates, PresentedChain, parse_certificates, server_chain
+from sidecar.tls.suites import TLS12_SUITES, TLS13_SUITES
 
 PrivateKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 AcceptsChain = Callable[[PresentedChain], bool]

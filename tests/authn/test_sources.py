@@ -5,19 +5,19 @@ import time
 
 import pytest
 from prometheus_client import REGISTRY
-from twisted.internet.testing import MemoryReactorClock
 
 from sidecar.authn.setup import build_authentication
-from sidecar.config.authn_flags import add_flags
+from sidecar.cli.serve_flags import add_flags, authentication_settings
 from sidecar.config.reloading import POLL_SECONDS
 from sidecar.support.errors import ConfigError
 from sidecar.tls.certificates import as_presented
 from tests.rig.pki import Authority
+from tests.rig.sinks import WorkerClock
 
 CA, NAMES, CLIENT_CA = "requestheader-client-ca-file", "requestheader-allowed-names", "client-ca-file"
 
 
-class Reactor(MemoryReactorClock):
+class Reactor(WorkerClock):
     def callFromThread(self, *_):
         raise AssertionError("no thread should have started")
 
@@ -35,7 +35,8 @@ def build(tmp_path, reactor, monkeypatch):
         parser = argparse.ArgumentParser(exit_on_error=False)
         add_flags(parser)
         directories = [f"--pki-dir={tmp_path / 'own'}", f"--backend-pki-dir={tmp_path / 'backend'}"]
-        return build_authentication(parser.parse_args([*directories, *flags]), reactor)
+        args = parser.parse_args(["--backend-url=https://localhost", *directories, *flags])
+        return build_authentication(authentication_settings(args), reactor)
 
     return build
 

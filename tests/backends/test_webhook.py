@@ -4,7 +4,7 @@ import tracemalloc
 import pytest
 
 from sidecar.audit.event_line import encode_line
-from sidecar.backends.own_events import now
+from sidecar.support.clock import now
 from tests.rig.receiver import HANG, HANG_UP
 from tests.rig.sinks import admit, event, no_room_past, numbers, record_write
 

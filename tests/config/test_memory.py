@@ -2,13 +2,13 @@ import argparse
 
 import pytest
 
-from sidecar.config import recording_flags
+from sidecar.cli.serve_flags import add_recording_flags
 from sidecar.config.memory import MIB, MemoryBudget
 
 
 def parsed(*arguments):
     parser = argparse.ArgumentParser(exit_on_error=False)
-    recording_flags.add_flags(parser)
+    add_recording_flags(parser)
     return parser.parse_args(arguments)
 
 

@@ -1,10 +1,9 @@
 import pytest
 from prometheus_client import REGISTRY
-from twisted.internet.task import Clock
 
 from sidecar.config.reloading import POLL_SECONDS, Reloading
 from sidecar.support.errors import ConfigError
-from tests.rig.sinks import no_descriptors_left
+from tests.rig.sinks import WorkerClock, no_descriptors_left
 from tests.rig.waiting import wait_until
 
 
@@ -18,7 +17,7 @@ class Mount:
     """A folder laid out and updated as the kubelet does for a ConfigMap, with a value that follows it."""
 
     def __init__(self, folder):
-        self.folder, self.file, self.clock, self.versions = folder, folder / "config", Clock(), 0
+        self.folder, self.file, self.clock, self.versions = folder, folder / "config", WorkerClock(), 0
         self.file.symlink_to("..data/config")
 
     def publish(self, content):
@@ -29,16 +28,15 @@ class Mount:
         (self.folder / "..data_tmp").symlink_to(version.name)
         (self.folder / "..data_tmp").rename(self.folder / "..data")
 
-    def follow(self, fallback=None):
+    def follow(self, fallback=None, on_change=None):
         value = Reloading(self.folder.name, [self.file], parse, fallback)
-        value.follow(self.clock)
+        value.follow(self.clock, on_change)
         return value
 
     def poll(self, times=2):
         self.clock.pump([POLL_SECONDS] * times)
 
     def poll_until(self, condition):
-        """A poll does not wait for its read, so on a busy machine a change can take a few more."""
         wait_until(lambda: self.poll(1) or condition())
 
     def metric(self, name):
@@ -72,9 +70,8 @@ def test_a_file_caught_half_written_is_never_used(mount):
 )
 def test_the_last_good_value_stays_and_the_failure_counts_once(mount, spoil):
     mount.publish(b"one")
-    value = mount.follow()
     changes = []
-    value.on_change = lambda: changes.append(value.current)
+    value = mount.follow(on_change=lambda: changes.append(value.current))
     spoil(mount.file)
     mount.poll_until(lambda: mount.metric("config_invalid"))
     mount.poll(times=10)

@@ -10,7 +10,6 @@ import ssl
 import subprocess
 
 import pytest
-from twisted.internet.task import Clock
 
 from sidecar.authn.configmap import NAME
 from sidecar.config.reloading import POLL_SECONDS
@@ -20,6 +19,7 @@ from tests.rig.client import Client, bearer
 from tests.rig.pki import Authority
 from tests.rig.server import FLUNDERS, Response, StandInServer
 from tests.rig.sidecar import Pod
+from tests.rig.sinks import WorkerClock
 from tests.rig.waiting import free_port, wait_until
 
 CONFIGMAPS = "/api/v1/namespaces/kube-system/configmaps"
@@ -177,7 +177,7 @@ def test_kube_apiserver_is_verified(api, start_pod, proxy_ca, change, problem):
 
 
 def test_the_servers_folder_has_both_cas_and_follows_the_token(tmp_path):
-    source, copy, clock = tmp_path / "source", tmp_path / "copy", Clock()
+    source, copy, clock = tmp_path / "source", tmp_path / "copy", WorkerClock()
     source.mkdir()
     for name in ("ca.crt", "namespace", "token"):
         (source / name).write_text(f"first {name}")

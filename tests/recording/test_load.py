@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.config.recording_flags import READ_EVENT_LIMIT
+from sidecar.config.memory import READ_EVENT_LIMIT
 from sidecar.recording.body_limits import REFUSED_BURST_BYTES
 from tests.recording.exchanges import PROTOBUF, envelope, message
 from tests.recording.loads import (

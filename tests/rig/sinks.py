@@ -14,13 +14,15 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 from twisted.internet.defer import Deferred
 from twisted.internet.epollreactor import EPollReactor
+from twisted.internet.testing import MemoryReactorClock
 
 from sidecar.audit.annotations import EVENT_ID
 from sidecar.audit.event import API_VERSION, Event, ObjectRef, ResponseStatus, User
 from sidecar.audit.levels import Level, Stage
 from sidecar.backends.setup import build_backends
-from sidecar.config.backend_flags import add_flags
+from sidecar.cli.shared_flags import add_output_flags, log_settings, webhook_settings
 from tests.rig.server import FLUNDERS, flunder
+from tests.rig.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 
@@ -119,6 +121,15 @@ def no_descriptors_left():
             os.close(fd)
 
 
+class WorkerClock(MemoryReactorClock):
+    """A reactor in memory. Each step of its clock returns once the workers have done what that gave them."""
+
+    def advance(self, seconds):
+        super().advance(seconds)
+        for worker in self.getReaders():
+            wait_until(lambda worker=worker: worker.deliver() or not worker.unfinished)
+
+
 class _Reactor(EPollReactor):
     skipped = 0.0
 
@@ -141,10 +152,11 @@ class Rig:
 
     def build(self, *flags):
         parser = argparse.ArgumentParser()
-        add_flags(parser)
+        add_output_flags(parser)
         parser.add_argument("--authentication-kubeconfig", type=Path)
-        args = parser.parse_args(flags, argparse.Namespace(pki_dir=self.directory / "pki"))
-        self._open.append(build_backends(args, self.reactor))
+        args = parser.parse_args(flags)
+        settings = log_settings(args), webhook_settings(args, self.directory / "pki")
+        self._open.append(build_backends(*settings, self.reactor))
         return self._open[-1]
 
     def record(self, backends, *events):

@@ -5,10 +5,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 from OpenSSL import SSL
 
-from sidecar.config.tls_flags import TLS12_SUITES
 from sidecar.support.errors import ConfigError
 from sidecar.tls.contexts import KeyPair, _offer_groups, backend_context, parse_key_pair, serving_context
 from sidecar.tls.pod_pki import ensure_pod_pki, self_signed
+from sidecar.tls.suites import TLS12_SUITES
 from tests.authn.test_trust import bare
 
 AES128, AES256 = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"

@@ -15,7 +15,7 @@ from twisted.web.iweb import IAgentEndpointFactory
 from zope.interface import implementer
 
 from sidecar.kube.destination import Destination
-from sidecar.net.threads import in_thread
+from sidecar.support.threads import in_thread
 from sidecar.tls.certificates import is_address
 
 

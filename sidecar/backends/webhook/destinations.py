@@ -10,8 +10,8 @@ from sidecar.kube.client import ApiClient, ApiError
 from sidecar.kube.collector import CA_KEY, SERVER_KEY, object_path, server_name
 from sidecar.kube.destination import Destination, parse_server
 from sidecar.net.reactor import Reactor
-from sidecar.net.threads import in_thread
 from sidecar.support.errors import ConfigError
+from sidecar.support.threads import in_thread
 from sidecar.tls.certificates import parse_authorities
 from sidecar.tls.client import ClientTls
 

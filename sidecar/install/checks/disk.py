@@ -1,27 +1,24 @@
 """Whether the log and the spool fit their volumes, since an overgrown emptyDir gets its pod evicted."""
 
-import argparse
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from sidecar.config import backend_flags
+from sidecar.config.settings import LOG_BACKUPS, LOG_MIB, spool_mib
 from sidecar.gocompat.flags import quantity
 from sidecar.install.checks.findings import Finding, failed, ok, unknown
 from sidecar.install.checks.live import Installation
-from sidecar.install.command_line import last
+from sidecar.install.command_line import Flag, is_on, last
 
 
 def room(installation: Installation) -> Iterator[Finding]:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    backend_flags.add_flags(parser)
     try:
-        args, _ = parser.parse_known_args(list(map(str, installation.public_flags)))
-    except argparse.ArgumentError as error:
+        sizes = list(_largest_sizes(installation.public_flags))
+    except ValueError as error:
         yield unknown(f"the sidecar's {error}", "write out a valid value")
         return
     needs: defaultdict[str, float] = defaultdict(float)
-    for path, mebibytes in _largest_sizes(args, last(installation.public_flags, "pki-dir")):
+    for path, mebibytes in sizes:
         if mount := installation.public_container.mount_of(path):
             needs[mount.name] += mebibytes
     for name, need in needs.items():
@@ -32,11 +29,18 @@ def room(installation: Installation) -> Iterator[Finding]:
             yield ok(fact) if need * 2**20 <= quantity(limit) else failed(fact, remedy)
 
 
-def _largest_sizes(args: argparse.Namespace, pki_dir: str) -> Iterator[tuple[str, float]]:
+def _largest_sizes(flags: Sequence[Flag]) -> Iterator[tuple[str, float]]:
     """Each place that events are written to, and the most MiB that they take there."""
-    if args.audit_log_path:
-        files = 1 + (args.audit_log_maxbackup or math.inf) + args.audit_log_compress
-        yield args.audit_log_path, (args.audit_log_maxsize or math.inf) * files
-    if args.audit_webhook_config_file or args.audit_collector:
-        own = args.audit_webhook_spool_dir
-        yield str(own or pki_dir), backend_flags.spool_mib(args.audit_webhook_spool_maxsize, bool(own))
+
+    def number(name: str, default: int) -> int:
+        if not (text := last(flags, name) or str(default)).isdecimal():
+            raise ValueError(f"--{name} is {text!r}, which is not a whole number")
+        return int(text)
+
+    if path := last(flags, "audit-log-path"):
+        backups = number("audit-log-maxbackup", LOG_BACKUPS) or math.inf
+        files = 1 + backups + is_on(flags, "audit-log-compress")
+        yield path, (number("audit-log-maxsize", LOG_MIB) or math.inf) * files
+    if last(flags, "audit-webhook-config-file") or last(flags, "audit-collector"):
+        own = last(flags, "audit-webhook-spool-dir")
+        yield own or last(flags, "pki-dir"), spool_mib(number("audit-webhook-spool-maxsize", 0), bool(own))
