@@ -15,6 +15,7 @@ spec:
       annotations:
         audit-sidecar/collector-namespace: kube-system
         audit-sidecar/collector-name: audit-collector
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: audit-sidecar-pki,audit-sidecar-backend-pki,audit-sidecar-log,audit-sidecar-collector-spool,audit-sidecar-spool
     spec:
       terminationGracePeriodSeconds: 90
       securityContext:
@@ -52,6 +53,10 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        - name: POD_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.podIP
         - name: MEMORY_LIMIT
           valueFrom:
             resourceFieldRef:
@@ -68,12 +73,14 @@ spec:
         - name: audit-admin
           containerPort: 9440
         startupProbe:
-          httpGet:
-            path: /readyz
-            port: audit-admin
-          timeoutSeconds: 5
+          exec:
+            command:
+            - audit-sidecar
+            - ready
+            - --admin-port=9440
+          timeoutSeconds: 30
           periodSeconds: 1
-          failureThreshold: 120
+          failureThreshold: 5
         livenessProbe:
           httpGet:
             path: /livez
@@ -88,8 +95,8 @@ spec:
             port: 443
             scheme: HTTPS
           timeoutSeconds: 5
-          periodSeconds: 5
-          failureThreshold: 6
+          periodSeconds: 1
+          failureThreshold: 30
         lifecycle:
           preStop:
             exec:
@@ -179,3 +186,7 @@ spec:
         - name: audit-sidecar-backend-pki
           mountPath: /run/audit-sidecar/backend-pki
           readOnly: true
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 5

@@ -5,13 +5,12 @@ It changes nothing in the cluster.
 
 import argparse
 import json
+from functools import partial
 
-from sidecar.install.checks import fleet
+from sidecar.gocompat.flags import duration
 from sidecar.install.checks.cluster import PERMISSIONS
 from sidecar.install.checks.findings import Severity
-from sidecar.install.checks.fleet import AuditState, ServerReport
-from sidecar.install.checks.live import find_installation
-from sidecar.install.checks.topics import examine
+from sidecar.install.checks.report import Question, ServerReport, check_all, check_one, wait_for
 from sidecar.install.model import ApiService
 from sidecar.kube.client import ApiClient, ApiError, default_kubeconfig
 from sidecar.support.diagnostics import printable
@@ -33,6 +32,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--all", action="store_true", help="list every aggregated API, and whether it is or could be audited")
     add("--installed", action="store_true", help="fail if the server, or with --all any API, is not audited")
+    add(
+        "--wait",
+        type=duration,
+        default=0,
+        metavar="DURATION",
+        help="wait this long for nothing to fail; without --installed, pods may be older than "
+        "their admission policy",
+    )
     add("-o", "--output", choices=("text", "json"), default="text", help="json prints one document")
     add("--kubeconfig", metavar="FILE", help="as for kubectl")
     add("--context", metavar="NAME", help="as for kubectl")
@@ -44,38 +51,21 @@ def run(args: argparse.Namespace) -> int:
     if args.all and (args.api_service or args.workload or args.container):
         raise ConfigError("--all takes no APISERVICE, --workload or --container")
     client = ApiClient(args.kubeconfig or default_kubeconfig(), args.context)
+    before_restart = bool(args.wait) and not args.installed
+    question = Question(args.api_service, args.workload, args.container, args.installed, before_restart)
     try:
-        return _check_all(client, args) if args.all else _check_one(client, args)
+        outcome = wait_for(partial(check_all if args.all else check_one, client, question), args.wait)
     except ApiError as error:
         raise ConfigError(f"{error}; {PERMISSIONS}" if error.code == 403 else str(error)) from None
-
-
-def _check_one(client: ApiClient, args: argparse.Namespace) -> int:
-    installation = find_installation(client, args.api_service, args.workload, args.container)
-    findings = []
-    for topic, finding in examine(installation, args.installed):
-        findings.append((topic, finding))
-        if args.output == "text":
-            print(f"{finding.severity.value:<8}{topic:<12}{printable(str(finding))}", flush=True)
     if args.output == "json":
-        report = fleet.report(installation, findings)
-        _print_json([(route.api_service, report) for route in installation.server.routes])
-    severities = {finding.severity for _, finding in findings}
-    return 1 if Severity.FAILED in severities else 3 if Severity.UNKNOWN in severities else 0
-
-
-def _check_all(client: ApiClient, args: argparse.Namespace) -> int:
-    reports = list(fleet.survey(client))
-    if args.output == "json":
-        _print_json(reports)
-    else:
-        rows = [[api.metadata.name, r.workload or "-", r.state.value, r.reason] for api, r in reports]
+        _print_json(outcome.reports)
+    elif args.all:
+        rows = [[api.metadata.name, r.workload or "-", r.state.value, r.reason] for api, r in outcome.reports]
         print(*table_lines([["API", "WORKLOAD", "STATE", "REASON"], *rows]), sep="\n")
-    states = {report.state for _, report in reports}
-    unaudited = {AuditState.INSTALLABLE, AuditState.NOT_INSTALLABLE}
-    if AuditState.UNHEALTHY in states or (args.installed and states & unaudited):
-        return 1
-    return 3 if AuditState.UNKNOWN in states else 0
+    else:
+        for topic, finding in outcome.reports[0][1].findings:
+            print(f"{finding.severity.value:<8}{topic:<12}{printable(str(finding))}")
+    return {Severity.FAILED: 1, Severity.UNKNOWN: 3}.get(outcome.severity, 0)
 
 
 def _print_json(reports: list[tuple[ApiService, ServerReport]]) -> None:

@@ -18,6 +18,7 @@ from sidecar.support.errors import ConfigError
 
 COMMANDS = {
     "serve": "run the sidecar in front of an aggregated API server",
+    "ready": "wait until the running sidecar is ready (the startup probe)",
     "drain": "tell the running sidecar that its pod is ending (the preStop hook)",
     "collect": "keep and forward the events of many sidecars",
     "demo": "show the whole flow on loopback, with no cluster",

@@ -44,8 +44,10 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise ConfigError("a folder holds one server; run the command once for each --workload")
     if args.format == "admission-policy" and not args.image:
         raise ConfigError("an admission policy needs --image, since kustomize cannot set it later")
-    if args.with_collector and (args.destination, args.collector) != ("collector", layout.COLLECTOR):
-        raise ConfigError(f"--with-collector installs {layout.COLLECTOR}, so events must go there")
+    if args.with_collector and not (
+        args.destination == "collector" and args.collector.endswith("/audit-collector")
+    ):
+        raise ConfigError("--with-collector installs NAMESPACE/audit-collector, so events must go there")
     if not args.manifests and sys.stdin.isatty():
         raise ConfigError("name the server's manifests, or pipe them in")
 
@@ -58,6 +60,7 @@ def _choices(args: argparse.Namespace) -> Choices:
         collector=args.collector,
         with_collector=args.with_collector,
         rules={config: rules.read_valid(config, path) for config, path in paths.items() if path},
+        release=args.kubernetes_version,
         seal=not args.unsealed,
         allow_host_network=args.allow_host_network,
         uid_header=args.uid_header,
@@ -101,8 +104,8 @@ def _write_folder(plan: Plan, choices: Choices, args: argparse.Namespace) -> Non
         generated = admission.files(plan, args.kubernetes_version)
         workload = f"{server.workload.kind.lower()}/{server.name}"
         next_step = (
-            f"Run `kubectl apply -k {args.output}`, then `kubectl -n {server.namespace} rollout restart "
-            f"{workload}`."
+            f"Run `kubectl apply -k {args.output}`, `audit-sidecar check --wait=5m APISERVICE`, and then "
+            f"`kubectl -n {server.namespace} rollout restart {workload}`."
         )
     given, defaults = (
         {f"{name}.yaml": text for name, text in each.items()} for each in (choices.rules, plan.rules)

@@ -41,7 +41,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         type=_release,
         default="1.36",
         metavar="VERSION",
-        help="the cluster's, which decides the API version of an admission policy (default: %(default)s)",
+        help="the cluster's, which matters for 1.29 and for an admission policy (default: %(default)s)",
     )
     _add_event_flags(parser.add_argument_group("Events"))
     _add_server_flags(parser.add_argument_group("The server"))

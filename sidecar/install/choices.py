@@ -12,6 +12,7 @@ class Choices:
     collector: str = layout.COLLECTOR  # NAMESPACE/NAME
     with_collector: bool = False
     rules: dict[str, str] = field(default_factory=dict)  # the text of any of layout.CONFIGS
+    release: tuple[int, int] = (1, 36)  # of Kubernetes
     seal: bool = True
     allow_host_network: bool = False
     uid_header: bool = False

@@ -6,15 +6,17 @@ from sidecar.install import layout, probes, sizing
 from sidecar.install.choices import Choices
 from sidecar.install.command_line import words
 from sidecar.install.destination import Sending, SidecarVolume, field_variable
-from sidecar.install.edits import Edit, Merge
+from sidecar.install.edits import Edit, Merge, Put
 from sidecar.install.handover import Handover
 from sidecar.install.model import Container, Json, Mount, PodSpec, Variable
 from sidecar.install.server import AggregatedServer
 
 _KEY_DIR = f"{layout.CONFIG_DIR}/key"
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _OWN_VARIABLES = [
     field_variable("POD_NAME", "metadata.name"),
     field_variable("POD_NAMESPACE", "metadata.namespace"),
+    field_variable("POD_IP", "status.podIP"),
     Variable("MEMORY_LIMIT", value_from={"resourceFieldRef": {"resource": "limits.memory"}}),
 ]
 
@@ -52,9 +54,18 @@ def sidecar_edits(
         "volumeMounts": mounts,
     }
     return [
+        _safe_to_evict(server, volumes),
         Merge(("spec", "initContainers"), [msgspec.to_builtins(container)]),
         Merge(("spec", "volumes"), [{"name": volume.name, **volume.source} for volume in volumes]),
     ]
+
+
+def _safe_to_evict(server: AggregatedServer, volumes: list[SidecarVolume]) -> Edit:
+    """Lets the cluster autoscaler evict the pod in spite of our emptyDirs, but not of the server's own."""
+    own = server.workload.spec.template.metadata.annotations.get(_SAFE_TO_EVICT, "").split(",")
+    # kustomize/webhook may add its spool later.
+    names = dict.fromkeys([*own, *(each.name for each in volumes if each.writable), "audit-sidecar-spool"])
+    return Put(("metadata", "annotations", _SAFE_TO_EVICT), ",".join(filter(None, names)))
 
 
 def _settings(server: AggregatedServer, handover: Handover) -> dict[str, str]:

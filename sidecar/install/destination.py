@@ -1,19 +1,15 @@
 """Where a sidecar's events go, and what its pod needs to send them there."""
 
 from dataclasses import dataclass, field
-from importlib import resources
 
-from sidecar.config.documents import read_documents
 from sidecar.install import inheritance, layout
 from sidecar.install.choices import Choices
-from sidecar.install.edits import Put, edited
 from sidecar.install.model import Json, Variable
 from sidecar.install.server import AggregatedServer
 from sidecar.kube.collector import AUDIENCE
 
 NAMES = ("collector", "webhook", "stdout", "pod")
 WEBHOOK_SECRET = "audit-sidecar-webhook"
-COLLECTOR_FILES = resources.files("sidecar.install") / "templates" / "collector"  # a symbolic link
 
 _RBAC = "rbac.authorization.k8s.io"
 _TOKEN_DIR, _WEBHOOK_DIR = "/run/audit-sidecar/collector", f"{layout.CONFIG_DIR}/webhook"
@@ -53,17 +49,6 @@ def plan_sending(server: AggregatedServer, choices: Choices) -> Sending:
                 note="Events go to the sidecar's standard output.", settings={"audit-log-path": "-"}
             )
     return Sending(note="Events stay on a volume that ends with the pod, unless a log shipper reads it.")
-
-
-def collector_objects(image: str) -> list[Json]:
-    """What kustomize/collector builds."""
-    objects = [
-        each
-        for name in ("rbac.yaml", "collector.yaml")
-        for each in read_documents((COLLECTOR_FILES / name).read_bytes(), name)
-    ]
-    set_image = [Put(("spec", "template", "spec", "containers", 0, "image"), image)]
-    return [edited(each, set_image) if each["kind"] == "StatefulSet" else each for each in objects]
 
 
 def field_variable(name: str, path: str) -> Variable:

@@ -26,6 +26,7 @@ SPOOL_MIB, SPOOL_VOLUME_MIB = 256, 320
 DISK = "1Gi"  # for the log, the spool and the container's own output
 
 SERVER_STOP_SECONDS = 60  # k8s.io/apiserver waits this long for open requests
+PAUSE_SECONDS = 5  # for which an ending pod's server goes on serving
 FLUSH_SECONDS, SHIPPER_SECONDS = 20, 10
 
 UID_FLAG = {"requestheader-uid-headers": "X-Remote-Uid"}  # for servers built on Kubernetes 1.33 or later

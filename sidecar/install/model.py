@@ -67,6 +67,7 @@ class Container(_Fields):
     startup_probe: Json = {}
     liveness_probe: Json = {}
     readiness_probe: Json = {}
+    lifecycle: Json = {}
     resources: Resources = msgspec.field(default_factory=Resources)
 
     @property

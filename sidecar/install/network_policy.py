@@ -10,7 +10,8 @@ from sidecar.install.model import Json, NetworkPolicy, PolicyPort
 from sidecar.install.objects import same_namespace
 from sidecar.install.server import AggregatedServer
 
-COLLECTOR_PORT = 9443
+COLLECTOR_PORT = 9443  # of its pod and the standby's
+_STANDBY_SERVICE_PORT = 9444  # some networks judge a packet before its Service address is translated
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,14 @@ def openings(server: AggregatedServer, admin_port: int, choices: Choices) -> Ite
     egress = isolating(server, "egress")
     is_open = any(not rule.get("to") for rule in admitting_rules(egress, "egress", COLLECTOR_PORT))
     if egress and not is_open and choices.destination == "collector":
-        collector = {
-            "namespaceSelector": {},
-            "podSelector": {"matchLabels": {"app.kubernetes.io/name": "audit-collector"}},
+        names = {
+            "key": "app.kubernetes.io/name",
+            "operator": "In",
+            "values": ["audit-collector", "audit-collector-standby"],
         }
-        yield Opening("egress", egress, [{"to": [collector], "ports": [{"port": COLLECTOR_PORT}]}])
+        collector = {"namespaceSelector": {}, "podSelector": {"matchExpressions": [names]}}
+        ports = [{"port": COLLECTOR_PORT}, {"port": _STANDBY_SERVICE_PORT}]
+        yield Opening("egress", egress, [{"to": [collector], "ports": ports}])
 
 
 def policy_for(server: AggregatedServer, needed: list[Opening], standalone: bool = False) -> list[Json]:

@@ -6,7 +6,8 @@ from importlib import resources
 
 from sidecar.install import by_flags, container, layout, mesh, network_policy, probes, sizing
 from sidecar.install.choices import Choices
-from sidecar.install.destination import Sending, collector_objects, plan_sending
+from sidecar.install.collector import collector_objects
+from sidecar.install.destination import Sending, plan_sending
 from sidecar.install.edits import Append, AtLeast, Default, Edit, Put
 from sidecar.install.handover import Handover
 from sidecar.install.model import Json
@@ -62,12 +63,15 @@ def make_plan(server: AggregatedServer, choices: Choices) -> Plan:
             *container.sidecar_edits(server, handover, sending, choices),
             *handover.edits,
             *probes.server_edits(server, handover),
+            *_pause_before_stop(server, choices),
             *_low_port_edits(server, handover.public_port),
         ],
         rules=_default_rules(server, handover) | choices.rules,
         resources=[*sending.resources, *handover.resources],
         openings=openings,
-        collector=collector_objects(choices.image) if choices.with_collector else [],
+        collector=collector_objects(choices.collector.partition("/")[0], choices.image)
+        if choices.with_collector
+        else [],
         notes=[*handover.notes, *_notes(server, handover, openings, choices), sending.note],
     )
 
@@ -100,6 +104,18 @@ def _pod_edits(server: AggregatedServer, sending: Sending, choices: Choices) -> 
     # Containers share files through this group. OpenShift assigns one itself.
     if not choices.openshift:
         yield Default(("spec", "securityContext", "fsGroup"), layout.USER)
+
+
+def _pause_before_stop(server: AggregatedServer, choices: Choices) -> Iterator[Edit]:
+    """Keeps the server up until the sidecar's own hook has sent the aggregator to another pod.
+
+    Otherwise the aggregator stays connected to a sidecar that can only answer 503.
+    """
+    has_sleep_action = choices.release >= (1, 30)
+    if has_sleep_action and not (
+        server.workload.waits_for_old_pod or server.container.lifecycle.get("preStop")
+    ):
+        yield Put((*server.path, "lifecycle", "preStop"), {"sleep": {"seconds": layout.PAUSE_SECONDS}})
 
 
 def _low_port_edits(server: AggregatedServer, port: int) -> list[Edit]:

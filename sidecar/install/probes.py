@@ -15,7 +15,12 @@ def of_sidecar(server: AggregatedServer, handover: Handover) -> Json:
         return {"httpGet": {"path": path, "port": layout.ADMIN_PORT_NAME}, "timeoutSeconds": _TIMEOUT}
 
     probes = {
-        "startupProbe": admin("/readyz") | {"periodSeconds": 1, "failureThreshold": 120},
+        "startupProbe": {
+            "exec": {"command": ["audit-sidecar", "ready", f"--admin-port={handover.admin_port}"]},
+            "timeoutSeconds": 30,
+            "periodSeconds": 1,
+            "failureThreshold": 5,
+        },
         # The spool outlives a restart, so the API need not stay down while the sidecar tries to empty it.
         "livenessProbe": admin("/livez")
         | {"periodSeconds": 10, "failureThreshold": 3, "terminationGracePeriodSeconds": 5},
@@ -26,8 +31,8 @@ def of_sidecar(server: AggregatedServer, handover: Handover) -> Json:
         probes["readinessProbe"] = {
             "httpGet": {"path": handover.probe_path, "port": handover.public_port, "scheme": "HTTPS"},
             "timeoutSeconds": _TIMEOUT,
-            "periodSeconds": 5,
-            "failureThreshold": 6,
+            "periodSeconds": 1,  # after a restart of the sidecar, the API is down until the next probe
+            "failureThreshold": 30,
         }
     return probes
 

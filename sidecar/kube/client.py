@@ -68,6 +68,10 @@ class ApiClient:
         with self._response("GET", path, query) as response:
             return msgspec.json.decode(response.data)
 
+    def get_text(self, path: str) -> str:
+        with self._response("GET", path, {}) as response:
+            return str(response.data.decode(errors="replace"))
+
     def post(self, path: str, body: object, **query: str) -> Any:
         with self._response("POST", path, query, body) as response:
             return msgspec.json.decode(response.data)

@@ -92,6 +92,7 @@ def comparable(template):
     text = re.sub(r"kube-api-access-\w+", "kube-api-access", json.dumps(template))
     pod = json.loads(text)
     spec = pod["spec"]
+    pod["metadata"].get("annotations", {}).pop("audit-sidecar/admission-revision", None)
     spec["volumes"].sort(key=lambda volume: volume["name"])
     for container in [*spec["initContainers"], *spec["containers"]]:
         container.get("volumeMounts", []).sort(key=lambda mount: mount["mountPath"])

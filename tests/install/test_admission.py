@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 
 from sidecar.cli import main as cli
+from sidecar.install.checks.findings import Severity
+from sidecar.install.checks.report import CheckResult, Question, check_one, wait_for
 from sidecar.install.objects import is_named, read_objects
 from sidecar.install.plan import manager_of
 from sidecar.install.server import find_server
+from sidecar.kube.client import ApiClient
 from tests.install import relayed
 from tests.install.applying import applied, check, report_pod
 from tests.install.bases import (
@@ -304,7 +307,7 @@ def test_what_a_policy_cannot_do_without(tmp_path, capsys, flags, objects, reaso
 
 def test_its_network_policy_keeps_the_api_open_if_the_servers_own_goes(tmp_path):
     assert overlay(tmp_path, SHAPES["a NetworkPolicy"], *FORM) == 0
-    added = one(load((tmp_path / "component" / "admission.yaml").read_text()), "NetworkPolicy")
+    added = one(load((tmp_path / "component" / "resources.yaml").read_text()), "NetworkPolicy")
     assert added["spec"]["ingress"] == [{"ports": [{"port": 9440}]}, {"ports": [{"port": 8443}]}]
 
 
@@ -330,3 +333,35 @@ def test_real_servers_get_the_same_accepted_pod_in_every_form(cluster, tmp_path)
             by_policy = admitted(cluster, deployment(base))
         wait_until(lambda base=base: not has_sidecar(admitted(cluster, deployment(base))), "the policy to go")
         assert comparable(by_manifests) == comparable(by_component) == comparable(by_policy), source.name
+
+
+@pytest.mark.cluster
+def test_a_wait_ends_only_once_a_new_a_changed_or_a_deleted_policy_is_in_force(cluster, tmp_path):
+    base = [resource("v1", "Namespace", "shop"), *delegation("shop"), *server()]
+    client, folder = ApiClient(str(cluster.kubeconfig())), tmp_path / "component"
+
+    def presence():
+        """Nothing serves the API here, so the other topics fail."""
+        findings = check_one(client, Question(before_restart=True)).reports[0][1].findings
+        failed = any(f.severity is Severity.FAILED for topic, f in findings if topic in ("sidecar", "pods"))
+        return CheckResult(Severity.FAILED if failed else Severity.OK, [])
+
+    def images_after_waiting():
+        assert wait_for(presence, 60).severity is Severity.OK
+        return [each["image"] for each in admitted(cluster, base)["spec"].get("initContainers", [])]
+
+    with applied(cluster, base):
+        pod = report_pod(cluster, "shop", one(base, "Deployment")["spec"]["template"], "old")
+        for image in ("auditor:1", "auditor:2"):
+            assert overlay(tmp_path, base, *FORM, "--with-collector", f"--image={image}") == 0
+            cluster.kubectl("apply", "-k", folder)
+            assert images_after_waiting() == [image]
+        assert ("FAILED", "pods") in [line[:2] for line in check(cluster, "--installed", "--wait=1s")[1]]
+
+        cluster.kubectl("delete", "-f", folder / "admission.yaml")
+        assert images_after_waiting() == []
+        cluster.kubectl(
+            "get", "-nkube-system", "sts/audit-collector", "clusterrolebinding/audit-sender:shop:shop"
+        )
+        cluster.kubectl("delete", "--ignore-not-found", "--wait=false", "-k", folder)
+        cluster.request("DELETE", pod)

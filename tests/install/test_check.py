@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.cli import main as cli
 from sidecar.install.checks.live import find_installation
-from sidecar.install.checks.topics import examine
+from sidecar.install.checks.report import examine
 from sidecar.kube.client import ApiClient
 from tests.install.applying import applied, check, report_pod
 from tests.install.bases import (
@@ -76,6 +76,7 @@ def test_before_an_install_only_the_prerequisites_are_examined(front):
         "trust": "ok",
         "rbac": "ok",
         "certificate": "warning",
+        "storage": "warning",
         "api": "FAILED",
     }
     assert_finding(lines, "api", "FAILED", "is not Available")
@@ -369,7 +370,7 @@ def test_the_shipped_role_is_enough_and_a_lesser_one_leaves_questions_open(front
     with applied(front, [*render(tmp_path, shop()), *grant("checker", subject, role["rules"])]):
         wait_until(lambda: unknown_topics() == [], "every question to be answered")
         front.apply(*grant("checker", subject, [r for r in role["rules"] if "nodes" not in r["resources"]]))
-        wait_until(lambda: unknown_topics() == ["nodes", "pods"], "two questions to stay open")
+        wait_until(lambda: unknown_topics() == ["nodes", "pods", "losses"], "three questions to stay open")
 
 
 class Doctored:
@@ -384,6 +385,9 @@ class Doctored:
 
     def get(self, path, **query):
         return self.answer(query) if path.endswith(self.ending) else self.client.get(path, **query)
+
+    def get_text(self, path):
+        return self.answer({}) if path.endswith(self.ending) else self.client.get_text(path)
 
 
 def node_list(*versions):
@@ -426,3 +430,33 @@ def test_a_server_that_cannot_be_found_is_an_error(front, capsys):
     assert f"the cluster has {API}" in named_wrongly
     assert "403" in forbidden
     assert "manifests/check-role.yaml" in forbidden
+
+
+def test_the_collector_needs_a_default_storage_class(examined):
+    storage = resource(
+        "storage.k8s.io/v1", "StorageClass", "disks", provisioner="kubernetes.io/no-provisioner"
+    )
+    assert_finding(examined([*shop(), storage]), "storage", "warning", "no default storage class")
+    storage["metadata"]["annotations"] = {"storageclass.kubernetes.io/is-default-class": "true"}
+    assert_finding(examined([*shop(), storage]), "storage", "ok", "has a default")
+
+
+def test_events_that_a_sidecar_has_lost_are_a_failure(front, tmp_path):
+    def lines(count):
+        sample = 'apiserver_audit_error_total{{plugin="{}"}} {}\n'
+        metrics = sample.format("log", 0.0) + sample.format("webhook", count)
+        installation = find_installation(
+            Doctored(front, ":9440/proxy/metrics", lambda _: metrics), API, None, None
+        )
+        return [(f.severity.value, topic, str(f)) for topic, f in examine(installation, expect_sidecar=True)]
+
+    built = render(tmp_path, shop())
+    with applied(front, built), contextlib.ExitStack() as cleanup:
+        cleanup.callback(
+            front.request, "DELETE", report_pod(front, "shop", one(built, "Deployment")["spec"]["template"])
+        )
+        front.kubectl(
+            "patch", "-nshop", "pod/pod", "--subresource=status", "-p", '{"status":{"podIP":"127.0.0.1"}}'
+        )
+        assert about("losses", lines("0.0")) == [("ok", "the sidecar of pod pod has lost no event")]
+        assert_finding(lines("448.0"), "losses", "FAILED", "has lost 448 events in its webhook backend")

@@ -53,7 +53,7 @@ def mebibytes(quantity):
 
 
 def assert_only_adds(base, built):
-    """Everything but the pod is untouched, and of its containers only the server's args and mounts grow."""
+    """Only the pod changes, and of its containers only the server's args, mounts and hook."""
     assert [each for each in base if each not in built] == [one(base, "Deployment")]
     added = sorted(each["kind"] for each in built if each not in base)
     assert added == ["ClusterRoleBinding", "ConfigMap", "ConfigMap", "Deployment"]
@@ -62,6 +62,7 @@ def assert_only_adds(base, built):
         if before != after:
             assert after["args"][: len(before.get("args", []))] == before.get("args", [])
             after["args"] = before.get("args")
+            assert after.pop("lifecycle") == {"preStop": {"sleep": {"seconds": 5}}}
             after["volumeMounts"].remove(named(after["volumeMounts"], layout.BACKEND_VOLUME))
             assert {key: value for key, value in after.items() if value} == before
 
@@ -104,6 +105,9 @@ SERVERS = SHAPES | {
 @pytest.mark.parametrize("shape", SERVERS)
 def test_a_written_component_builds_what_the_manifests_form_prints(tmp_path, shape):
     def parts(objects):
+        for each in objects:
+            if each["kind"] == "NetworkPolicy":
+                each["metadata"].pop("annotations", None)  # for Helm
         others = sorted(json.dumps(each, sort_keys=True) for each in objects if each["kind"] != "Deployment")
         deployment = one(objects, "Deployment")
         return others, deployment["metadata"], comparable(deployment["spec"]["template"])

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.install.applying import route
+from sidecar.install.collector import collector_objects
+from tests.install.applying import as_list, route
 from tests.install.bases import ROOT, one, pod_of, resource, save, server, sidecar_of
 from tests.rig.programs import hand_built, program
 from tests.rig.waiting import free_port, wait_until
@@ -51,12 +52,13 @@ def test_an_install_an_upgrade_and_a_rollback(front, tmp_path, major):
     if major == 4:
         helm("plugin", "install", ROOT / "helm")
     words = ["overlay", "--format=manifests"] if major == 3 else []
+    collector = ["--with-collector", f"--collector=kept-{major}/audit-collector"]
     renderer = [
         "--post-renderer=audit-sidecar",
-        *(f"--post-renderer-args={w}" for w in [*words, "--image=auditor:1"]),
+        *(f"--post-renderer-args={w}" for w in [*words, "--image=auditor:1", *collector]),
     ]
     release = ["-ncharted", "shop", write_chart(tmp_path / "chart")]
-    front.apply(resource("v1", "Namespace", "charted"))
+    front.apply(resource("v1", "Namespace", "charted"), resource("v1", "Namespace", f"kept-{major}"))
     try:
         helm("install", *release, "--set=tag=1", *renderer)
         installed = live()
@@ -73,10 +75,13 @@ def test_an_install_an_upgrade_and_a_rollback(front, tmp_path, major):
         helm("upgrade", *release, "--set=tag=2")
         assert "audit-sidecar" not in json.dumps([each["spec"] for each in live()])
         assert config_maps() == []
+        front.kubectl("get", f"-nkept-{major}", "sts/audit-collector", "clusterrole/audit-collector-sender")
 
         helm("rollback", "-ncharted", "shop", "1")
         assert [each["spec"] for each in live()] == [each["spec"] for each in installed]
         assert len(config_maps()) == 2
     finally:
         helm("uninstall", "-ncharted", "shop", "--ignore-not-found")
+        kept = as_list(collector_objects(f"kept-{major}", "auditor:1"))
+        front.kubectl("delete", "--wait=false", "--ignore-not-found", "-f-", stdin=kept)
         wait_until(lambda: front.request("GET", "/apis/charted.example/v1").status == 404, "the route's end")

@@ -262,3 +262,30 @@ def test_a_pod_that_would_be_wrong_is_refused_with_the_remedy(tmp_path, capsys, 
 def test_a_pod_that_opts_out_of_the_mesh_is_accepted(patched):
     base = with_pod_metadata([MESHED, *server()], labels={"sidecar.istio.io/inject": "false"})
     assert [each["kind"] for each in patched(base)][:2] == ["Namespace", "ConfigMap"]
+
+
+def test_the_collector_goes_into_any_namespace_and_no_tool_prunes_it(patched):
+    alone = patched("plain", "--collector=audit/audit-collector")
+    built = patched("plain", "--collector=audit/audit-collector", "--with-collector")
+    added = [each for each in built if each not in alone]
+    assert "kube-system" not in json.dumps(built)
+    assert {each["metadata"].get("namespace") for each in added} == {"audit", None}
+    assert {"ResourceQuota", "StatefulSet"} < {each["kind"] for each in added}
+    assert {each["metadata"]["annotations"]["helm.sh/resource-policy"] for each in added} == {"keep"}
+
+
+def test_the_autoscaler_may_evict_our_volumes_and_only_those_of_the_server_that_it_could_before(patched):
+    key = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+    volumes = [{"name": "cache", "emptyDir": {}}, {"name": "state", "emptyDir": {}}]
+    built = patched(with_pod_metadata(server(pod={"volumes": volumes}), annotations={key: "cache"}))
+    safe = one(built, "Deployment")["spec"]["template"]["metadata"]["annotations"][key].split(",")
+    assert {each["name"] for each in pod_of(built)["volumes"] if "emptyDir" in each} - set(safe) == {"state"}
+
+
+def test_a_server_pauses_before_it_stops_unless_that_would_keep_the_api_down(patched):
+    own, recreated = {"preStop": {"exec": {"command": ["stop"]}}}, server()
+    one(recreated, "Deployment")["spec"]["strategy"] = {"type": "Recreate"}
+    assert server_of(patched("plain"))["lifecycle"] == {"preStop": {"sleep": {"seconds": 5}}}
+    assert server_of(patched(server(lifecycle=own)))["lifecycle"] == own
+    assert "lifecycle" not in server_of(patched(recreated))
+    assert "lifecycle" not in server_of(patched("plain", "--kubernetes-version=1.29"))

@@ -1,5 +1,6 @@
 """Whether events outlive the pod, and whether the network lets them and the metrics through."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,9 +9,13 @@ from sidecar.install.checks import cluster
 from sidecar.install.checks.findings import Finding, Severity, failed, ok, warning
 from sidecar.install.checks.live import Installation
 from sidecar.install.command_line import last
+from sidecar.install.container import find_sidecar
 from sidecar.install.edits import value_at
 from sidecar.kube import collector
 from sidecar.kube.client import ApiError
+
+_IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
+_LOST = "apiserver_audit_error_total"
 
 
 def events(installation: Installation) -> Iterator[Finding]:
@@ -24,6 +29,49 @@ def events(installation: Installation) -> Iterator[Finding]:
         yield replace(finding, severity=Severity.WARNING) if others and finding.remedy else finding
     elif not others:
         yield failed("events end with the pod", "send them to the collector, as docs/install.md shows")
+
+
+def storage(installation: Installation) -> Iterator[Finding]:
+    """Whether a collector that does not run yet can get its volume."""
+    client = installation.client
+    name = last(installation.public_flags, "audit-collector") if installation.sidecar else layout.COLLECTOR
+    found = name and cluster.get_if_visible(client, _stateful_set_path(name))
+    claim_class = ("spec", "volumeClaimTemplates", 0, "spec", "storageClassName")
+    if not name or value_at(found, ("status", "readyReplicas")) or value_at(found, claim_class) is not None:
+        return
+    if (classes := cluster.get_if_visible(client, "/apis/storage.k8s.io/v1/storageclasses")) is None:
+        yield warning("the storage classes were not examined", cluster.PERMISSIONS)
+    elif any(value_at(each, ("metadata", "annotations", _IS_DEFAULT)) == "true" for each in classes["items"]):
+        yield ok("the cluster has a default storage class for the collector's claim")
+    else:
+        yield warning(
+            "the cluster has no default storage class, so the collector's claim would stay Pending",
+            f"annotate a StorageClass with {_IS_DEFAULT}=true, or choose another destination",
+        )
+
+
+def losses(installation: Installation) -> Iterator[Finding]:
+    """What each running sidecar has counted as lost, read from its metrics through kube-apiserver."""
+    port = last(installation.public_flags, "admin-port") or layout.ADMIN_PORT
+    for pod in cluster.serving_pods(installation.client, installation.server):
+        if not (find_sidecar(pod.spec) and pod.status.get("podIP")):
+            continue
+        name, namespace = pod.metadata.name, pod.metadata.namespace
+        try:
+            metrics = installation.client.get_text(
+                f"/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics"
+            )
+        except ApiError as error:
+            yield warning(f"lost events were not counted: {error}", f"see the metric {_LOST} of pod {name}")
+            continue
+        lost = re.findall(rf'^{_LOST}{{plugin="(\w+)"}} ([1-9][0-9.e+]*)$', metrics, re.MULTILINE)
+        for plugin, count in lost:
+            yield failed(
+                f"the sidecar of pod {name} has lost {float(count):.0f} events in its {plugin} backend",
+                f"mend what `kubectl -n {namespace} logs {name} -c {layout.SIDECAR}` shows, and restart it",
+            )
+        if not lost:
+            yield ok(f"the sidecar of pod {name} has lost no event")
 
 
 def network(installation: Installation) -> Iterator[Finding]:
@@ -79,9 +127,7 @@ def _other_ways_out(installation: Installation) -> Iterator[str]:
 
 def _collector(installation: Installation, name: str) -> Finding:
     client, (namespace, _, short_name) = installation.client, name.partition("/")
-    stateful_set = cluster.get_if_present(
-        client, f"/apis/apps/v1/namespaces/{namespace}/statefulsets/{short_name}"
-    )
+    stateful_set = cluster.get_if_present(client, _stateful_set_path(name))
     if not stateful_set:
         return failed(
             f"events end with the pod, because the collector {name} is not installed",
@@ -101,3 +147,8 @@ def _collector(installation: Installation, name: str) -> Finding:
             f"bind it to the ClusterRole {short_name}-sender",
         )
     return ok(f"events go to the collector {name}")
+
+
+def _stateful_set_path(collector_name: str) -> str:
+    namespace, _, name = collector_name.partition("/")
+    return f"/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"

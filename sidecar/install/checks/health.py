@@ -11,22 +11,32 @@ from sidecar.install.checks.findings import Finding, failed, ok, unknown, warnin
 from sidecar.install.checks.live import Installation
 from sidecar.install.command_line import last
 from sidecar.install.container import find_sidecar
+from sidecar.install.forms.admission import REVISION
 from sidecar.install.model import Json, Pod
 from sidecar.install.rules import validate
 from sidecar.support.errors import ConfigError
 
 
-def pods(installation: Installation) -> Iterator[Finding]:
-    findings = list(map(_pod_finding, cluster.serving_pods(installation.client, installation.server)))
-    yield from findings or [failed("the Service selects no pod", "see the events of the server's workload")]
+def pods(installation: Installation, before_restart: bool = False) -> Iterator[Finding]:
+    """`before_restart` excuses the pods that an admission policy has not met, which no waiting would mend."""
+    found = cluster.serving_pods(installation.client, installation.server)
+    if not found:
+        yield failed("the Service selects no pod", "see the events of the server's workload")
+    revision = installation.server.workload.spec.template.metadata.annotations.get(REVISION)
+    for pod in found:
+        name = pod.metadata.name
+        if before_restart and pod.metadata.annotations.get(REVISION) != revision:
+            yield warning(f"pod {name} is older than the admission policy", "restart the server's pods")
+        elif not find_sidecar(pod.spec):
+            yield failed(
+                f"pod {name} serves the API without the sidecar", "finish the rollout, or delete the pod"
+            )
+        else:
+            yield _pod_finding(pod)
 
 
 def _pod_finding(pod: Pod) -> Finding:
     name, namespace = pod.metadata.name, pod.metadata.namespace
-    if not find_sidecar(pod.spec):
-        return failed(
-            f"pod {name} serves the API without the sidecar", "finish the rollout, or delete the pod"
-        )
     statuses = pod.status.get("initContainerStatuses", [])
     status: Json = next((status for status in statuses if status["name"] == layout.SIDECAR), {})
     logs = f"kubectl -n {namespace} logs {name} -c {layout.SIDECAR}"
@@ -34,6 +44,8 @@ def _pod_finding(pod: Pod) -> Finding:
         reason = status.get("state", {}).get("waiting", {}).get("reason") or pod.status.get("phase")
         remedy = f"read `kubectl -n {namespace} describe pod {name}` and `{logs}`"
         return failed(f"the sidecar of pod {name} is not ready ({reason})", remedy)
+    if any((each["type"], each["status"]) == ("Ready", "False") for each in pod.status.get("conditions", [])):
+        return failed(f"pod {name} is not ready", f"read `kubectl -n {namespace} describe pod {name}`")
     if restarts := status["restartCount"]:
         reason = status.get("lastState", {}).get("terminated", {}).get("reason", "no reason given")
         return warning(f"the sidecar of pod {name} has restarts: {restarts} ({reason})", f"read `{logs} -p`")

@@ -31,6 +31,7 @@ class Installation:
     client: ApiClient
     server: AggregatedServer
     admission_policy: str = ""
+    policy_lags: bool = False  # kube-apiserver has yet to follow a change to the policy, or its deletion
 
     @property
     def namespace(self) -> str:
@@ -122,12 +123,32 @@ def installation_behind(
         name = quote(config_source(server, server.profile.config.path)[0], safe="")
         path = f"/api/v1/namespaces/{service.namespace}/configmaps/{name}"
         objects.add([cluster.get_if_visible(client, path)] if name else [], cluster.SOURCE)
-    if find_sidecar(server.pod) or not _has_admission_policy(client, server):
+    return Installation(client, server) if find_sidecar(server.pod) else _under_admission(client, server)
+
+
+def _under_admission(client: ApiClient, server: AggregatedServer) -> Installation:
+    name = admission.policy_name(server)
+    paths = [
+        f"/apis/{admission.GROUP}/{v}/mutatingadmissionpolicies/{name}"
+        for v in admission.API_VERSIONS.values()
+    ]
+    try:
+        policy = next(filter(None, (cluster.get_if_present(client, path) for path in paths)), None)
+    except ApiError as error:
+        if error.code != 403:
+            raise
         return Installation(client, server)
-    if (admitted := _admitted_pod(client, server)) and find_sidecar(admitted.spec):
-        spec = msgspec.structs.replace(server.workload.spec, template=admitted)
-        server = replace(server, workload=msgspec.structs.replace(server.workload, spec=spec))
-    return Installation(client, server, admission.policy_name(server))
+    admitted = _admitted_pod(client, server, has_policy=bool(policy))
+    in_force = admitted.metadata.annotations.get(admission.REVISION) if admitted else None
+    if not policy:
+        return Installation(client, server, policy_lags=bool(in_force))
+    if not (admitted and find_sidecar(admitted.spec)):
+        return Installation(client, server, name)
+    spec = msgspec.structs.replace(server.workload.spec, template=admitted)
+    server = replace(server, workload=msgspec.structs.replace(server.workload, spec=spec))
+    return Installation(
+        client, server, name, in_force != value_at(policy, ("metadata", "annotations", admission.REVISION))
+    )
 
 
 def _objects_around(client: ApiClient, service: ServiceReference, apis: list[ApiService]) -> Objects:
@@ -147,21 +168,11 @@ def _objects_around(client: ApiClient, service: ServiceReference, apis: list[Api
     return objects
 
 
-def _has_admission_policy(client: ApiClient, server: AggregatedServer) -> bool:
-    name = admission.policy_name(server)
-    paths = (
-        f"/apis/{admission.GROUP}/{v}/mutatingadmissionpolicies/{name}"
-        for v in admission.API_VERSIONS.values()
-    )
-    return any(cluster.get_if_visible(client, path) for path in paths)
-
-
-def _admitted_pod(client: ApiClient, server: AggregatedServer) -> Pod | None:
+def _admitted_pod(client: ApiClient, server: AggregatedServer, has_policy: bool) -> Pod | None:
     """The next pod if a dry run shows it, and otherwise the newest."""
     try:
         return convert(cluster.dry_run_pod(client, server, []), Pod, cluster.SOURCE)
     except ApiError:
-        pods = (
-            pod for pod in cluster.serving_pods(client, server) if len(pod.spec.containers) > server.index
-        )
+        running = cluster.serving_pods(client, server) if has_policy else []
+        pods = (pod for pod in running if len(pod.spec.containers) > server.index)
         return max(pods, key=lambda pod: pod.metadata.creation_timestamp, default=None)

@@ -36,7 +36,7 @@ def nodes(installation: Installation) -> Iterator[Finding]:
             f"{len(old)} of {len(versions)} kubelets, such as {old[0]}'s, are too old for native sidecars",
             "upgrade them to 1.29 or later, or keep the server off them",
         )
-    faulty = [name for name, kubelet in versions.items() if _release(kubelet) in _NEVER_RESTART]
+    faulty = [name for name, kubelet in versions.items() if release_of(kubelet) in _NEVER_RESTART]
     if faulty:
         yield warning(
             f"{len(faulty)} of {len(versions)} kubelets, such as {faulty[0]}'s, are 1.35.0 to 1.35.3, which "
@@ -129,8 +129,8 @@ def availability(installation: Installation) -> Iterator[Finding]:
 
 
 def _runs_native_sidecars(git_version: str) -> bool:
-    return _release(git_version) >= _NATIVE_SIDECARS
+    return release_of(git_version) >= _NATIVE_SIDECARS
 
 
-def _release(git_version: str) -> tuple[int, ...]:
+def release_of(git_version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", git_version)[:3]))

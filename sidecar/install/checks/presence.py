@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sidecar.install.checks import cluster
 from sidecar.install.checks.findings import Finding, failed, ok, refused, warning
 from sidecar.install.checks.live import Installation
+from sidecar.install.checks.prerequisites import release_of
 from sidecar.install.choices import Choices
 from sidecar.install.plan import Plan, make_plan, manager_of
 from sidecar.kube.client import ApiError
@@ -13,6 +14,8 @@ from sidecar.support.errors import ConfigError
 
 def presence(installation: Installation, expected: bool) -> Iterator[Finding]:
     server, policy = installation.server, installation.admission_policy
+    if installation.policy_lags:
+        yield failed("new pods still get an admission policy that was changed or deleted", "give --wait")
     if installation.sidecar:
         yield ok(f"installed in front of {server}" + (f" by the admission policy {policy}" if policy else ""))
         return
@@ -70,5 +73,8 @@ def admission(installation: Installation) -> Iterator[Finding]:
 
 def _plan(installation: Installation) -> Plan:
     # The operator's image is unknown. The server's own passes any rule about registries.
-    choices = Choices(image=installation.server.container.image, allow_host_network=True)
+    major, minor, _ = release_of(installation.client.get("/version")["gitVersion"])
+    choices = Choices(
+        image=installation.server.container.image, release=(major, minor), allow_host_network=True
+    )
     return make_plan(installation.server, choices)

@@ -1,10 +1,12 @@
 """A plan as a MutatingAdmissionPolicy, with which kube-apiserver patches each new pod of the server."""
 
+import hashlib
 from dataclasses import replace
 
 import msgspec
 
 from sidecar.install import layout, mesh
+from sidecar.install.edits import Put
 from sidecar.install.forms import cel
 from sidecar.install.forms.conditions import conditions
 from sidecar.install.forms.files import config_map_generators, generated
@@ -15,6 +17,7 @@ from sidecar.support.errors import ConfigError
 
 GROUP = "admissionregistration.k8s.io"
 API_VERSIONS = {(1, 36): "v1", (1, 34): "v1beta1", (1, 32): "v1alpha1"}  # by the first release that has it
+REVISION = "audit-sidecar/admission-revision"  # on the policy and its pods, so that `check` sees it in force
 
 
 def policy_name(server: AggregatedServer) -> str:
@@ -41,30 +44,40 @@ def files(plan: Plan, release: tuple[int, int]) -> dict[str, str]:
     workload = msgspec.structs.replace(server.workload, metadata=metadata)
     plan = replace(plan, server=replace(server, workload=workload))
 
-    version, name = {"apiVersion": api_version(release)}, {"metadata": {"name": policy_name(server)}}
-    policy = {**version, "kind": "MutatingAdmissionPolicy", **name, "spec": _policy(plan)}
-    binding = {
-        **version,
-        "kind": "MutatingAdmissionPolicyBinding",
-        **name,
-        "spec": {"policyName": policy_name(server)},
+    revision = hashlib.sha256(msgspec.json.encode(_policy(plan))).hexdigest()[:16]
+    plan = replace(plan, edits=[*plan.edits, Put(("metadata", "annotations", REVISION), revision)])
+    version, name = api_version(release), policy_name(server)
+    policy = {
+        "apiVersion": version,
+        "kind": "MutatingAdmissionPolicy",
+        "metadata": {"name": name, "annotations": {REVISION: revision}},
+        "spec": _policy(plan),
     }
+    binding = {
+        "apiVersion": version,
+        "kind": "MutatingAdmissionPolicyBinding",
+        "metadata": {"name": name},
+        "spec": {"policyName": name},
+    }
+    parts = {
+        "admission.yaml": (
+            "Adds the sidecar to each new pod of the server. A pod that fails a condition starts without it.",
+            [policy, binding],
+        ),
+        "resources.yaml": ("What else the sidecar needs.", plan.new_objects(standalone=True)),
+        "collector.yaml": ("The collector, which other servers may send to as well.", plan.collector),
+    }
+    written = {file: generated(comment, *objects) for file, (comment, objects) in parts.items() if objects}
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",
-        "resources": ["admission.yaml"],
+        "resources": list(written),
         "configMapGenerator": config_map_generators(plan, server.namespace),
     }
-    return {
-        "kustomization.yaml": generated(f"Puts audit-sidecar in front of {server}.", kustomization),
-        "admission.yaml": generated(
-            "Adds the sidecar to each new pod of the server. A pod that fails a condition starts without it.",
-            policy,
-            binding,
-            *plan.new_objects(standalone=True),
-            *plan.collector,
-        ),
-    }
+    comment = (
+        f"Puts audit-sidecar in front of {server}.\nTo remove it, delete admission.yaml's objects alone."
+    )
+    return {"kustomization.yaml": generated(comment, kustomization), **written}
 
 
 def _policy(plan: Plan) -> Json:

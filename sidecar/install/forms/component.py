@@ -5,7 +5,7 @@ from typing import Any
 
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
-from sidecar.install.destination import COLLECTOR_FILES
+from sidecar.install.collector import FILES as COLLECTOR_FILES
 from sidecar.install.edits import pointer
 from sidecar.install.forms import guard, kustomize_patches
 from sidecar.install.forms.files import NOTICE, commented, config_map_generators, generated

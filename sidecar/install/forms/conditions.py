@@ -84,7 +84,7 @@ def _files(plan: Plan, container: str) -> Iterator[str]:
             f"{mounts}.exists(m, m.name == {name} && m.mountPath == {literal(mount.mount_path)}"
             f" && m.?subPath.orValue('') == {literal(mount.sub_path)})"
         )
-        for kind in filter(str.isalpha, plan.server.pod.volume(mount.name).keys() - {"name"}):
+        for kind in filter(str.isalpha, sorted(plan.server.pod.volume(mount.name).keys() - {"name"})):
             yield f"{volumes}.exists(v, v.name == {name} && has(v.{kind}))"
     if plan.handover.self_signed:  # a certificate that appears there is one that the aggregator may verify
         folder = literal(f"(^|/){re.escape(trust_flags.cert_dir(plan.server))}/?$")

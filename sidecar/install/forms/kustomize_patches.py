@@ -51,7 +51,7 @@ def json_patch(plan: Plan) -> list[Json]:
 
 def _merges(edit: Edit) -> bool:
     if isinstance(edit, Put):
-        return all(isinstance(step, str) for step in edit.path)
+        return all(isinstance(step, str) for step in edit.path) or "lifecycle" in edit.path
     return not isinstance(edit, Append | Remove)
 
 

@@ -30,8 +30,14 @@ def patched(documents: list[Json], plan: Plan) -> list[Json]:
 
     # After any Namespace, for `kubectl apply` creates objects in the order given.
     start = max((i + 1 for i, each in enumerate(documents) if each.get("kind") == "Namespace"), default=0)
-    added = [*plan.collector, *_config_maps(plan), *plan.new_objects()]
+    added = [*plan.collector, *_config_maps(plan), *map(_kept_for_old_pods, plan.new_objects())]
     return [*documents[:start], *added, *documents[start:]]
+
+
+def _kept_for_old_pods(document: Json) -> Json:
+    """Helm deletes objects before their pods have ended, which then still need their way to the collector."""
+    keep = Put(("metadata", "annotations", "helm.sh/resource-policy"), "keep")
+    return edited(document, [keep]) if "egress" in document.get("spec", {}) else document
 
 
 def _config_maps(plan: Plan) -> list[Json]:
