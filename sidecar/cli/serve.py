@@ -25,6 +25,7 @@ from sidecar.config.reloading import Reloading
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
 from sidecar.net.reactor import Reactor, install_reactor
+from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.proxy import Proxy
 from sidecar.proxy.relay import start_relay
 from sidecar.recording.recorder import Recorder
@@ -80,12 +81,15 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
         read_event_bytes=args.audit_read_event_limit,
     )
 
-    loop = EventLoop(reactor)
+    exchanges = OpenExchanges(reactor)
+    loop = EventLoop(reactor, exchanges.should_batch, recorder.backends.have_backlog)
     recorder.backends.at_end_of_turn = loop.before_flush
     start_trail(
         reactor, args.pki_dir, dict(args.audit_annotation), recorder.backends, audit_key, policy, redaction
     )
-    proxy = Proxy(loop, public, authentication, recorder, args.backend_url, args.memory.max_watches)
+    proxy = Proxy(
+        loop, exchanges, public, authentication, recorder, args.backend_url, args.memory.max_watches
+    )
 
     if args.api_relay_port is not None:
         start_relay(

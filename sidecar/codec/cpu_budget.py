@@ -24,6 +24,10 @@ class Invalid(Unreadable):
     """The body is not an API object at all, so the server did not read one from it either."""
 
 
+class TooLarge(Unreadable):
+    """The body is over the limit that it was read with."""
+
+
 class OverBudget(Exception):
     """The job must start again in a decoder process that has more time."""
 

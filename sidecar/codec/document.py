@@ -1,11 +1,14 @@
 """A decoded body: one line of JSON, with its top level and its metadata at hand."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum, auto
 from typing import Any, Final
 
 import msgspec
 from msgspec import Raw
 
-from sidecar.codec.cpu_budget import PER_VALUE, SKIMMING, count_values
+from sidecar.codec.cpu_budget import PER_VALUE, SKIMMING, Invalid, TooLarge, Unreadable, count_values
 from sidecar.codec.json_text import JsonReader, check_utf8, encode, opens_with, string
 from sidecar.codec.model import CommonObject
 from sidecar.codec.nesting import MAX_DEPTH, cut_below, may_be_too_deep
@@ -20,6 +23,35 @@ _CARRIAGE_RETURN: Final = 0x0D
 _decode_common: Final[Any] = msgspec.json.Decoder(CommonObject).decode
 
 
+class Cause(IntEnum):
+    INVALID = auto()  # the server refuses such a body too
+    TOO_LARGE = auto()
+    OUT_OF_MEMORY = auto()  # a decoder with more might succeed
+    OTHER = auto()
+
+
+class Problem:
+    """Why a body is left out of an event. Code goes by the `cause`, and the event says the `text`."""
+
+    def __init__(self, text: str = "", cause: Cause = Cause.OTHER) -> None:  # pickling needs the defaults
+        self.text = text
+        self.cause = cause
+
+
+FAILURES: Final = (Unreadable, RecursionError, MemoryError, ValueError)
+
+
+def problem_of(failure: BaseException) -> Problem:
+    """For one of FAILURES. Never the message of a library, which may quote the body."""
+    if isinstance(failure, Invalid):
+        return Problem(str(failure), Cause.INVALID)
+    if isinstance(failure, Unreadable):
+        return Problem(str(failure), Cause.TOO_LARGE if isinstance(failure, TooLarge) else Cause.OTHER)
+    if isinstance(failure, MemoryError):
+        return Problem("needs too much memory to decode", Cause.OUT_OF_MEMORY)
+    return Problem(TOO_DEEP if isinstance(failure, RecursionError) else "could not be redacted")
+
+
 class BodyDocument:
     """A body as JSON. One with a `problem` cannot be recorded."""
 
@@ -28,8 +60,7 @@ class BodyDocument:
         self.text = b""
         # Each is a Raw, except that "metadata" is a dict of them if it is an object. A list has none.
         self.members: dict[str, Any] = {}
-        self.problem = ""
-        self.invalid = False  # the problem is one for which the server refuses the body too
+        self.problem: Problem | None = None
         self.beginning = b""  # of a body that has a problem and may be valid
         self.partial = False  # only its kind and metadata could be read
         self.ambiguous = False  # the server may have read it differently
@@ -38,6 +69,10 @@ class BodyDocument:
     def cut(self) -> str:
         """Why some subtrees have been replaced by CUT_MARKER, if any have."""
         return self.reader.cut
+
+    @property
+    def invalid(self) -> bool:
+        return self.problem is not None and self.problem.cause is Cause.INVALID
 
     def load(self, text: bytes) -> None:
         """Takes its content from JSON of any depth. Raises ValueError."""
@@ -97,6 +132,14 @@ class BodyDocument:
         if upper != text:
             self.reader.cut = TOO_DEEP
         return upper
+
+
+@contextmanager
+def omitted_on_failure(document: BodyDocument) -> Iterator[None]:
+    try:
+        yield
+    except FAILURES as failure:
+        document.problem = problem_of(failure)
 
 
 def _differences(members: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:

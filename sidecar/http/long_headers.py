@@ -8,7 +8,7 @@ stream, which is then refused on its own. Bytes that it cannot follow pass uncha
 
 from typing import Final
 
-from sidecar.http.http2_session import FRAME_BYTES
+from sidecar.http.http2 import FRAME_BYTES
 
 MAX_STRING_BYTES: Final = 64 * 1024
 

@@ -63,14 +63,17 @@ class EventLoop:
     """Serves ready connections, and checks their deadlines once a second so that setting one is free.
 
     `now` is the monotonic time of the latest check. A bug in one connection closes only that connection.
+    `should_batch` says that much input is coming, and `has_backlog` that the reactor has much to send.
     """
 
-    def __init__(self, reactor: Reactor) -> None:
+    def __init__(
+        self, reactor: Reactor, should_batch: Callable[[], bool], has_backlog: Callable[[], bool]
+    ) -> None:
         self.reactor = reactor
         self.connections: set[Connection] = set()
         self.now = reactor.seconds()
-        self.expects_much_input: Callable[[], bool] = lambda: False
-        self.reactor_has_backlog: Callable[[], bool] = lambda: False
+        self._should_batch = should_batch
+        self._has_backlog = has_backlog
         self._selector = DefaultSelector()
         self._unflushed: list[Connection] = []
         self._before_flush: list[Callable[[], object]] = []
@@ -104,7 +107,7 @@ class EventLoop:
 
     def serve_ready(self) -> None:
         """Serves connections until none is ready, or the reactor's other work has waited long enough."""
-        seconds = _BUSY_SECONDS_WITH_BACKLOG if self.reactor_has_backlog() else _BUSY_SECONDS
+        seconds = _BUSY_SECONDS_WITH_BACKLOG if self._has_backlog() else _BUSY_SECONDS
         until = time.monotonic() + seconds
         ready = self._selector.select(0)
         while ready:
@@ -113,7 +116,7 @@ class EventLoop:
             ready = self._selector.select(0)
             if ready and time.monotonic() > until:
                 return
-        if self.expects_much_input():
+        if self._should_batch():
             time.sleep(_GATHERING_SECONDS)
 
     def _serve_round(self, ready: list[_Ready]) -> bool:

@@ -4,9 +4,9 @@
                           ├─▶ REFUSING ───────────────────────────▶┤
                           └─▶ CALLER_GONE ────────────────────────▶┘
 
-TRANSITIONS, at the end of this file, says what each input does in each state. Any state can go straight to
-RECORDING, and none skips it: `_end` stores the last event, and only then does `_finish` let the caller have
-the last bytes. If a step raises, `_panic` does both.
+TRANSITIONS, at the end of this file, says what each input does in each state, and where it can lead.
+No state skips RECORDING: `_end` stores the last event, and only then does `_finish` let the caller have the
+last bytes. If a step raises, `_panic` does both.
 """
 
 from collections.abc import Callable
@@ -22,15 +22,28 @@ from sidecar.http.requests import Request
 from sidecar.http.responses import ResponseHead, refusal_head
 from sidecar.net.event_loop import NEVER
 from sidecar.proxy.interfaces import CallerSide, Input, InputHandler, PreparedRequest, ServerSide
-from sidecar.proxy.open_exchanges import OpenExchange, OpenExchanges
-from sidecar.recording.interfaces import BodyFlow
+from sidecar.recording.capture import BodyFlow
 from sidecar.recording.request_audit import CALLER_LEFT_CODE
+from sidecar.support.clock import Clock, repeat
 from sidecar.support.diagnostics import log_bug
+from sidecar.support.metrics import REFUSALS, Distribution, Tally
 
 STALL_SECONDS: Final = 60  # for a caller to send more of its body, or to take more of its response
 REFUSING_SECONDS: Final = 1  # for the body of a request that cannot be forwarded
 CALLER_GONE_SECONDS: Final = 70  # for the server's answer; it gives up on a request after 60 s
 RECORDING_SECONDS: Final = 60  # longer than any wait of the decoder or a backend, so only a bug reaches it
+# A watch whose caller has stopped reading holds about 100 KiB. Beyond this many, the oldest are ended.
+MAX_STALLED_WATCHES: Final = 256
+STALLED_AFTER_SECONDS: Final = 5
+BATCHING_THRESHOLD: Final = 8
+
+_VERBS: Final = frozenset({"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"})
+_REQUESTS: Final = Tally("audit_sidecar_requests", "Requests that have ended.", ["verb", "code"]).counts
+_DURATION: Final = Distribution(
+    "audit_sidecar_request_duration_seconds",
+    "From a request's head to the end of its response, for requests that are not long-running.",
+    (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
+)
 
 Prepare = Callable[[Request], "PreparedRequest | Deferred[PreparedRequest]"]
 
@@ -49,9 +62,9 @@ class State(IntEnum):
 _UNPREPARED: Final = PreparedRequest(UNKNOWN_REQUEST, writes=False, refusal=None)
 
 
-class Exchange(OpenExchange, InputHandler, BodyFlow):
-    def __init__(self, exchanges: OpenExchanges, caller: CallerSide, request: Request) -> None:
-        super().__init__()
+class Exchange(InputHandler, BodyFlow):
+    def __init__(self, exchanges: "OpenExchanges", caller: CallerSide, request: Request) -> None:
+        self.deadline = NEVER  # when it gets Input.TIMEOUT
         self.state = State.AUTHENTICATING
         self._exchanges = exchanges
         self._caller = caller
@@ -81,10 +94,10 @@ class Exchange(OpenExchange, InputHandler, BodyFlow):
 
     def handle(self, input: Input) -> None:
         """The only way in, so that every step is guarded."""
-        action = TRANSITIONS[self.state].get(input)
-        if action is not None:
+        step = TRANSITIONS[self.state].get(input)
+        if step is not None:
             try:
-                action(self)
+                step.action(self)
             except Exception:
                 self._panic()
 
@@ -309,10 +322,11 @@ class Exchange(OpenExchange, InputHandler, BodyFlow):
         self.state, self._last_head, self._last_body = State.RECORDING, head, body
         self._release_server()
         audit = self._prepared.audit
-        if audit is None or audit.end(self._uploaded, body is not None, incomplete, self._on_recorded):
+        if audit is None:
             self._finish()
         else:
             self._set_timeout(RECORDING_SECONDS)
+            audit.end(self._uploaded, body is not None, incomplete, self._on_recorded)
 
     def _release_server(self) -> None:
         server, self._server = self._server, None
@@ -362,63 +376,138 @@ class Exchange(OpenExchange, InputHandler, BodyFlow):
         self.deadline = NEVER if seconds == NEVER else self._exchanges.clock.seconds() + seconds
 
 
-Actions = dict[Input, Callable[[Exchange], None]]
+class OpenExchanges:
+    """The requests in progress. It checks deadlines once a second, so that setting one needs no timer."""
 
-_WHILE_RELAYING: Final[Actions] = {
-    Input.CALLER_SENT: Exchange._upload,
-    Input.CALLER_FLOW: Exchange._follow_caller,
-    Input.CALLER_LEFT: Exchange._caller_left,
-    Input.SERVER_SENT: Exchange._relay,
-    Input.SERVER_FLOW: Exchange._upload,
-    Input.SERVER_LOST: Exchange._server_lost,
-    Input.CAPTURE_READY: Exchange._resume_bodies,
-    Input.CAPTURE_EVICTED: Exchange._evict_caller,
-    Input.TIMEOUT: Exchange._drop_caller,
-    Input.DRAIN: Exchange._end_if_watch,
-    Input.SHUTDOWN: Exchange._end_if_long_running,
-    Input.CUT_OFF: Exchange._cut_off,
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.draining = False
+        self._open: set[Exchange] = set()
+        self._long_running: set[Exchange] = set()
+        self._stalled_since: dict[Exchange, float] = {}
+        repeat(clock, 1, self._check_deadlines)
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def add(self, exchange: Exchange) -> None:
+        self._open.add(exchange)
+
+    def mark_long_running(self, exchange: Exchange) -> None:
+        self._long_running.add(exchange)
+
+    def should_batch(self) -> bool:
+        """Whether many requests are in progress that will end soon."""
+        return len(self._open) - len(self._long_running) >= BATCHING_THRESHOLD
+
+    def remove(self, exchange: Exchange, verb: str, code: int, started_at: float | None) -> None:
+        """Counts a request that has ended. A long-running one has no `started_at`."""
+        if exchange not in self._open:
+            return
+        self._open.remove(exchange)
+        self._long_running.discard(exchange)
+        self._stalled_since.pop(exchange, None)
+        self.count(verb, code, started_at)
+
+    def count(self, verb: str, code: int, started_at: float | None) -> None:
+        _REQUESTS[verb if verb in _VERBS else "other", code] += 1
+        if started_at is not None:
+            _DURATION.observe(self.clock.seconds() - started_at)
+
+    def count_refusal(self, refusal: Refusal) -> None:
+        REFUSALS[refusal.cause,] += 1
+
+    def set_stalled(self, watch: Exchange, stalled: bool) -> None:
+        if stalled:
+            self._stalled_since.setdefault(watch, self.clock.seconds())
+        else:
+            self._stalled_since.pop(watch, None)
+
+    def announce(self, input: Input) -> None:
+        """Gives DRAIN, SHUTDOWN or CUT_OFF to every request. From then on, new watches are refused."""
+        self.draining = True
+        for exchange in list(self._open):
+            exchange.handle(input)
+
+    def _check_deadlines(self) -> None:
+        now = self.clock.seconds()
+        for watch, since in list(self._stalled_since.items())[:-MAX_STALLED_WATCHES]:
+            if since + STALLED_AFTER_SECONDS <= now:
+                watch.deadline = now
+        for exchange in [each for each in self._open if each.deadline <= now]:
+            exchange.deadline = NEVER
+            exchange.handle(Input.TIMEOUT)
+
+
+class Step:
+    """What an input does, and the other states in which that can leave the exchange.
+
+    RECORDING goes on to DONE within the same step if nothing has to wait for the event.
+    """
+
+    def __init__(self, action: Callable[[Exchange], None], *leads_to: State) -> None:
+        self.action = action
+        self.leads_to = leads_to
+
+
+_WHILE_RELAYING: Final[dict[Input, Step]] = {
+    Input.CALLER_SENT: Step(Exchange._upload, State.RECORDING),
+    Input.CALLER_FLOW: Step(Exchange._follow_caller),
+    Input.CALLER_LEFT: Step(Exchange._caller_left, State.CALLER_GONE, State.RECORDING),
+    Input.SERVER_FLOW: Step(Exchange._upload, State.RECORDING),
+    Input.SERVER_LOST: Step(Exchange._server_lost, State.RECORDING),
+    Input.CAPTURE_READY: Step(Exchange._resume_bodies, State.RECORDING),
+    Input.CAPTURE_EVICTED: Step(Exchange._evict_caller, State.CALLER_GONE, State.RECORDING),
+    Input.TIMEOUT: Step(Exchange._drop_caller, State.CALLER_GONE, State.RECORDING),
+    Input.DRAIN: Step(Exchange._end_if_watch, State.RECORDING),
+    Input.SHUTDOWN: Step(Exchange._end_if_long_running, State.RECORDING),
+    Input.CUT_OFF: Step(Exchange._cut_off, State.RECORDING),
 }
 
 # An input that a state does not list is ignored there.
-TRANSITIONS: Final[dict[State, Actions]] = {
+TRANSITIONS: Final[dict[State, dict[Input, Step]]] = {
     State.AUTHENTICATING: {
-        Input.PREPARED: Exchange._forward,
+        Input.PREPARED: Step(Exchange._forward, State.FORWARDING, State.REFUSING, State.RECORDING),
     },
     State.FORWARDING: {
         **_WHILE_RELAYING,
-        Input.SERVER_INTERIM: Exchange._relay_interim,
-        Input.SERVER_RETRY: Exchange._retry,
-        Input.SERVER_UNREACHABLE: Exchange._await_body_then_refuse,
+        Input.SERVER_INTERIM: Step(Exchange._relay_interim),
+        Input.SERVER_SENT: Step(Exchange._relay, State.RESPONDING, State.TUNNELLING, State.RECORDING),
+        Input.SERVER_RETRY: Step(Exchange._retry, State.REFUSING, State.RECORDING),
+        Input.SERVER_UNREACHABLE: Step(Exchange._await_body_then_refuse, State.REFUSING, State.RECORDING),
     },
-    State.RESPONDING: _WHILE_RELAYING,
+    State.RESPONDING: {
+        **_WHILE_RELAYING,
+        Input.SERVER_SENT: Step(Exchange._relay, State.RECORDING),
+    },
     State.TUNNELLING: {
-        Input.CALLER_SENT: Exchange._upload_to_tunnel,
-        Input.CALLER_FLOW: Exchange._follow_caller,
-        Input.CALLER_LEFT: Exchange._end_tunnel,
-        Input.SERVER_SENT: Exchange._relay,
-        Input.SERVER_FLOW: Exchange._upload_to_tunnel,
-        Input.SERVER_LOST: Exchange._end_tunnel,
-        Input.SHUTDOWN: Exchange._end_tunnel,
-        Input.CUT_OFF: Exchange._end_tunnel,
+        Input.CALLER_SENT: Step(Exchange._upload_to_tunnel),
+        Input.CALLER_FLOW: Step(Exchange._follow_caller),
+        Input.CALLER_LEFT: Step(Exchange._end_tunnel, State.RECORDING),
+        Input.SERVER_SENT: Step(Exchange._relay, State.RECORDING),
+        Input.SERVER_FLOW: Step(Exchange._upload_to_tunnel),
+        Input.SERVER_LOST: Step(Exchange._end_tunnel, State.RECORDING),
+        Input.SHUTDOWN: Step(Exchange._end_tunnel, State.RECORDING),
+        Input.CUT_OFF: Step(Exchange._end_tunnel, State.RECORDING),
     },
     State.REFUSING: {
-        Input.CALLER_SENT: Exchange._refuse_once_uploaded,
-        Input.CALLER_LEFT: Exchange._refuse_as_unreachable,
-        Input.TIMEOUT: Exchange._refuse_as_unreachable,
-        Input.CUT_OFF: Exchange._refuse_as_unreachable,
+        Input.CALLER_SENT: Step(Exchange._refuse_once_uploaded, State.RECORDING),
+        Input.CALLER_LEFT: Step(Exchange._refuse_as_unreachable, State.RECORDING),
+        Input.TIMEOUT: Step(Exchange._refuse_as_unreachable, State.RECORDING),
+        Input.CUT_OFF: Step(Exchange._refuse_as_unreachable, State.RECORDING),
     },
     State.CALLER_GONE: {
-        Input.SERVER_INTERIM: Exchange._relay_interim,
-        Input.SERVER_SENT: Exchange._relay,
-        Input.SERVER_UNREACHABLE: Exchange._refuse_as_unreachable,
-        Input.SERVER_LOST: Exchange._server_lost,
-        Input.CAPTURE_READY: Exchange._resume_bodies,
-        Input.TIMEOUT: Exchange._server_lost,
-        Input.CUT_OFF: Exchange._cut_off,
+        Input.SERVER_INTERIM: Step(Exchange._relay_interim),
+        Input.SERVER_SENT: Step(Exchange._relay, State.RECORDING),
+        Input.SERVER_UNREACHABLE: Step(Exchange._refuse_as_unreachable, State.RECORDING),
+        Input.SERVER_LOST: Step(Exchange._server_lost, State.RECORDING),
+        Input.CAPTURE_READY: Step(Exchange._resume_bodies),
+        Input.TIMEOUT: Step(Exchange._server_lost, State.RECORDING),
+        Input.CUT_OFF: Step(Exchange._cut_off, State.RECORDING),
     },
     State.RECORDING: {
-        Input.RECORDED: Exchange._finish,
-        Input.TIMEOUT: Exchange._finish,
+        Input.RECORDED: Step(Exchange._finish, State.DONE),
+        Input.TIMEOUT: Step(Exchange._finish, State.DONE),
     },
     State.DONE: {},
 }

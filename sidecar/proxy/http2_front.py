@@ -2,8 +2,14 @@
 
 from typing import Final
 
-from sidecar.http.http2_messages import read_request, response_fields
-from sidecar.http.http2_session import Http2Error, Http2Limits, Http2Listener, Http2Session
+from sidecar.http.http2 import (
+    Http2Error,
+    Http2Limits,
+    Http2Listener,
+    Http2Session,
+    read_request,
+    response_fields,
+)
 from sidecar.http.long_headers import LongHeaderFilter
 from sidecar.http.refusals import HEAD_TOO_LARGE
 from sidecar.http.requests import DIRECT_LIMIT, FRONT_PROXY_LIMIT, Request
@@ -11,9 +17,8 @@ from sidecar.http.responses import ResponseHead
 from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
 from sidecar.net.tls_socket import BATCH_BYTES
-from sidecar.proxy.exchange import STALL_SECONDS, Exchange, Prepare
+from sidecar.proxy.exchange import STALL_SECONDS, Exchange, OpenExchanges, Prepare
 from sidecar.proxy.interfaces import CallerSide, Input
-from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
 
 # The aggregator resets a stream whenever a user hangs up, and thousands of informers can do so together.

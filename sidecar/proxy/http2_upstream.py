@@ -2,8 +2,14 @@
 
 from typing import Final
 
-from sidecar.http.http2_messages import read_response, request_fields
-from sidecar.http.http2_session import Http2Error, Http2Limits, Http2Listener, Http2Session
+from sidecar.http.http2 import (
+    Http2Error,
+    Http2Limits,
+    Http2Listener,
+    Http2Session,
+    read_response,
+    request_fields,
+)
 from sidecar.http.refusals import UNREACHABLE, Refusal
 from sidecar.http.requests import FRONT_PROXY_LIMIT
 from sidecar.http.responses import ResponseHead

@@ -11,7 +11,7 @@ from sidecar.http.layout import RequestLayout
 from sidecar.http.refusals import Refusal
 from sidecar.http.requests import Request
 from sidecar.http.responses import ResponseHead
-from sidecar.recording.interfaces import Audit
+from sidecar.recording.request_audit import Audit
 
 
 class Input(IntEnum):

@@ -8,13 +8,12 @@ from twisted.internet.defer import Deferred
 from sidecar.audit.event import User
 from sidecar.audit.levels import Level
 from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo, UnparsableRequest, parse_request
-from sidecar.authn.callers import Caller, identify, without_token
+from sidecar.authn.callers import Caller, Claims, asserts_identity, identify, read_claims, without_token
 from sidecar.authn.setup import Authentication
-from sidecar.http.layout import ABSENT, RequestLayout
-from sidecar.http.negotiation import prefer_json
+from sidecar.authn.trust import Trust
+from sidecar.http.layout import ABSENT, RequestLayout, Values
 from sidecar.http.refusals import TOO_MANY_WATCHES, UNRECORDED, Refusal, malformed
-from sidecar.http.requests import Request
-from sidecar.proxy.header_rules import HeaderRules
+from sidecar.http.requests import Request, prefer_json
 from sidecar.proxy.interfaces import PreparedRequest
 from sidecar.proxy.peer import RemotePeer
 from sidecar.proxy.upstream import Upstreams
@@ -22,6 +21,23 @@ from sidecar.proxy.watch_limit import WatchLimit
 from sidecar.recording.origin import RequestOrigin, source_ips, timestamp, user_agent
 from sidecar.recording.recorder import Recorder
 from sidecar.recording.request_audit import RequestAudit
+from sidecar.support.cache import Cache
+
+
+class HeaderRules:
+    """Caches the layout for each sequence of header names, and the claims for each set of identity lines."""
+
+    def __init__(self, trust: Trust) -> None:
+        self.trust = trust
+        self.layouts: Cache[bytes, RequestLayout] = Cache(
+            lambda names: RequestLayout(names, lambda name: asserts_identity(name, trust)), capacity=1 << 18
+        )
+        # The front proxy has a cache of its own, which has room for users in thousands of groups.
+        self.front_proxy_claims: Cache[bytes, Claims] = Cache(self._read_claims, capacity=5 << 20)
+        self.other_claims: Cache[bytes, Claims] = Cache(self._read_claims, capacity=1 << 18)
+
+    def _read_claims(self, lines: bytes) -> Claims:
+        return read_claims(lines, self.trust)
 
 
 class Preparer:
@@ -99,31 +115,44 @@ class Preparer:
         prepared.set_head(request, layout, added_headers)
         prepared.upstream = self._upstreams.choose(caller, prepared)
 
-        permitted: bool | Deferred[bool] = True
-        if decision.level is not Level.NONE:
-            origin = RequestOrigin(
-                prepared.audit_id.decode("utf-8", "replace"),
-                target,
-                source_ips(values[layout.forwarded_for], values[layout.real_ip], peer.address),
-                user_agent(values[layout.user_agent]),
-                timestamp(now),
-            )
-            prepared.audit = audit = RequestAudit(
-                self._recorder, decision, info, prepared.writes, caller, impersonated, origin
-            )
-            permitted = audit.begin(
-                values[layout.content_type], values[layout.content_encoding], layout.content_length(values)
-            )
-        if isinstance(permitted, bool):
-            return self._admit(permitted, prepared, peer, caller)
-        return permitted.addCallback(self._admit, prepared, peer, caller)
+        if decision.level is Level.NONE:
+            return self._admit(prepared, peer, caller)
+        origin = RequestOrigin(
+            prepared.audit_id.decode("utf-8", "replace"),
+            target,
+            source_ips(values[layout.forwarded_for], values[layout.real_ip], peer.address),
+            user_agent(values[layout.user_agent]),
+            timestamp(now),
+        )
+        audit = RequestAudit(self._recorder, decision, info, prepared.writes, caller, impersonated, origin)
+        if not self._recorder.backends.strict:
+            audit.record_arrival()
+            return self._begin(True, audit, layout, values, prepared, peer, caller)
+        permitted: Deferred[bool] = Deferred()
+        audit.admit(permitted.callback)
+        return permitted.addCallback(self._begin, audit, layout, values, prepared, peer, caller)
 
-    def _admit(
-        self, permitted: bool, prepared: PreparedRequest, peer: RemotePeer, caller: Caller
+    def _begin(
+        self,
+        permitted: bool,
+        audit: RequestAudit,
+        layout: RequestLayout,
+        values: Values,
+        prepared: PreparedRequest,
+        peer: RemotePeer,
+        caller: Caller,
     ) -> PreparedRequest:
         if not permitted:
-            prepared.refusal, prepared.audit = UNRECORDED, None  # kube-apiserver writes no later event either
-        elif (prepared.info.long_running or prepared.upgrade) and caller.authenticated:
+            prepared.refusal = UNRECORDED  # and, as in kube-apiserver, there is no later event
+            return prepared
+        prepared.audit = audit
+        audit.begin(
+            values[layout.content_type], values[layout.content_encoding], layout.content_length(values)
+        )
+        return self._admit(prepared, peer, caller)
+
+    def _admit(self, prepared: PreparedRequest, peer: RemotePeer, caller: Caller) -> PreparedRequest:
+        if (prepared.info.long_running or prepared.upgrade) and caller.authenticated:
             prepared.slot = self._watches.admit(peer, self._upstreams.shares_connection(prepared))
             if prepared.slot is None:
                 prepared.refusal = TOO_MANY_WATCHES

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from functools import partial
 from typing import Any, Final
 
 from twisted.internet.defer import Deferred
@@ -10,9 +11,9 @@ from sidecar.authn.setup import Authentication
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener
 from sidecar.net.tls_connection import TlsConnection
+from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import Input
-from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import ConnectionLimits, RemotePeer
 from sidecar.proxy.prepare import Preparer
 from sidecar.proxy.upstream import Upstreams
@@ -28,6 +29,7 @@ class Proxy:
     def __init__(
         self,
         loop: EventLoop,
+        exchanges: OpenExchanges,
         sock: socket.socket,
         authentication: Authentication,
         recorder: Recorder,
@@ -37,9 +39,7 @@ class Proxy:
         self._loop = loop
         self._authentication = authentication
         self._recorder = recorder
-        self._exchanges = OpenExchanges(loop.reactor)
-        loop.expects_much_input = self._exchanges.are_many
-        loop.reactor_has_backlog = recorder.backends.have_backlog
+        self._exchanges = exchanges
         self._limits = ConnectionLimits()
         upstreams = Upstreams(loop, server_address, authentication)
         self._preparer = Preparer(authentication, recorder, upstreams, WatchLimit(max_watches))
@@ -71,9 +71,8 @@ class Proxy:
     def _accept(self, sock: socket.socket, address: Any) -> None:
         connection = TlsConnection(self._loop, sock, self._authentication.serving.current, is_client=False)
         peer = RemotePeer(connection, address[0], self._authentication.trust, self._limits)
-        preparer = self._preparer
         connection.handler = Handshake(
-            connection, peer, lambda request: preparer.prepare(peer, request), self._exchanges
+            connection, peer, partial(self._preparer.prepare, peer), self._exchanges
         )
 
     async def _wait_for_requests(self, deadline: float) -> None:

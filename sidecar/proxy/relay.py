@@ -20,9 +20,9 @@ from sidecar.kube.service_account import COPY_NAME, SERVICE_ACCOUNT_DIR, copy_se
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
 from sidecar.net.tls_connection import TlsConnection
+from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import PreparedRequest
-from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import Peer
 from sidecar.proxy.relay_filter import RelayFilter
 from sidecar.proxy.relay_rewriting import (

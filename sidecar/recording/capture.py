@@ -1,11 +1,10 @@
 """Copies of one request's bodies, taken as they pass."""
 
-from typing import Final
+from typing import Final, Protocol
 
-from sidecar.codec.body import BEGINNING_BYTES, Body
-from sidecar.codec.decoding import larger_than
+from sidecar.codec.body import BEGINNING_BYTES, Body, larger_than
+from sidecar.codec.document import Cause, Problem
 from sidecar.recording.body_memory import BodyMemory, Reservation
-from sidecar.recording.interfaces import BodyFlow
 
 # A body this small needs no reservation, so most requests never meet the others.
 FREE_BYTES: Final = 16 << 10
@@ -14,6 +13,20 @@ FREE_BYTES: Final = 16 << 10
 _LARGEST_EXPECTED: Final = 4 << 20
 _LARGEST_STEP: Final = 1 << 20
 _SMALLEST_PIECE: Final = 1024
+_NO_MEMORY: Final = Problem("no memory left to hold it")
+
+
+class BodyFlow(Protocol):
+    """What a capture can ask of the request whose bodies it copies."""
+
+    def waits_for_caller(self) -> bool:
+        """Whether it is the caller, and not the server or the sidecar, that the request is waiting for."""
+
+    def resume(self) -> None:
+        """Goes on reading a body that was held back."""
+
+    def evict(self) -> None:
+        """Drops the caller. An unfinished upload is cancelled, and a response is read to its end."""
 
 
 class Capture:
@@ -27,7 +40,7 @@ class Capture:
         self.length = length  # as declared, or -1
         self.seen = 0
         self.kept = 0
-        self.shortfall = ""
+        self.shortfall: Problem | None = None
 
     def add(self, piece: bytes) -> None:
         self.seen += len(piece)
@@ -39,9 +52,9 @@ class Capture:
         else:
             self._pieces.append(piece)
         if self.kept > self._limit or (self.length > self._limit and self.kept >= BEGINNING_BYTES):
-            self.cut(larger_than(self._limit))
+            self.cut(Problem(larger_than(self._limit), Cause.TOO_LARGE))
 
-    def cut(self, reason: str) -> None:
+    def cut(self, reason: Problem) -> None:
         beginning = b""
         for piece in self._pieces:
             beginning += piece[: BEGINNING_BYTES - len(beginning)]
@@ -51,7 +64,7 @@ class Capture:
     def take(self, is_whole: bool) -> Body | None:
         """None if it is empty."""
         if not is_whole:
-            self.cut("it was not received in full")
+            self.cut(Problem("it was not received in full"))
         data, self._pieces = b"".join(self._pieces), []
         return Body(data, self._content_type, self._content_encoding, bool(self.shortfall)) if data else None
 
@@ -91,7 +104,7 @@ class Captures:
         if self._may_wait:
             return self._memory.reserve(reservation, size)
         if not self._memory.try_reserve(reservation, size):
-            capture.cut("no memory left to hold it")
+            capture.cut(_NO_MEMORY)
         return True
 
     def take(self, request_whole: bool, response_whole: bool) -> tuple[Body | None, Body | None]:
@@ -102,9 +115,6 @@ class Captures:
         if self._reservation is not None:
             self._memory.settle(self._reservation, self.filled())
         return request, response
-
-    def are_reserved(self) -> bool:
-        return self._reservation is not None
 
     def release(self) -> None:
         reservation, self._reservation, self._flow = self._reservation, None, None
@@ -135,5 +145,5 @@ class Captures:
         if self._may_wait and self._flow is not None:
             self._flow.evict()
         elif self.response is not None:
-            self.response.cut("no memory left to hold it")
+            self.response.cut(_NO_MEMORY)
             self.release()

@@ -13,15 +13,14 @@ from sidecar.audit.annotations import (
 )
 from sidecar.audit.event import NO_OBJECT, ObjectRef
 from sidecar.audit.request_info import RequestInfo
-from sidecar.codec.body import Body
+from sidecar.codec.body import Body, read, read_beginning
 from sidecar.codec.cpu_budget import SEARCHING, CpuBudget
-from sidecar.codec.decoding import read, read_beginning
-from sidecar.codec.document import BodyDocument
+from sidecar.codec.document import FAILURES, BodyDocument, Problem, problem_of
 from sidecar.codec.objects import described_metadata, drop_managed_fields, is_status, is_summary
-from sidecar.recording.failures import FAILURES, reason_for
-from sidecar.recording.job import Findings, Job
-from sidecar.recording.object_ref import (
+from sidecar.recording.job import (
     REFUSED_UNREAD,
+    Findings,
+    Job,
     complete_ref,
     server_names_it_from_request,
     why_unnamed,
@@ -62,7 +61,7 @@ class FindingsBuilder:
         request: BodyDocument | None = None
         if job.record_request and job.request is not None:
             if job.code in REFUSED_UNREAD:
-                found.omitted["request"] = f"the server answered {job.code}"
+                found.omitted["request"] = Problem(f"the server answered {job.code}")
             else:
                 request = self._read_request(job.request)
         response = None if job.response is None else read(job.response, self._budget, job.body_limit)
@@ -71,7 +70,7 @@ class FindingsBuilder:
             try:
                 self._name_object(found.object_ref, response)
             except FAILURES as failure:
-                found.annotations[OBJECT_REF_INCOMPLETE] = reason_for(failure)
+                found.annotations[OBJECT_REF_INCOMPLETE] = problem_of(failure).text
         if not _in_full(self._request) and not (
             job.record_response and response is not None and _in_full(response) and not is_summary(response)
         ):
@@ -101,7 +100,7 @@ class FindingsBuilder:
             document.limit_depth(unseen)
             return has_clue
         except FAILURES as failure:
-            document.problem = reason_for(failure)
+            document.problem = problem_of(failure)
             return False
 
     def _take_bodies(self, request: BodyDocument | None, response: BodyDocument | None) -> None:

@@ -6,11 +6,9 @@ from sidecar.audit.annotations import FINGERPRINTS, REDACTED
 from sidecar.audit.object_paths import spell_path
 from sidecar.audit.request_info import parse_query
 from sidecar.codec.cpu_budget import CpuBudget
-from sidecar.codec.document import BodyDocument
+from sidecar.codec.document import BodyDocument, omitted_on_failure
 from sidecar.codec.json_text import encode, string
-from sidecar.recording.failures import omitted_on_failure
-from sidecar.recording.job import Findings, Job
-from sidecar.recording.object_ref import writes_one_object
+from sidecar.recording.job import Findings, Job, writes_one_object
 from sidecar.redaction.body import BodyRedactor, RedactedSpec, hide_unnamed_values
 from sidecar.redaction.clues import mentions_secrets
 from sidecar.redaction.finder import Finder, RuleFinder

@@ -1,19 +1,18 @@
 """The events of one audited request.
 
-    begin            RequestReceived
+    record_arrival   RequestReceived; in blocking-strict mode, `admit` takes its place
+    begin            no event, but a write goes into the journal
     begin_response   ResponseStarted, if the request is long-running
     end              ResponseComplete; for a failed authentication only ResponseStarted, as in kube-apiserver
     panic            Panic, in place of whatever `end` has not done
 
 Each is called at most once and in this order. However the request ends, `end` or `panic` is called.
+Whatever may have to wait takes a callback and calls it exactly once, before it returns if it can.
 """
 
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import Final
-
-from twisted.internet.defer import Deferred
+from typing import Final, Protocol
 
 from sidecar.audit.annotations import EVENT_ID, INCOMPLETE, USER_UNKNOWN
 from sidecar.audit.event import API_VERSION, Event, ObjectRef, ResponseStatus, User
@@ -25,19 +24,27 @@ from sidecar.authn.impersonation import refuses_impersonation
 from sidecar.authn.users import NOBODY
 from sidecar.codec.body import MAX_BODY_BYTES
 from sidecar.http.responses import ResponseHead
-from sidecar.recording.body_limits import priority_of
-from sidecar.recording.capture import FREE_BYTES, Capture, Captures
-from sidecar.recording.fair_queue import Priority
-from sidecar.recording.interfaces import Audit, BodyFlow
-from sidecar.recording.job import Findings, Job
-from sidecar.recording.object_ref import name_in_json, ref_from_url
-from sidecar.recording.omissions import fit_event, note_omissions, withhold_bodies
+from sidecar.recording.body_limits import annotate_omissions, fit_event, priority_of, withhold_bodies
+from sidecar.recording.capture import FREE_BYTES, BodyFlow, Capture, Captures
+from sidecar.recording.job import Findings, Job, Priority, name_in_json, ref_from_url
 from sidecar.recording.origin import RequestOrigin, timestamp
 from sidecar.recording.recorder import Recorder
 from sidecar.support.diagnostics import log_bug
 
 # The code that nginx logs for it. An event without a code would be taken for a success.
 CALLER_LEFT_CODE: Final = 499
+
+
+class Audit(Protocol):
+    """A request's record, as the proxy sees it. RequestAudit describes the methods."""
+
+    def add_request_body(self, piece: bytes, flow: BodyFlow) -> bool: ...
+    def begin_response(self, head: ResponseHead) -> None: ...
+    def add_response_body(self, piece: bytes, flow: BodyFlow) -> bool: ...
+    def end(
+        self, request_whole: bool, response_whole: bool, incomplete: str, done: Callable[[], None]
+    ) -> None: ...
+    def panic(self) -> None: ...
 
 
 class RequestAudit(Audit):
@@ -65,69 +72,68 @@ class RequestAudit(Audit):
         self._captures = Captures(recorder.body_memory, caller.user.username, writes)
         self._priority = Priority.WRITE
         self._code = 0
-        self._note = 0  # the write's place in the journal, until its final event takes it over
-        self._notes_first_piece = False
+        self._journal_entry = 0  # until its final event takes it over
+        self._journal_on_first_chunk = False
+        self._incomplete = ""
+        self._withheld: list[str] | None = None
+        self._done: Callable[[], None] | None = None
         self._ended = False  # the last event is with the backends
 
-    def begin(self, content_type: bytes, content_encoding: bytes, length: int) -> bool | Deferred[bool]:
-        """Whether the request may go on. Only blocking-strict ever says no. `length` is -1 if unknown."""
-        info = self._info
-        permitted = self._record_arrival()
-        if not self._writes:
-            return permitted
-        if info.is_resource and not info.long_running:
-            self._captures.request = Capture(content_type, content_encoding, length, self._capture_limit())
-        if isinstance(permitted, bool):
-            return self._note_if_permitted(permitted, length)
-        return permitted.addCallback(self._note_if_permitted, length)
+    def record_arrival(self) -> None:
+        if Stage.REQUEST_RECEIVED not in self._decision.omit_stages and self._caller.user is not NOBODY:
+            event = self._arrival()
+            if self._caller.authenticated or self._recorder.allows_anonymous(event):
+                self._recorder.backends.record(event)
 
-    def _record_arrival(self) -> bool | Deferred[bool]:
-        recorder, caller = self._recorder, self._caller
-        # In kube-apiserver, a request gets to this stage only once it is authenticated.
-        omitted = Stage.REQUEST_RECEIVED in self._decision.omit_stages or caller.user is NOBODY
-        strict = recorder.backends.strict
-        if (omitted and not strict) or (caller.refusal is not None and caller.user is NOBODY):
-            return True
-        annotations = {EVENT_ID: recorder.next_event_id()}
+    def admit(self, decided: Callable[[bool], None]) -> None:
+        """Tells `decided` whether the request may go on, which it may once the strict backends have it."""
+        caller = self._caller
+        if caller.refusal is not None and caller.user is NOBODY:
+            decided(True)
+            return
+        event = self._arrival()
+        if caller.authenticated or self._recorder.allows_anonymous(event):
+            # In kube-apiserver, a request gets to this stage only once it is authenticated.
+            omitted = Stage.REQUEST_RECEIVED in self._decision.omit_stages or caller.user is NOBODY
+            self._recorder.backends.admit(event, omitted, decided)
+        else:
+            decided(not self._writes)
+
+    def _arrival(self) -> Event:
+        annotations = {EVENT_ID: self._recorder.next_event_id()}
         event = self._as_received(Stage.REQUEST_RECEIVED, ref_from_url(self._info), annotations)
         event.impersonated_user = None
-        if not (caller.authenticated or recorder.allows_anonymous(event)):
-            return not (self._writes and strict)
-        if strict:
-            decided: Deferred[bool] = Deferred()
-            recorder.backends.admit(event, omitted, decided.callback)
-            return decided
-        recorder.backends.record(event)
-        return True
+        return event
 
-    def _note_if_permitted(self, permitted: bool, length: int) -> bool:
-        if (
-            permitted
-            and self._caller.refusal is None
-            and Stage.RESPONSE_COMPLETE not in self._decision.omit_stages
-        ):
+    def begin(self, content_type: bytes, content_encoding: bytes, length: int) -> None:
+        """The request may go on. `length` is that of its body, or -1 if unknown."""
+        info = self._info
+        if not self._writes:
+            return
+        if info.is_resource and not info.long_running:
+            self._captures.request = Capture(content_type, content_encoding, length, self._capture_limit())
+        if self._caller.refusal is None and Stage.RESPONSE_COMPLETE not in self._decision.omit_stages:
             # A create has its name in its body, without which the server can do nothing.
-            self._notes_first_piece = length != 0 and self._info.verb == "create" and not self._info.name
-            if not self._notes_first_piece:
-                self._note_write("")
-        return permitted
+            self._journal_on_first_chunk = length != 0 and info.verb == "create" and not info.name
+            if not self._journal_on_first_chunk:
+                self._add_to_journal("")
 
-    def _note_write(self, name: str) -> None:
+    def _add_to_journal(self, name: str) -> None:
         """Puts the write in the journal, so that it gets an event even if this process is killed."""
         ref = ref_from_url(self._info)
         if name and ref is not None:
             ref.name = name
-        self._note = self._recorder.backends.note(self._as_received(Stage.REQUEST_RECEIVED, ref, {}))
+        self._journal_entry = self._recorder.backends.note(self._as_received(Stage.REQUEST_RECEIVED, ref, {}))
 
-    def _take_note(self) -> int:
-        note, self._note, self._notes_first_piece = self._note, 0, False
-        return note
+    def _take_journal_entry(self) -> int:
+        entry, self._journal_entry, self._journal_on_first_chunk = self._journal_entry, 0, False
+        return entry
 
     def add_request_body(self, piece: bytes, flow: BodyFlow) -> bool:
         """False asks for no more of this body until `flow.resume` is called."""
-        if self._notes_first_piece:
-            self._notes_first_piece = False
-            self._note_write(name_in_json(piece))
+        if self._journal_on_first_chunk:
+            self._journal_on_first_chunk = False
+            self._add_to_journal(name_in_json(piece))
         return self._captures.add(self._captures.request, piece, flow)
 
     def begin_response(self, head: ResponseHead) -> None:
@@ -144,24 +150,22 @@ class RequestAudit(Audit):
         return self._captures.add(self._captures.response, piece, flow)
 
     def end(
-        self, request_whole: bool, response_whole: bool, incomplete: str, stored: Callable[[], None]
-    ) -> bool:
-        """True lets the response end. Otherwise hold its last bytes until `stored` is called."""
+        self, request_whole: bool, response_whole: bool, incomplete: str, done: Callable[[], None]
+    ) -> None:
+        """The response's last bytes must wait for `done`. For a write, that is when its event is stored."""
         self._code = self._code or CALLER_LEFT_CODE
+        self._incomplete = incomplete
         self._priority = priority = priority_of(self._writes, self._code)
-        decoder, user = self._recorder.decoder, self._caller.user.username
+        user = self._caller.user.username
         job = self._job(request_whole, response_whole)
-        withheld = {} if self._authenticated() else withhold_bodies(job)
+        if not self._authenticated():
+            self._withheld = withhold_bodies(job)
         if priority is not Priority.WRITE:
             job.body_limit = self._recorder.body_limits.for_body(priority, user, job.size())
-        waiting = stored if self._writes else None  # a read's response never waits for its event
-        findings = decoder.decode_now(job, priority)
-        if findings is None:
-            later = partial(self._conclude_later, withheld, incomplete, waiting)
-            findings = decoder.submit(job, user, priority, later)
-        return (
-            waiting is None if findings is None else self._conclude(withheld, incomplete, waiting, findings)
-        )
+        self._done = done if self._writes else None
+        self._recorder.decoder.decode(job, user, priority, self._on_decoded)
+        if not self._writes:
+            done()
 
     def panic(self) -> None:
         """Records the request without its bodies after a bug, or else counts its event as lost."""
@@ -178,11 +182,11 @@ class RequestAudit(Audit):
                 findings.response_status = ResponseStatus({}, "Failure", "", "InternalError", None, 500)
             event = self._event(Stage.PANIC, findings)
             if self._is_always_recorded() or self._recorder.allows_anonymous(event):
-                self._recorder.backends.record(event, None, self._take_note())
+                self._recorder.backends.record(event, None, self._take_journal_entry())
         except Exception:
             log_bug("recording a request that had failed")
             self._recorder.backends.report_loss("an internal error in the sidecar")
-        self._recorder.backends.forget(self._take_note())
+        self._recorder.backends.forget(self._take_journal_entry())
 
     def _job(self, request_whole: bool, response_whole: bool) -> Job:
         job = Job(self._info, self._code, self._uri, self._user_agent)
@@ -193,24 +197,21 @@ class RequestAudit(Audit):
         job.omit_managed_fields = self._decision.omit_managed_fields
         return job
 
-    def _conclude_later(
-        self, withheld: dict[str, str], incomplete: str, stored: Callable[[], None] | None, findings: Findings
-    ) -> None:
+    def _on_decoded(self, findings: Findings) -> None:
         try:
-            if not self._conclude(withheld, incomplete, stored, findings):
-                return
+            is_settled = self._ended or self._conclude(findings)
         except Exception:
             log_bug("recording a request")
             self.panic()
-        if stored is not None:
-            stored()
+            is_settled = True
+        if is_settled:
+            self._on_stored()
 
-    def _conclude(
-        self, withheld: dict[str, str], incomplete: str, stored: Callable[[], None] | None, findings: Findings
-    ) -> bool:
-        note_omissions(findings, self._captures, withheld, self._priority)
-        if incomplete:
-            findings.annotations[INCOMPLETE] = incomplete
+    def _conclude(self, findings: Findings) -> bool:
+        """Hands over the last event. False if `_on_stored` will be called for it."""
+        annotate_omissions(findings, self._captures, self._withheld or [], self._priority)
+        if self._incomplete:
+            findings.annotations[INCOMPLETE] = self._incomplete
 
         stage = Stage.RESPONSE_COMPLETE
         if self._impersonated is not None and refuses_impersonation(findings.response_status):
@@ -220,22 +221,20 @@ class RequestAudit(Audit):
         elif self._info.long_running and self._code >= 400:
             # In kube-apiserver, this stage of a refused watch already carries the Status.
             self._submit(Stage.RESPONSE_STARTED, findings, None)
-        if stored is not None and self._captures.are_reserved():
-            # Large writes then come no faster than the disk takes them, and do not overrun its queue.
-            stored = partial(self._release_and_call, stored)
-        done = self._submit(stage, findings, stored, final=True)
+        is_settled = self._submit(stage, findings, self._on_stored if self._writes else None, final=True)
         self._ended = True
-        if self._note:
-            self._recorder.backends.forget(self._take_note())
-        if done:
-            self._captures.release()
-        return done
+        if self._journal_entry:
+            self._recorder.backends.forget(self._take_journal_entry())
+        return is_settled
 
-    def _release_and_call(self, stored: Callable[[], None]) -> None:
+    def _on_stored(self) -> None:
+        done, self._done = self._done, None
         try:
+            # Only now, so that large writes come no faster than the disk takes them.
             self._captures.release()
         finally:
-            stored()
+            if done is not None:
+                done()
 
     def _authenticated(self) -> bool:
         """A token that we could not name counts if the server, which checks it too, did as it was asked."""
@@ -262,7 +261,7 @@ class RequestAudit(Audit):
         if self._priority is not Priority.WRITE:
             fit_event(event, self._recorder.body_limits.event_bytes, self._priority)
         if self._is_always_recorded() or self._recorder.allows_anonymous(event):
-            return self._recorder.backends.record(event, stored, self._take_note() if final else 0)
+            return self._recorder.backends.record(event, stored, self._take_journal_entry() if final else 0)
         return True
 
     def _event(self, stage: Stage, findings: Findings) -> Event:

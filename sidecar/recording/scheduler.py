@@ -9,22 +9,23 @@ There are three places. A job starts on the loop, and moves on when it runs out 
 
 import logging
 import math
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Final
+from typing import Final, Generic, TypeVar
 
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
-from sidecar.codec.decoding import TOO_HEAVY
+from sidecar.codec.document import Cause, Problem
 from sidecar.config.reloading import Reloading
 from sidecar.net.reactor import Reactor
 from sidecar.recording.decoder_process import DecoderProcess
-from sidecar.recording.fair_queue import FairQueue, Priority
 from sidecar.recording.findings import FindingsBuilder, note_missing_content
-from sidecar.recording.job import Findings, Job
-from sidecar.recording.object_ref import writes_one_object
+from sidecar.recording.job import Findings, Job, Priority, writes_one_object
 from sidecar.redaction.model import Redaction
 from sidecar.support.clock import Timer
 from sidecar.support.diagnostics import log_bug
+
+T = TypeVar("T")
 
 log: Final = logging.getLogger(__name__)
 
@@ -39,6 +40,31 @@ _QUICK_NANOSECONDS: Final = 250_000_000
 _QUICK_MEMORY_BYTES: Final = 40 << 20
 _QUICK_JOB_BYTES: Final = 3 << 20
 _STOPPED: Final = "the decoder stopped"
+
+
+class FairQueue(Generic[T]):
+    """Gives the most urgent item first. Within a priority, users take turns."""
+
+    def __init__(self) -> None:
+        self._turns: list[dict[str, deque[T]]] = [{} for _ in Priority]
+        self._last_served = ""
+
+    def put(self, priority: Priority, user: str, item: T) -> None:
+        self._turns[priority].setdefault(user, deque()).append(item)
+
+    def count(self, priority: Priority, user: str) -> int:
+        return len(self._turns[priority].get(user, ()))
+
+    def take(self) -> T | None:
+        for turns in self._turns:
+            if self._last_served in turns:  # it goes behind those who came while its last item ran
+                turns[self._last_served] = turns.pop(self._last_served)
+            for user, items in turns.items():
+                self._last_served, item = user, items.popleft()
+                if not items:
+                    del turns[user]
+                return item
+        return None
 
 
 class _Task:
@@ -77,27 +103,26 @@ class DecodeScheduler:
     def is_busy(self) -> bool:
         return self._quick.task is not None or self._slow.task is not None
 
-    def decode_now(self, job: Job, priority: Priority) -> Findings | None:
-        """None if it is too costly for the loop, and must be submitted. Never raises."""
+    def decode(self, job: Job, user: str, priority: Priority, done: Callable[[Findings], None]) -> None:
+        """Calls `done` once: before it returns, unless the job is too costly for the loop."""
         if job.request is None and job.response is None and not writes_one_object(job.info):
-            return Findings(job)
+            done(Findings(job))
+            return
         try:
-            return self._decode_here(job, priority, "")
+            found = self._decode_here(job, priority, _STOPPED if self._closed else "")
         except OverBudget:
-            return None
+            self._submit(_Task(job, user, priority, done))
+        else:
+            done(found)
 
-    def submit(
-        self, job: Job, user: str, priority: Priority, done: Callable[[Findings], None]
-    ) -> Findings | None:
-        """Calls `done` later, or gives at once what can be had without a decoder if none can take the job."""
-        if self._closed:
-            return self._decode_here(job, priority, _STOPPED)
+    def _submit(self, task: _Task) -> None:
+        job, priority = task.job, task.priority
         lane = self._quick if priority is Priority.WRITE and job.size() <= _QUICK_JOB_BYTES else self._slow
-        if lane.queue.count(priority, user) >= MAX_QUEUED[priority]:
-            return self._decode_here(job, priority, "too many bodies are waiting to be decoded")
-        lane.queue.put(priority, user, _Task(job, user, priority, done))
-        self._start_next(lane)
-        return None
+        if lane.queue.count(priority, task.user) >= MAX_QUEUED[priority]:
+            task.done(self._decode_here(job, priority, "too many bodies are waiting to be decoded"))
+        else:
+            lane.queue.put(priority, task.user, task)
+            self._start_next(lane)
 
     def close(self) -> None:
         """Jobs that still need a decoder end now, without their costly bodies."""
@@ -126,7 +151,7 @@ class DecodeScheduler:
             log_bug("decoding a body")
             found = Findings(job)
             bodies = {"request": job.request, "response": job.response}
-            found.omitted = {side: "internal error" for side, body in bodies.items() if body}
+            found.omitted = {side: Problem("internal error") for side, body in bodies.items() if body}
             note_missing_content(job, found)
             return found
 
@@ -149,7 +174,7 @@ class DecodeScheduler:
         self._start_next(lane)
         error = work.exception()
         found = None if error else work.result()
-        if lane is self._quick and (found is None or TOO_HEAVY in found.omitted.values()):
+        if lane is self._quick and (found is None or _ran_out_of_memory(found)):
             self._slow.queue.put(task.priority, task.user, task)
             self._start_next(self._slow)
         elif found is None:
@@ -157,3 +182,7 @@ class DecodeScheduler:
             task.done(self._decode_here(task.job, task.priority, _STOPPED))
         else:
             task.done(found)
+
+
+def _ran_out_of_memory(found: Findings) -> bool:
+    return any(problem.cause is Cause.OUT_OF_MEMORY for problem in found.omitted.values())

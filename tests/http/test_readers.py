@@ -8,7 +8,7 @@ from sidecar.authn.model import RequestHeader
 from sidecar.authn.trust import Trust
 from sidecar.http.requests import DIRECT_LIMIT, RequestReader
 from sidecar.http.responses import LAST_CHUNK, ResponseReader, chunk
-from sidecar.proxy.header_rules import HeaderRules
+from sidecar.proxy.prepare import HeaderRules
 
 TRUST = Trust((), RequestHeader(username_headers=["X-Who"], extra_headers_prefix=["X-More-"]), (), ready=True)
 LAYOUTS = HeaderRules(TRUST).layouts

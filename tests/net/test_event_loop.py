@@ -4,6 +4,7 @@ import socket
 import time
 from functools import partial
 from selectors import EVENT_READ
+from types import SimpleNamespace
 
 import pytest
 from twisted.internet.testing import MemoryReactorClock
@@ -37,8 +38,13 @@ class Talker:
 
 
 @pytest.fixture
-def loop():
-    loop = EventLoop(MemoryReactorClock())
+def load():
+    return SimpleNamespace(busy=False, backlog=False)
+
+
+@pytest.fixture
+def loop(load):
+    loop = EventLoop(MemoryReactorClock(), lambda: load.busy, lambda: load.backlog)
     yield loop
     for talker in loop.connections:
         for each in talker.sockets:
@@ -74,19 +80,19 @@ def test_what_is_written_at_the_end_of_a_turn_is_flushed_in_that_turn(loop):
 
 
 @pytest.mark.parametrize("busy", [False, True])
-def test_only_a_loop_with_many_requests_in_progress_lets_input_gather(loop, monkeypatch, busy):
+def test_only_a_loop_with_many_requests_in_progress_lets_input_gather(loop, load, monkeypatch, busy):
     pauses = []
     monkeypatch.setattr(time, "sleep", pauses.append)
-    loop.expects_much_input = lambda: busy
+    load.busy = busy
     assert serve_once(loop, (0, lambda: None)) == [0]
     assert pauses == ([0.001] if busy else [])
 
 
 @pytest.mark.parametrize(("backlog", "turns"), [(False, 6), (True, 2)])
-def test_a_busy_loop_returns_sooner_to_a_reactor_that_has_a_backlog(loop, monkeypatch, backlog, turns):
+def test_a_busy_loop_returns_sooner_to_a_reactor_that_has_a_backlog(loop, load, monkeypatch, backlog, turns):
     served = []
     monkeypatch.setattr(time, "monotonic", lambda: len(served) * 0.0007)
-    loop.reactor_has_backlog = lambda: backlog
+    load.backlog = backlog
     Talker(loop, served, 0, lambda: None).sockets[1].send(b"x" * 50)
     loop.serve_ready()
     assert len(served) == turns

@@ -6,9 +6,8 @@ from twisted.internet.task import Clock
 from sidecar.audit.request_info import parse_request
 from sidecar.http.requests import Request
 from sidecar.http.responses import ResponseHead
-from sidecar.proxy.exchange import Exchange
+from sidecar.proxy.exchange import TRANSITIONS, Exchange, OpenExchanges
 from sidecar.proxy.interfaces import Input, PreparedRequest
-from sidecar.proxy.open_exchanges import OpenExchanges
 from tests.rig.server import FLUNDERS
 
 
@@ -98,11 +97,10 @@ class FakeAudit(Part):
         self.response += piece
         return self.has_memory
 
-    def end(self, request_whole, response_whole, incomplete, stored):
+    def end(self, request_whole, response_whole, incomplete, done):
         self.note("audit.end")
         assert self.ending is None
         self.ending = request_whole, response_whole, incomplete
-        return False
 
     def panic(self):
         self.panicked = self.ending is None
@@ -139,18 +137,24 @@ class Scene(Part):
     def give(self, *inputs):
         """Does to the fakes what their real counterparts do before they report each input."""
         for each in inputs:
-            if each is Input.PREPARED and not self.preparation.called:
-                self.slots_held += 1
-                self.preparation.callback(self.prepared)
-                continue
-            if each is Input.CALLER_LEFT:
-                self.caller.gone, self.caller.blocked = True, False
-            elif each is Input.SERVER_SENT and self.servers and self.server.response is None:
-                self.server.response = head()
-            elif each is Input.SERVER_RETRY and self.servers and self.exchange.state.name == "FORWARDING":
-                self.server.released = True
-            self.exchange.handle(each)
+            before = self.exchange.state
+            self._give(each)
+            if self.exchange.state is not before and self.failing_call is None and not self.audit.panicked:
+                assert self.exchange.state in TRANSITIONS[before][each].leads_to
         return self
+
+    def _give(self, input):
+        if input is Input.PREPARED and not self.preparation.called:
+            self.slots_held += 1
+            self.preparation.callback(self.prepared)
+            return
+        if input is Input.CALLER_LEFT:
+            self.caller.gone, self.caller.blocked = True, False
+        elif input is Input.SERVER_SENT and self.servers and self.server.response is None:
+            self.server.response = head()
+        elif input is Input.SERVER_RETRY and self.servers and self.exchange.state.name == "FORWARDING":
+            self.server.released = True
+        self.exchange.handle(input)
 
     def answer(self, body=b"", response=None, complete=False):
         server = self.server

@@ -8,9 +8,17 @@ from hypothesis import strategies as st
 from twisted.internet.task import Clock
 
 from sidecar.http.refusals import TOO_MANY_REQUESTS, UNAUTHORIZED, UNREACHABLE, malformed
-from sidecar.proxy.exchange import CALLER_GONE_SECONDS, RECORDING_SECONDS, STALL_SECONDS, State
+from sidecar.proxy.exchange import (
+    BATCHING_THRESHOLD,
+    CALLER_GONE_SECONDS,
+    MAX_STALLED_WATCHES,
+    RECORDING_SECONDS,
+    STALL_SECONDS,
+    STALLED_AFTER_SECONDS,
+    OpenExchanges,
+    State,
+)
 from sidecar.proxy.interfaces import Input
-from sidecar.proxy.open_exchanges import MANY, MAX_STALLED_WATCHES, STALLED_AFTER_SECONDS, OpenExchanges
 from tests.proxy.fakes import Scene, head
 from tests.proxy.wire import WATCH
 from tests.rig.server import FLUNDERS
@@ -241,13 +249,13 @@ def test_a_watch_that_begins_while_draining_is_refused():
 
 def test_only_requests_that_will_end_soon_count_as_many():
     exchanges = OpenExchanges(Clock())
-    for _ in range(MANY):
+    for _ in range(BATCHING_THRESHOLD):
         Scene("GET", WATCH, exchanges=exchanges).give(Input.PREPARED).answer(b"{}\n")
     tunnel = Scene(exchanges=exchanges).give(Input.PREPARED).answer(response=head(101))
-    creates = [Scene(exchanges=exchanges).give(Input.PREPARED) for _ in range(MANY - 1)]
-    assert not exchanges.are_many()
+    creates = [Scene(exchanges=exchanges).give(Input.PREPARED) for _ in range(BATCHING_THRESHOLD - 1)]
+    assert not exchanges.should_batch()
     tunnel.give(Input.CALLER_LEFT, Input.RECORDED)
     Scene(exchanges=exchanges).give(Input.PREPARED)
-    assert exchanges.are_many()
+    assert exchanges.should_batch()
     creates[0].answer(b"all", complete=True).give(Input.RECORDED)
-    assert not exchanges.are_many()
+    assert not exchanges.should_batch()

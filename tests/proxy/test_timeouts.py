@@ -12,11 +12,10 @@ from sidecar.audit.request_info import UNKNOWN_REQUEST
 from sidecar.http.refusals import UNAUTHORIZED
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.tls_connection import HANDSHAKE_SECONDS, TlsConnection
-from sidecar.proxy.exchange import STALL_SECONDS
+from sidecar.proxy.exchange import STALL_SECONDS, OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.http1_front import HEAD_SECONDS
 from sidecar.proxy.interfaces import PreparedRequest
-from sidecar.proxy.open_exchanges import OpenExchanges
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
 from sidecar.tls.contexts import serving_context
 from sidecar.tls.pod_pki import self_signed
@@ -33,7 +32,7 @@ class Visit:
 
     def __init__(self):
         self.clock, self.received = MemoryReactorClock(), b""
-        self.loop = EventLoop(self.clock)
+        self.loop = EventLoop(self.clock, lambda: False, lambda: False)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.socket = socket.create_connection(listener.getsockname())
             accepted, _ = listener.accept()

@@ -159,7 +159,7 @@ class Outcome:
         )
         self.request, self.response, self.ref = json.loads(self.text.decode(), parse_int=Decimal)
         self.status = msgspec.to_builtins(found.response_status)
-        self.omitted = found.omitted
+        self.omitted = {side: problem.text for side, problem in found.omitted.items()}
         self.uri, self.agent = found.request_uri, found.user_agent
         self.notes = {key.removeprefix("audit-sidecar/"): text for key, text in found.annotations.items()}
         self.identity = self.ref and tuple(self.ref.get(key) for key in ("name", "uid", "resourceVersion"))

@@ -175,7 +175,7 @@ def test_a_caller_is_not_blamed_for_a_slow_server(memory, clock):
 def test_a_read_goes_without_its_body_rather_than_wait(clock):
     read = Transfer(BodyMemory(MIB, clock), upload=0, response=2 * MIB, writes=False).run()
     assert read.done
-    assert read.captures.response.shortfall == "no memory left to hold it"
+    assert read.captures.response.shortfall.text == "no memory left to hold it"
 
 
 @pytest.mark.parametrize("declared", [True, False])
@@ -183,5 +183,5 @@ def test_a_body_past_the_limit_frees_its_memory_at_once(memory, declared):
     transfer = Transfer(memory, upload=2 * MAX_BODY_BYTES, declared=declared).run(
         MAX_BODY_BYTES // len(PIECE) + 1
     )
-    assert transfer.captures.request.shortfall == "larger than 20 MiB"
+    assert transfer.captures.request.shortfall.text == "larger than 20 MiB"
     assert memory.held <= BEGINNING_BYTES

@@ -33,7 +33,7 @@ def begin_write(rig, log):
     scene, caller = Scene(target=f"{FLUNDERS}/a/scale"), vouch_for(User("ana"))
     info, origin = scene.prepared.info, RequestOrigin("id", FLUNDERS, (), "", timestamp(0.0))
     audit = RequestAudit(recorder, recorder.decide(caller, info, True), info, True, caller, None, origin)
-    assert audit.begin(b"", b"", -1)
+    audit.begin(b"", b"", -1)
     scene.prepared.audit = audit
     return scene, recorder
 

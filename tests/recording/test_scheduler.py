@@ -12,8 +12,8 @@ from twisted.internet.task import Clock
 from sidecar.codec.body import Body
 from sidecar.config.memory import MemoryBudget
 from sidecar.config.reloading import Reloading
-from sidecar.recording.fair_queue import FairQueue, Priority
-from sidecar.recording.scheduler import IDLE_SECONDS, MAX_QUEUED, DecodeScheduler
+from sidecar.recording.job import Priority
+from sidecar.recording.scheduler import IDLE_SECONDS, MAX_QUEUED, DecodeScheduler, FairQueue
 from sidecar.redaction.rules_file import parse_redaction
 from tests.recording.exchanges import ENCODINGS, HIDDEN, Outcome, as_cbor, cart, examine, job, message, stored
 from tests.rig.waiting import wait_until
@@ -38,9 +38,7 @@ class Scene(Clock):
     def start(self, job, user="ana", priority=Priority.WRITE):
         """A list that holds the findings once there are any."""
         result = []
-        found = self.scheduler.decode_now(job, priority)
-        if found := found or self.scheduler.submit(job, user, priority, result.append):
-            result.append(found)
+        self.scheduler.decode(job, user, priority, result.append)
         return result
 
     def wait_for(self, result):

@@ -8,7 +8,7 @@ from sidecar.authn.model import RequestHeader
 from sidecar.authn.trust import Trust
 from sidecar.http.requests import RequestReader
 from sidecar.http.responses import LAST_CHUNK, ResponseReader, chunk
-from sidecar.proxy.header_rules import HeaderRules
+from sidecar.proxy.prepare import HeaderRules
 from tests.tools.fuzz.target import target
 
 TRUST = Trust(

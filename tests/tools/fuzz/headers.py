@@ -14,9 +14,8 @@ from sidecar.authn.callers import Claims, identify, read_claims, vouch_for
 from sidecar.authn.model import Review
 from sidecar.authn.trust import CertificateCheck
 from sidecar.authn.users import ANONYMOUS, authenticated
-from sidecar.http.negotiation import prefer_json
-from sidecar.http.requests import RequestReader
-from sidecar.proxy.header_rules import HeaderRules
+from sidecar.http.requests import RequestReader, prefer_json
+from sidecar.proxy.prepare import HeaderRules
 from sidecar.recording.origin import MAX_FORWARDED_ADDRESSES, source_ips, user_agent
 from tests.tools.fuzz.framing import TRUST
 from tests.tools.fuzz.target import target
