@@ -4,6 +4,8 @@ metadata:
   name: audit-collector
   namespace: kube-system
 spec:
+  # A pod that is ending must stay in reach, even on a node that is shutting down and so is not ready.
+  publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: audit-collector
   ports:
@@ -39,6 +41,8 @@ spec:
         audit-sidecar/collector-name: audit-collector
     spec:
       serviceAccountName: audit-collector
+      # A node that shuts down ends its critical pods last, and metrics-server is one.
+      priorityClassName: system-cluster-critical
       nodeSelector:
         kubernetes.io/os: linux
       securityContext:
@@ -70,15 +74,16 @@ spec:
         - name: COLLECTOR_NAME
           valueFrom:
             fieldRef: {fieldPath: "metadata.annotations['audit-sidecar/collector-name']"}
-        - {name: TMPDIR, value: /var/lib/audit-collector}  # for `join` and `verify` under kubectl exec
+        - {name: TMPDIR, value: /dev/shm}  # for commands under kubectl exec; an emptyDir would hold up a drain
         ports:
         - {name: https, containerPort: 9443}
         - {name: audit-admin, containerPort: 9440}
         startupProbe:
-          httpGet: {path: /livez, port: audit-admin}
-          timeoutSeconds: 5
+          exec:
+            command: [audit-sidecar, ready, --admin-port=9440]
+          timeoutSeconds: 30
           periodSeconds: 1
-          failureThreshold: 120
+          failureThreshold: 10
         livenessProbe:
           httpGet: {path: /livez, port: audit-admin}
           timeoutSeconds: 5
@@ -96,7 +101,9 @@ spec:
         volumeMounts:
         - {name: data, mountPath: /var/lib/audit-collector}
   volumeClaimTemplates:
-  - metadata:
+  - apiVersion: v1
+    kind: PersistentVolumeClaim
+    metadata:
       name: data
     spec:
       accessModes: [ReadWriteOnce]
