@@ -94,7 +94,7 @@ def find_excerpts(folder: Folder, sizes: Mapping[str, int], query: Query) -> dic
 
     Each step asks for its ranges of all files at once, since the folder may be far away.
     """
-    indexes = _read_indexes(folder, sizes)
+    indexes = read_indexes(folder, sizes)
     relevant = {name: index for name, index in indexes.items() if any(map(query.overlaps, index.blocks))}
     keys = query.keys()
     buckets = folder.read_many(
@@ -108,7 +108,7 @@ def find_excerpts(folder: Folder, sizes: Mapping[str, int], query: Query) -> dic
     return found
 
 
-def _read_indexes(folder: Folder, sizes: Mapping[str, int]) -> dict[str, Index]:
+def read_indexes(folder: Folder, sizes: Mapping[str, int]) -> dict[str, Index]:
     names = [name for name, size in sizes.items() if name.endswith(SUFFIX) and size >= FOOTER_BYTES]
     footers = folder.read_many(Range(name, sizes[name] - FOOTER_BYTES, FOOTER_BYTES) for name in names)
     ends, indexes = [], {}

@@ -3,17 +3,20 @@
 import io
 import os
 from collections.abc import Iterator, Sequence
-from stat import S_ISREG
+from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 from typing import Final, NamedTuple
 
 from sidecar.support.errors import ConfigError
+from sidecar.trail.folder import Folder, LocalFolder, is_visible
+from sidecar.trail.snapshot import DIGESTS
 
 STDIN: Final = "-"
 
 _FOREIGN: Final = {
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text; save it as UTF-8",
     (b"PK\x03\x04",): "is a zip archive; unpack it first",
-    (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh"): "is compressed, but not with gzip; unpack it first",
+    (b"\xfd7zXZ", b"BZh"): "is compressed, but not with gzip or zstd; unpack it first",
     (b"PAR1", b"Obj\x01"): "is Parquet or Avro; export it as JSON",
 }
 
@@ -35,9 +38,9 @@ class InputFile(NamedTuple):
             raise ConfigError(f"cannot read {self.label}: {error.strerror}") from None
 
 
-def find_files(names: Sequence[str]) -> list[InputFile]:
-    """Each file once, however many names or links lead to it."""
-    found: dict[tuple[int, int], InputFile] = {}
+def find_files(names: Sequence[str]) -> list[InputFile | Folder]:
+    """Each file once, however many names or links lead to it. A collector's folder is kept as a whole."""
+    found: dict[tuple[int, int], InputFile | Folder] = {}
     try:
         for name in names:
             paths = list(_files_under(name, set())) if name != STDIN and os.path.isdir(name) else [name]
@@ -46,19 +49,21 @@ def find_files(names: Sequence[str]) -> list[InputFile]:
             for path in paths:
                 status = os.fstat(0) if path == STDIN else os.stat(path)
                 file = InputFile(path, status.st_size, not S_ISREG(status.st_mode), is_named=path == name)
-                found.setdefault((status.st_dev, status.st_ino), file)
+                place = status.st_dev, status.st_ino
+                found.setdefault(place, LocalFolder(Path(path)) if S_ISDIR(status.st_mode) else file)
     except OSError as error:
         raise ConfigError(f"cannot read {error.filename or 'standard input'}: {error.strerror}") from None
     return list(found.values())
 
 
 def _files_under(folder: str, visited: set[str]) -> Iterator[str]:
-    """At any depth. Hidden files and unfinished backups are not logs."""
+    """At any depth, except that a collector's folder is not entered."""
     visited.add(os.path.realpath(folder))
-    for name in sorted(os.listdir(folder)):
+    if os.path.isdir(os.path.join(folder, DIGESTS)):
+        yield folder
+        return
+    for name in sorted(filter(is_visible, os.listdir(folder))):
         path = os.path.join(folder, name)
-        if name.startswith(".") or name.endswith(".partial") or name == "lost+found":
-            continue
         if os.path.isfile(path):
             yield path
         elif os.path.isdir(path) and os.path.realpath(path) not in visited:

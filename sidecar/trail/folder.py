@@ -40,8 +40,8 @@ class LocalFolder(Folder):
     def sizes(self) -> dict[str, int]:
         sizes = {}
         for directory, subdirectories, names in os.walk(self._path):
-            subdirectories[:] = filter(_is_visible, subdirectories)
-            for name in filter(_is_visible, names):
+            subdirectories[:] = filter(is_visible, subdirectories)
+            for name in filter(is_visible, names):
                 file = Path(directory, name)
                 try:
                     sizes[file.relative_to(self._path).as_posix()] = file.stat().st_size
@@ -55,5 +55,6 @@ class LocalFolder(Folder):
             return file.read(length)
 
 
-def _is_visible(name: str) -> bool:
-    return not (name.startswith(".") or name.endswith(".partial") or name == "lost+found")
+def is_visible(name: str) -> bool:
+    """Whether a file or folder of this name may hold events. Keys and unfinished files have other names."""
+    return not (name[:1] in ("", ".") or name.endswith(".partial") or name == "lost+found")

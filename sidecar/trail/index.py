@@ -67,6 +67,9 @@ class Query:
         return not (is_too_early or is_too_late)
 
 
+EVERYTHING: Final = Query()
+
+
 class BadIndex(ValueError):
     """The file has no index, or one that is damaged or of a later version."""
 

@@ -1,4 +1,4 @@
-"""The logs that a command was given: files, folders, gzip and standard input."""
+"""The logs that a command was given: files, folders, standard input, or a collector's store."""
 
 import gzip
 import heapq
@@ -6,119 +6,198 @@ import io
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, Final
 
 from sidecar.support.errors import ConfigError
+from sidecar.trail.blocks import ZSTD_MAGIC, BadFrame, Excerpt, find_excerpts, unpacked
 from sidecar.trail.console import Console
 from sidecar.trail.decoding import decode_log
 from sidecar.trail.entry import Entry
 from sidecar.trail.files import STDIN, InputFile, describe_foreign, find_files
+from sidecar.trail.folder import Folder
 from sidecar.trail.formats.envelopes import CUT_SHORT
 from sidecar.trail.formats.splitter import Damage
+from sidecar.trail.index import EVERYTHING, Query
+from sidecar.trail.snapshot import Snapshot
 from sidecar.trail.tail import TailDetector
 
-LOG_HELP: Final = "a file of events, gzipped or not, a folder of such files, or - for standard input"
+LOG_HELP: Final = "a file of events, compressed or not, a folder of such files, or - for standard input"
 
 _READ_BYTES: Final = 128 * 1024
 _PIECE_BYTES: Final = 8 * 1024 * 1024
 _MOST_REPORTS: Final = 20  # for one file, so that the wrong file does not bury the output
-_GZIP: Final = b"\x1f\x8b"
+_GZIP_MAGIC: Final = b"\x1f\x8b"
+_GONE: Final = "the collector deleted this file while it was being read; ask again"
 
 
 class Logs:
-    """Reads entries from files. Damage is reported on the console and counted, and reading goes on."""
+    """Reads entries, as often as it is asked. Damage is reported and counted, and reading goes on.
 
-    def __init__(self, names: Sequence[str], console: Console) -> None:
-        if not names and sys.stdin.isatty():
-            raise ConfigError("name a log to read, or pipe one in")
+    `stores` are collectors' folders. Only there does a Query skip anything.
+    """
+
+    def __init__(self, names: Sequence[str], console: Console, stores: Sequence[Folder] = ()) -> None:
+        if not (names or stores) and sys.stdin.isatty():
+            raise ConfigError("name a log to read, pipe one in, or give --cluster")
+        found = find_files(names or ([] if stores else [STDIN]))
+        self.stores = [*stores, *(each for each in found if not isinstance(each, InputFile))]
         self.damaged = 0
         self.cut_short = 0  # how many of the damaged lines are only torn off
         self._console = console
-        self._files = find_files(names or [STDIN])
+        self._files = [each for each in found if isinstance(each, InputFile)]
+        self._damaged_lines: Counter[str] = Counter()  # of the files that are being read
         self._bytes_read = 0
         self._total_bytes = sum(file.size for file in self._files)
 
-    def one_after_another(self) -> Iterator[Entry]:
-        return chain.from_iterable(map(self._read, self._files))
+    def one_after_another(self, query: Query = EVERYTHING) -> Iterator[Entry]:
+        return chain(
+            *(self._read_store(store, query) for store in self.stores), *map(self._read, self._files)
+        )
 
-    def following(self, on_live: Callable[[], None]) -> Iterator[Entry]:
+    def following(self, on_live: Callable[[], None], query: Query = EVERYTHING) -> Iterator[Entry]:
         """The files, and then the pipes side by side. Calls `on_live` if a pipe proves to be a live tail."""
         detector = TailDetector(on_live)
+        stores = [self._read_store(store, query) for store in self.stores]
         files = [self._read(file) for file in self._files if not file.is_pipe]
         pipes = [self._read(file, detector) for file in self._files if file.is_pipe]
-        return chain(*files, pipes[0] if len(pipes) == 1 else heapq.merge(*pipes, key=attrgetter("time")))
+        merged = pipes[0] if len(pipes) == 1 else heapq.merge(*pipes, key=attrgetter("time"))
+        return chain(*stores, *files, merged)
 
     @property
     def exit_status(self) -> int:
         return 1 if self.damaged else 0
 
     def _read(self, file: InputFile, detector: TailDetector | None = None) -> Iterator[Entry]:
-        label, damaged = file.label, 0
         entry: Entry | None = None
 
-        def report(damage: Damage) -> None:
-            nonlocal damaged
-            damaged += 1
-            self.damaged += 1
-            self.cut_short += damage.problem == CUT_SHORT
-            if damaged <= _MOST_REPORTS:
-                self._console.tell(f"{label}:{damage.line_number}: {damage.problem}")
-
-        def fill(buffer: Any) -> int:
+        def read_chunk() -> bytes:
+            self._console.flush()  # the read may block
             if not detector:
-                return self._fill(label, raw, buffer)
+                return raw.read(_READ_BYTES)
             if entry:
                 detector.saw_event(age_seconds=time.time() - entry.time.timestamp())
             started = time.monotonic()
             detector.before_read(raw.fileno())
-            count = self._fill(label, raw, buffer)
-            detector.saw_bytes(count, waited_seconds=time.monotonic() - started)
-            return count
+            chunk = raw.read(_READ_BYTES) or b""
+            detector.saw_bytes(len(chunk), waited_seconds=time.monotonic() - started)
+            return chunk
 
-        with file.open() as raw:
-            buffered = io.BufferedReader(_Source(fill), _READ_BYTES)
-            stream = gzip.GzipFile(fileobj=buffered) if buffered.peek().startswith(_GZIP) else buffered
-            try:
-                start = stream.peek(4)
-                if problem := describe_foreign(start):
-                    if file.is_named:
-                        raise ConfigError(f"{label} {problem}")
-                    report(Damage(1, f"this file {problem}"))
-                    return
-                for entry in decode_log(iter(partial(stream.readline, _PIECE_BYTES), b""), report):
-                    entry.source = label
-                    yield entry
-                if start.strip() and not entry and not damaged:
-                    self._console.tell(f"{label} holds no audit events, only other messages")
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                self.damaged += 1
-                self._console.tell(f"{label}: the rest cannot be unpacked: {error}")
-        if damaged > _MOST_REPORTS:
-            self._console.tell(f"{label}: {damaged - _MOST_REPORTS:,} more damaged lines")
+        with reading(file.label), file.open() as raw:
+            for entry in self._decode(file.label, iter(read_chunk, b""), file.is_named):  # noqa: UP028
+                yield entry
 
-    def _fill(self, label: str, file: io.FileIO, buffer: Any) -> int:
-        """Reads from the system. That may block, so whatever waits to be printed is printed first."""
-        self._console.flush()
+    def _read_store(self, store: Folder, query: Query) -> Iterator[Entry]:
+        with reading(str(store)):
+            snapshot = Snapshot(store)
+            excerpts = find_excerpts(store, snapshot.sizes, query) if query.is_narrow else {}
+            blocks = store.read_many(
+                excerpt.block for name in snapshot.sizes for excerpt in excerpts.get(name, ())
+            )
+            self._total_bytes += sum(size for name, size in snapshot.sizes.items() if name not in excerpts)
+            for name in snapshot.sizes:
+                label = f"{store}/{name}"
+                if name in excerpts:
+                    for excerpt in excerpts[name]:
+                        yield from self._decode_excerpt(label, excerpt, next(blocks))
+                    self._finish(label)
+                else:
+                    yield from self._decode(label, snapshot.chunks(name), is_named=False)
+
+    def _decode(self, label: str, chunks: Iterable[bytes], is_named: bool) -> Iterator[Entry]:
+        entry = None
         try:
-            count = file.readinto(buffer) or 0
-        except OSError as error:
-            raise ConfigError(f"cannot read {label}: {error.strerror}") from None
-        self._bytes_read += count
-        if count >= _READ_BYTES // 4:  # not for the trickle from `tail -F`
-            self._console.progress("reading", self._bytes_read, self._total_bytes)
-        return count
+            stream = _unpacking(self._with_progress(chunks))
+            start = stream.peek(4)
+            if problem := describe_foreign(start):
+                if is_named:
+                    raise ConfigError(f"{label} {problem}")
+                self._report(label, 0, Damage(1, f"this file {problem}"))
+                return
+            pieces = iter(partial(stream.readline, _PIECE_BYTES), b"")
+            for entry in decode_log(pieces, partial(self._report, label, 0)):
+                entry.source = label
+                yield entry
+            if start.strip() and not entry and not self._damaged_lines[label]:
+                self._console.tell(f"{label} holds no audit events, only other messages")
+        except (EOFError, zlib.error, gzip.BadGzipFile, BadFrame) as error:
+            self._report_unreadable(label, f"the rest cannot be unpacked: {error}")
+        except FileNotFoundError:
+            self._report_unreadable(label, _GONE)
+        finally:
+            self._finish(label)
+
+    def _decode_excerpt(self, label: str, excerpt: Excerpt, block: bytes) -> Iterator[Entry]:
+        if not block:
+            self._report_unreadable(label, _GONE)
+        try:
+            for first_line, lines in excerpt.runs(block):
+                for entry in decode_log(lines, partial(self._report, label, first_line - 1)):
+                    entry.source = label
+                    entry.line_number += first_line - 1
+                    yield entry
+        except BadFrame as error:
+            self._report_unreadable(f"{label}:{excerpt.first_line}", f"a block cannot be unpacked: {error}")
+
+    def _with_progress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._bytes_read += len(chunk)
+            if len(chunk) >= _READ_BYTES // 4:  # not for the trickle from `tail -F`
+                self._console.progress("reading", self._bytes_read, self._total_bytes)
+            yield chunk
+
+    def _report(self, label: str, lines_before: int, damage: Damage) -> None:
+        self._damaged_lines[label] += 1
+        self.damaged += 1
+        self.cut_short += damage.problem == CUT_SHORT
+        if self._damaged_lines[label] <= _MOST_REPORTS:
+            self._console.tell(f"{label}:{lines_before + damage.line_number}: {damage.problem}")
+
+    def _report_unreadable(self, place: str, problem: str) -> None:
+        self.damaged += 1
+        self._console.tell(f"{place}: {problem}")
+
+    def _finish(self, label: str) -> None:
+        if (unreported := self._damaged_lines.pop(label, 0) - _MOST_REPORTS) > 0:
+            self._console.tell(f"{label}: {unreported:,} more damaged lines")
 
 
-class _Source(io.RawIOBase):
-    def __init__(self, fill: Callable[[Any], int]) -> None:
-        self._fill = fill
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Turns a failure to read into a message for the user."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # of the output
+    except OSError as error:
+        raise ConfigError(f"cannot read {label}: {error.strerror or error}") from None
+
+
+def _unpacking(chunks: Iterable[bytes]) -> io.BufferedReader | gzip.GzipFile:
+    stream = io.BufferedReader(_Chunks(chunks), _READ_BYTES)
+    start = stream.peek()
+    if start.startswith(ZSTD_MAGIC):
+        return io.BufferedReader(_Chunks(unpacked(iter(stream.read1, b""))), _READ_BYTES)
+    return gzip.GzipFile(fileobj=stream) if start.startswith(_GZIP_MAGIC) else stream
+
+
+class _Chunks(io.RawIOBase):
+    """Chunks of bytes as a file."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._fill(buffer)
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count

@@ -178,7 +178,7 @@ def tar_archive():
     [
         ("missing.log", "cannot read missing.log: No such file or directory"),
         (lines(event()).decode().encode("utf-16"), "1.log is UTF-16 text; save it as UTF-8"),
-        (b"\x28\xb5\x2f\xfd\0", "1.log is compressed, but not with gzip; unpack it first"),
+        (b"\xfd7zXZ\0", "1.log is compressed, but not with gzip or zstd; unpack it first"),
         (tar_archive(), "1.log is a tar archive; unpack it first"),
     ],
     ids=["missing", "UTF-16", "zstd", "tar"],
