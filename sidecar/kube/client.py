@@ -5,9 +5,10 @@ classes are large, so it is loaded by the first call and they are never used.
 """
 
 import os
+import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -90,6 +91,16 @@ class ApiClient:
                     raise ApiError(f"watching {path}: {event['object'].get('message')}")
                 yield event
 
+    def upgrade(self, path: str, headers: Mapping[str, str], **query: str) -> tuple[Any, socket.socket]:
+        """Switches protocols, and gives up the connection: a buffered file to read, and the socket to write."""
+        with self._response("GET", path, query, headers=headers) as response:
+            if response.status != 101:
+                raise ApiError(f"GET {path}: the answer was {response.status}, and not an upgrade")
+            # The file may hold bytes that came with the head. Taken from the response, neither is closed with it.
+            incoming, response._fp.fp = response._fp.fp, None
+            sock, response.connection.sock = response.connection.sock, None
+            return incoming, sock
+
     @contextmanager
     def _response(
         self,
@@ -98,17 +109,18 @@ class ApiClient:
         query: dict[str, str],
         body: object = None,
         seconds: int = 0,
+        headers: Mapping[str, str] = {},
     ) -> Iterator[Any]:
         package_error = kubernetes_module("client.rest").ApiException
         urllib3_error = import_module("urllib3.exceptions").HTTPError
         silence = seconds + self._timeout
         target = f"{path}?{urlencode(query)}" if query else path
         try:
-            response = self._send(method, target, body, silence)
+            response = self._send(method, target, headers, body, silence)
             if response.status == 401:
                 response.close()
                 self._stale_at = 0.0  # the token may have been rotated
-                response = self._send(method, target, body, silence)
+                response = self._send(method, target, headers, body, silence)
             with response:
                 if response.status >= 300:
                     raise ApiError(f"{method} {path}: {_explain(response)}", response.status)
@@ -117,13 +129,13 @@ class ApiClient:
             self._stale_at = 0.0
             raise ApiError(f"{method} {path}: {' '.join(str(error).split())}") from None
 
-    def _send(self, method: str, target: str, body: object, silence: int) -> Any:
+    def _send(self, method: str, target: str, extra: Mapping[str, str], body: object, silence: int) -> Any:
         with self._lock:
             if time.monotonic() >= self._stale_at:
                 self._rest = self._load()
                 self._stale_at = time.monotonic() + _CREDENTIALS_MAX_AGE
             rest = self._rest
-        headers = import_module("urllib3").HTTPHeaderDict(self._impersonation)
+        headers = import_module("urllib3").HTTPHeaderDict([*self._impersonation, *extra.items()])
         headers["Accept"] = "application/json"
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers["User-Agent"] = "audit-sidecar"

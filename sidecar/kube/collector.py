@@ -8,6 +8,9 @@ AUDIENCE: Final = "audit-collector"
 # A service account may send events if RBAC lets it `post` to this non-resource URL.
 SENDER_PATH: Final = "/audit-collector/events"
 
+# Where `--cluster` expects the collector's --read-port.
+READ_PORT: Final = 9441
+
 # The keys of the ConfigMap in which a collector announces its URL and the certificate to trust there.
 SERVER_KEY: Final = "server"
 CA_KEY: Final = "ca.crt"

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 
 from sidecar.support.errors import ConfigError
 from sidecar.trail.folder import Folder, LocalFolder, is_visible
+from sidecar.trail.remote import KUBE_APISERVER
 from sidecar.trail.snapshot import DIGESTS
 
 STDIN: Final = "-"
@@ -68,6 +69,15 @@ def _files_under(folder: str, visited: set[str]) -> Iterator[str]:
             yield path
         elif os.path.isdir(path) and os.path.realpath(path) not in visited:
             yield from _files_under(path, visited)
+
+
+def kube_apiserver_store_beside(found: Sequence[InputFile | Folder]) -> Folder | None:
+    """The other folder of a collector's claim, or of its copy, if only the sidecars' was named."""
+    if len(found) != 1 or not isinstance(found[0], LocalFolder):
+        return None
+    own = found[0].path.resolve()
+    other = own.with_name(KUBE_APISERVER)
+    return LocalFolder(other) if other != own and (other / DIGESTS).is_dir() else None
 
 
 def describe_foreign(start: bytes) -> str | None:

@@ -32,25 +32,25 @@ class Folder(Protocol):
 
 class LocalFolder(Folder):
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     def __str__(self) -> str:
-        return str(self._path)
+        return str(self.path)
 
     def sizes(self) -> dict[str, int]:
         sizes = {}
-        for directory, subdirectories, names in os.walk(self._path):
+        for directory, subdirectories, names in os.walk(self.path):
             subdirectories[:] = filter(is_visible, subdirectories)
             for name in filter(is_visible, names):
                 file = Path(directory, name)
                 try:
-                    sizes[file.relative_to(self._path).as_posix()] = file.stat().st_size
+                    sizes[file.relative_to(self.path).as_posix()] = file.stat().st_size
                 except FileNotFoundError:
                     continue  # retention has just deleted it
         return sizes
 
     def read(self, name: str, start: int, length: int) -> bytes:
-        with (self._path / name).open("rb") as file:
+        with (self.path / name).open("rb") as file:
             file.seek(start)
             return file.read(length)
 

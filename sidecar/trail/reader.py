@@ -19,7 +19,7 @@ from sidecar.trail.blocks import ZSTD_MAGIC, BadFrame, Excerpt, find_excerpts, u
 from sidecar.trail.console import Console
 from sidecar.trail.decoding import decode_log
 from sidecar.trail.entry import Entry
-from sidecar.trail.files import STDIN, InputFile, describe_foreign, find_files
+from sidecar.trail.files import STDIN, InputFile, describe_foreign, find_files, kube_apiserver_store_beside
 from sidecar.trail.folder import Folder
 from sidecar.trail.formats.envelopes import CUT_SHORT
 from sidecar.trail.formats.splitter import Damage
@@ -42,11 +42,18 @@ class Logs:
     `stores` are collectors' folders. Only there does a Query skip anything.
     """
 
-    def __init__(self, names: Sequence[str], console: Console, stores: Sequence[Folder] = ()) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        console: Console,
+        stores: Sequence[Folder] = (),
+        kube_apiserver_store: Folder | None = None,
+    ) -> None:
         if not (names or stores) and sys.stdin.isatty():
             raise ConfigError("name a log to read, pipe one in, or give --cluster")
         found = find_files(names or ([] if stores else [STDIN]))
         self.stores = [*stores, *(each for each in found if not isinstance(each, InputFile))]
+        self.kube_apiserver_store = kube_apiserver_store or kube_apiserver_store_beside(found)
         self.damaged = 0
         self.cut_short = 0  # how many of the damaged lines are only torn off
         self._console = console
@@ -69,6 +76,11 @@ class Logs:
         merged = pipes[0] if len(pipes) == 1 else heapq.merge(*pipes, key=attrgetter("time"))
         return chain(*stores, *files, merged)
 
+    def of_kube_apiserver(self, query: Query = EVERYTHING) -> Iterator[Entry]:
+        """kube-apiserver's events, if the collector keeps them in a folder of their own."""
+        if self.kube_apiserver_store:
+            yield from self._read_store(self.kube_apiserver_store, query)
+
     @property
     def exit_status(self) -> int:
         return 1 if self.damaged else 0
@@ -78,18 +90,20 @@ class Logs:
 
         def read_chunk() -> bytes:
             self._console.flush()  # the read may block
-            if not detector:
-                return raw.read(_READ_BYTES)
+            return raw.read(_READ_BYTES) or b""
+
+        def watch_chunk(detector: TailDetector) -> bytes:
             if entry:
                 detector.saw_event(age_seconds=time.time() - entry.time.timestamp())
             started = time.monotonic()
             detector.before_read(raw.fileno())
-            chunk = raw.read(_READ_BYTES) or b""
+            chunk = read_chunk()
             detector.saw_bytes(len(chunk), waited_seconds=time.monotonic() - started)
             return chunk
 
         with reading(file.label), file.open() as raw:
-            for entry in self._decode(file.label, iter(read_chunk, b""), file.is_named):  # noqa: UP028
+            chunks = iter(partial(watch_chunk, detector) if detector else read_chunk, b"")
+            for entry in self._decode(file.label, chunks, file.is_named):
                 yield entry
 
     def _read_store(self, store: Folder, query: Query) -> Iterator[Entry]:
