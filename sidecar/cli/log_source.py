@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING, Final
 
-from sidecar.config.receiver_flags import config_map_name
+from sidecar.cli.shared_flags import config_map_name
 from sidecar.support.errors import ConfigError
 from sidecar.trail.console import Console
 from sidecar.trail.reader import LOG_HELP, Logs

@@ -1,4 +1,4 @@
-"""The collector's read port. It is on loopback, so the right to forward a port to the pod is the right to read.
+"""The collector's read port. It is on loopback, so the right to forward a port is the right to read.
 
 It only hands out bytes of the logs' files. Readers search and verify them on their own machines.
 """

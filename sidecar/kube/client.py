@@ -92,11 +92,11 @@ class ApiClient:
                 yield event
 
     def upgrade(self, path: str, headers: Mapping[str, str], **query: str) -> tuple[Any, socket.socket]:
-        """Switches protocols, and gives up the connection: a buffered file to read, and the socket to write."""
+        """Switches protocols, and hands over the connection: a file to read, and the socket to write."""
         with self._response("GET", path, query, headers=headers) as response:
             if response.status != 101:
                 raise ApiError(f"GET {path}: the answer was {response.status}, and not an upgrade")
-            # The file may hold bytes that came with the head. Taken from the response, neither is closed with it.
+            # The file may hold bytes that came with the head. Both are taken out, so that they stay open.
             incoming, response._fp.fp = response._fp.fp, None
             sock, response.connection.sock = response.connection.sock, None
             return incoming, sock

@@ -10,7 +10,7 @@ import os
 from base64 import b64encode
 from typing import Any, Final
 
-from wsproto import Connection, ConnectionType
+from wsproto.connection import Connection, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Ping
 
 from sidecar.kube.client import ApiClient

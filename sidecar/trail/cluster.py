@@ -12,7 +12,7 @@ _TIMEOUT_SECONDS: Final = 60  # other readers may be ahead of us
 
 
 class ClusterCollector:
-    """`name` is NAMESPACE/NAME. Nothing is asked of the cluster until it is needed; a failure is an OSError."""
+    """`name` is NAMESPACE/NAME. The cluster is asked only when needed, and a failure is an OSError."""
 
     def __init__(self, name: str, kubeconfig: str | None, context: str | None) -> None:
         self._name = name

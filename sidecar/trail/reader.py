@@ -192,7 +192,7 @@ def reading(label: str) -> Iterator[None]:
         raise ConfigError(f"cannot read {label}: {error.strerror or error}") from None
 
 
-def _unpacking(chunks: Iterable[bytes]) -> io.BufferedReader | gzip.GzipFile:
+def _unpacking(chunks: Iterable[bytes]) -> "io.BufferedReader[_Chunks] | gzip.GzipFile":
     stream = io.BufferedReader(_Chunks(chunks), _READ_BYTES)
     start = stream.peek()
     if start.startswith(ZSTD_MAGIC):
