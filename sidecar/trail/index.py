@@ -51,10 +51,6 @@ class Query:
     audit_ids: Sequence[str] = ()
     names: Sequence[str] = ()
 
-    @property
-    def is_narrow(self) -> bool:
-        return bool(self.since or self.until or self.audit_ids or self.names)
-
     def keys(self) -> list[str]:
         """A matching line has one of these. Empty if any line can match."""
         if self.audit_ids:

@@ -109,10 +109,10 @@ class Logs:
     def _read_store(self, store: Folder, query: Query) -> Iterator[Entry]:
         with reading(str(store)):
             snapshot = Snapshot(store)
-            excerpts = find_excerpts(store, snapshot.sizes, query) if query.is_narrow else {}
-            blocks = store.read_many(
-                excerpt.block for name in snapshot.sizes for excerpt in excerpts.get(name, ())
-            )
+            excerpts = find_excerpts(store, snapshot.sizes, query)
+            ranges = [excerpt.block for name in snapshot.sizes for excerpt in excerpts.get(name, ())]
+            blocks = self._with_progress(store.read_many(ranges))
+            self._total_bytes += sum(each.length for each in ranges)
             self._total_bytes += sum(size for name, size in snapshot.sizes.items() if name not in excerpts)
             for name in snapshot.sizes:
                 label = f"{store}/{name}"
@@ -161,7 +161,7 @@ class Logs:
     def _with_progress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             self._bytes_read += len(chunk)
-            if len(chunk) >= _READ_BYTES // 4:  # not for the trickle from `tail -F`
+            if self.stores or len(chunk) >= _READ_BYTES // 4:  # not for the trickle from `tail -F`
                 self._console.progress("reading", self._bytes_read, self._total_bytes)
             yield chunk
 
