@@ -44,11 +44,14 @@ sys.exit(status)
 """
 
 
-def request(number, rng):
+def request(number, rng, objects=None):
     """kube-apiserver's event and the sidecar's, as the default policy records them."""
     [verb] = rng.choices(list(VERBS), list(VERBS.values()))
-    # New objects keep coming, so that the state behind --diff grows with the log.
-    serial = number if verb == "create" else rng.randrange(number // 10 + 1)
+    # Unless their number is given, new objects keep coming, so that the state behind --diff grows.
+    if objects:
+        serial = rng.randrange(objects)
+    else:
+        serial = number if verb == "create" else rng.randrange(number // 10 + 1)
     namespace, name = f"team-{serial % 40}", f"cart-{serial}"
     uri = f"/apis/shop.example/v1/namespaces/{namespace}/carts"
     uri += {"create": "?fieldManager=till", "list": "?limit=500", "watch": "?watch=true"}.get(

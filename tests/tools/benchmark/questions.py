@@ -1,0 +1,115 @@
+"""Times questions to a collector's folder against DuckDB on the same events as plain lines."""
+
+import argparse
+import itertools
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from datetime import timedelta
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+import msgspec
+
+from sidecar.cli import log_source
+from sidecar.cli.main import main as run_command
+from sidecar.trail.folder import LocalFolder
+from sidecar.trail.reader import Logs
+from tests.history.stores import closed, closed_name, read_port, remote_folder, write_store
+from tests.tools.benchmark.logs import START, request
+
+OBJECTS = 20_000
+FILE_BYTES = 32 << 20
+COLUMNS = """{auditID: 'VARCHAR', stageTimestamp: 'VARCHAR', verb: 'VARCHAR', "user": 'JSON',
+    objectRef: 'STRUCT(name VARCHAR)', responseObject: 'JSON'}"""
+
+
+def write_events(directory, gib):
+    """As a store, whose open file is half full, and as one plain file."""
+    rng, store = random.Random(1), write_store(directory / "store", {})
+    lines = (msgspec.json.encode(request(number, rng, OBJECTS)[1]) + b"\n" for number in itertools.count())
+
+    def take(size):
+        taken = []
+        while size > 0:
+            taken.append(next(lines))
+            size -= len(taken[-1])
+        plain.writelines(taken)
+        return taken
+
+    with (directory / "plain.jsonl").open("wb") as plain:
+        for number in range(int(gib * 2**30 / FILE_BYTES)):
+            (store / closed_name(number)).write_bytes(closed(take(FILE_BYTES)))
+        (store / "audit.log").write_bytes(b"".join(take(FILE_BYTES / 2)))
+
+
+def questions(plain):
+    """Each as our arguments and as DuckDB's condition, which leaves DuckDB only the search."""
+    with plain.open("rb") as file:
+        file.seek(plain.stat().st_size // 2)
+        audit_id = msgspec.json.decode(file.readlines(100_000)[1])["auditID"]
+    since, until = ((START + timedelta(hours=hour)).strftime("%Y-%m-%dT%H:%M") for hour in (2, 3))
+    by_name = "objectRef.name = 'cart-4711'"
+    return {
+        "One hour": (
+            ["show", f"--since={since}", f"--until={until}"],
+            f"stageTimestamp BETWEEN '{since}' AND '{until}'",
+        ),
+        "One audit ID": (["show", f"--audit-id={audit_id}"], f"auditID = '{audit_id}'"),
+        "One object's diffs": (["show", "--diff", "--name=cart-4711"], by_name),
+        "One object's state": (["state", "--name=cart-4711"], by_name),
+    }
+
+
+def cpu_seconds(command, rounds):
+    def once():
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    return median(once() for _ in range(rounds))
+
+
+def bytes_fetched(store, arguments):
+    with read_port(store) as port, open("/dev/null", "w") as nowhere, redirect_stdout(nowhere):
+        remote = remote_folder(port)
+        with patch.object(log_source, "open_logs", lambda _, console: Logs([], console, [remote])):
+            run_command(arguments)
+    assert remote.received
+    return sum(remote.received)
+
+
+def report(directory, duckdb, rounds):
+    store, plain = directory / "store", directory / "plain.jsonl"
+    stored = sum(LocalFolder(store).sizes().values())
+    print(f"{plain.stat().st_size / 2**30:.1f} GiB of events take {stored / 2**20:,.0f} MiB\n")
+    print("| Question | CPU seconds | DuckDB's | Ratio | Of the store fetched |\n|---|--:|--:|--:|--:|")
+    for label, (arguments, condition) in questions(plain).items():
+        query = f"SELECT * FROM read_ndjson('{plain}', columns={COLUMNS}) WHERE {condition}"
+        ours = cpu_seconds([sys.executable, "-m", "sidecar", *arguments, store], rounds)
+        theirs = cpu_seconds([duckdb, "-csv", "-c", query], rounds)
+        share = bytes_fetched(store, arguments) / stored
+        print(f"| {label} | {ours:.2f} | {theirs:.1f} | {theirs / ours:.1f}x | {share:.1%} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--duckdb", default="duckdb", help="its command-line program")
+    parser.add_argument("--gib", type=float, default=10, help="of plain events")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the events for the next run")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="questions-") as scratch:
+        directory = args.keep or Path(scratch)
+        if not (directory / "store/audit.log").exists():
+            write_events(directory, args.gib)
+        report(directory, args.duckdb, args.rounds)
+
+
+if __name__ == "__main__":
+    main()
