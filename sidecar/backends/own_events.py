@@ -1,22 +1,23 @@
 """The sidecar's own events: its start and stop, checkpoints, losses and changes of its settings."""
 
 import uuid
-from collections import Counter
-from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from sidecar.audit.annotations import (
     CONTINUES,
     EVENT_ID,
     LOST_EVENTS,
     OWN_EVENT,
+    POLICY_HASH,
+    REDACTION_HASH,
     REPLACED,
-    SEAL,
 )
-from sidecar.audit.chain import IDLE_CHECKPOINT_SECONDS, digest, link_of
+from sidecar.audit.chain import IDLE_CHECKPOINT_SECONDS
 from sidecar.audit.event import API_VERSION, Event, ResponseStatus, User
 from sidecar.audit.levels import Level, Stage
-from sidecar.backends.line_writer import LineWriter
+from sidecar.backends.losses import Unreported
+from sidecar.backends.output import Output
+from sidecar.config.reloading import Reloading
 from sidecar.support.clock import Clock, now
 
 USER: Final = User(username="system:audit-sidecar")
@@ -44,34 +45,35 @@ def own_event(kind: str, message: str, annotations: dict[str, str]) -> Event:
     )
 
 
-class OwnEvents:
-    """Writes the sidecar's own events to one backend. One that cannot be stored is tried again later."""
+def settings_annotations(policy: Reloading[Any], redaction: Reloading[Any]) -> dict[str, str]:
+    """Which policy and which redaction rules are in force."""
+    return {
+        key: "invalid" if config.fallen_back else config.sha256 or "built-in"
+        for key, config in ((POLICY_HASH, policy), (REDACTION_HASH, redaction))
+    }
 
-    def __init__(self, clock: Clock, writer: LineWriter, encode: Callable[[Event], bytes]) -> None:
-        self._clock, self._writer, self._encode = clock, writer, encode
-        self._written_at = clock.seconds()
-        self._losses: Counter[str] = Counter()
-        self._replaced: list[str] = []
-        self._to_retry: list[tuple[bytes, int]] = []
+
+class OwnEvents:
+    """Writes the sidecar's own events to one output. One that cannot be stored is tried again later."""
+
+    def __init__(
+        self, clock: Clock, output: Output, unreported: Unreported, annotations: dict[str, str]
+    ) -> None:
+        self._clock, self._output, self._unreported = clock, output, unreported
+        self._annotations = annotations
+        self._to_retry: list[tuple[Event, int]] = []
         self._outstanding = 0
-        self._sealed_lines = 0  # how many lines had been stored when the last own event was
-        writer.on_replaced = self._note_replaced
+        self._written_at = clock.seconds()
+        self._signed_lines = 0  # how many lines had been stored when the last own event was
 
     def start(self, annotations: dict[str, str]) -> None:
-        chain = self._writer.chain
+        chain = self._output.chain
         continues = {CONTINUES: chain.inherited_ends} if chain and chain.inherited_ends else {}
         self.write("start", "the sidecar started", annotations | continues)
-        if chain and (events := chain.unreported_losses()):
-            self._losses["an earlier run ended before it could say why"] = events
 
     def write(self, kind: str, message: str, annotations: dict[str, str], losses: int = 0) -> None:
         self._written_at = self._clock.seconds()
-        self._put(self._encode(own_event(kind, message, annotations)), losses)
-
-    def note_loss(self, cause: str, events: int) -> None:
-        self._losses[cause] += events
-        if self._writer.chain:
-            self._writer.chain.add_unreported_losses(events)
+        self._put(own_event(kind, message, annotations | self._annotations), losses)
 
     def checkpoint(self) -> None:
         """Has everything so far reported and signed. Any own event serves as a checkpoint."""
@@ -80,8 +82,8 @@ class OwnEvents:
         if not self._retry():  # new reports wait, or a full disk would pile them up
             self._report_losses()
         idle = self._clock.seconds() - self._written_at >= IDLE_CHECKPOINT_SECONDS
-        due = idle or self._writer.stored_lines > self._sealed_lines
-        if due and self._writer.chain and not self._outstanding:
+        due = idle or self._output.stored_lines > self._signed_lines
+        if due and self._output.chain and not self._outstanding:
             self.write("checkpoint", "the trail is signed up to here", {})
 
     def stop(self) -> None:
@@ -91,35 +93,30 @@ class OwnEvents:
 
     def _retry(self) -> bool:
         failed, self._to_retry = self._to_retry, []
-        for line, losses in failed:
-            self._put(line, losses)
+        for event, losses in failed:
+            self._put(event, losses)
         return bool(failed)
 
     def _report_losses(self) -> None:
-        for cause, events in self._losses.items():
+        by_cause, replaced = self._unreported.by_cause, self._unreported.replaced
+        for cause, events in by_cause.items():
             self.write("loss", f"{events} event(s) lost: {cause}", {LOST_EVENTS: str(events)}, events)
-        for start in range(0, len(self._replaced), _REPLACED_PER_EVENT):
-            lines = self._replaced[start : start + _REPLACED_PER_EVENT]
+        for start in range(0, len(replaced), _REPLACED_PER_EVENT):
+            lines = replaced[start : start + _REPLACED_PER_EVENT]
             message = f"{len(lines)} event(s) refused by the receiver, and sent smaller or not at all"
             self.write("loss", message, {REPLACED: " ".join(lines)})
-        self._losses.clear()
-        self._replaced.clear()
+        by_cause.clear()
+        replaced.clear()
 
-    def _note_replaced(self, line: bytes, substitute: bytes | None) -> None:
-        """The line is already in the chain, so `verify` needs its link and digest to get past it."""
-        is_own = f'"{SEAL}":'.encode() in line[-500:]  # reporting those would feed on itself
-        if (link := link_of(line)) and not is_own:
-            self._replaced.append(f"{link}/{digest(line)}/{digest(substitute) if substitute else ''}")
-
-    def _put(self, line: bytes, losses: int) -> None:
+    def _put(self, event: Event, losses: int) -> None:
         def done(stored: bool) -> None:
             self._outstanding -= 1
             if not stored:
-                self._to_retry.append((line, losses))
+                self._to_retry.append((event, losses))
                 return
-            self._sealed_lines = self._writer.stored_lines
-            if self._writer.chain:
-                self._writer.chain.add_unreported_losses(-losses)
+            self._signed_lines = self._output.stored_lines
+            if self._output.chain:
+                self._output.chain.add_unreported_losses(-losses)
 
         self._outstanding += 1
-        self._writer.put(line, done, own=True)
+        self._output.put_own(event, done)

@@ -3,17 +3,17 @@
 import contextlib
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Final
 
-import msgspec
 from msgspec.structs import replace
 
 from sidecar.audit.annotations import EVENT_ID, INCOMPLETE
 from sidecar.audit.event import Event, ResponseStatus
 from sidecar.audit.levels import FINAL_STAGES, Stage
-from sidecar.backends.configured import ConfiguredBackend
+from sidecar.backends.forms import decode_events, legacy_opening
 from sidecar.backends.journal import Journal
+from sidecar.backends.output import Output
 from sidecar.support.clock import now
 
 log: Final = logging.getLogger(__name__)
@@ -21,33 +21,30 @@ log: Final = logging.getLogger(__name__)
 _CAUSE: Final = "the sidecar ended before it recorded the outcome"
 
 
-def recover_writes(
-    journal: Journal, backends: list[ConfiguredBackend], encode: Callable[[Event], bytes]
-) -> None:
-    """Queues a final event for each noted write, in each backend that lacks one. It may block."""
-    notes = [(note, bits, _final_event(line)) for note, bits, line in journal.inherited()]
-    if not notes:
+def recover_writes(journal: Journal, outputs: list[Output], encode: Callable[[Event], bytes]) -> None:
+    """Queues a final event for each write in the journal, in each output that lacks one. It may block."""
+    writes = [(entry, _final_event(line)) for entry, line in journal.inherited]
+    journal.inherited.clear()
+    if not writes:
         return
-    log.warning("%d write(s) were in flight when the last process ended", len(notes))
-    for backend in backends:
-        writer, finished = backend.writer, set()
-        with contextlib.suppress(OSError):
-            finished = _finished_requests(writer.store.tail())
-        for note, bits, event in notes:
+    log.warning("%d write(s) were in flight when the last process ended", len(writes))
+    unneeded = ~sum(output.bit for output in outputs)
+    for entry, _ in writes:
+        entry.release(unneeded)
+    for output in outputs:
+        is_finished = _finished_in(output)
+        for entry, event in writes:
             if not event:
-                writer.lose("its note in the journal is damaged", 1, note)
-            elif bits & writer.bit and _request_key(event) not in finished:
-                backend.put(event, encode(event), None, note)
+                output.lose("its note in the journal is damaged", entry)
+            elif entry.outputs & output.bit and not is_finished(event):
+                output.put(event, encode(event), None, entry)
             else:
-                journal.release(note, writer.bit)
-    no_longer_configured = ~sum(backend.writer.bit for backend in backends)
-    for note, _, _ in notes:
-        journal.release(note, no_longer_configured)
+                entry.release(output.bit)
 
 
-def _final_event(noted: bytes) -> Event | None:
-    """The event for a note in the journal, or None if the note is damaged."""
-    for event in _events(noted):
+def _final_event(line: bytes) -> Event | None:
+    """The event for a line of the journal, or None if that is damaged."""
+    for event in decode_events(line):
         return replace(
             event,
             stage=Stage.RESPONSE_COMPLETE,
@@ -63,24 +60,26 @@ def _final_event(noted: bytes) -> Event | None:
             # The ID stays the same if another kill makes a later start write this event again.
             annotations={
                 **event.annotations,
-                EVENT_ID: hashlib.sha256(noted).hexdigest()[:32],
+                EVENT_ID: hashlib.sha256(line).hexdigest()[:32],
                 INCOMPLETE: _CAUSE,
             },
         )
     return None
 
 
-def _request_key(event: Event) -> tuple[str, str]:
-    """What tells requests apart. A caller can repeat an audit ID, but not its time of arrival."""
-    return event.audit_id, event.request_received_timestamp
+def _finished_in(output: Output) -> Callable[[Event], bool]:
+    """A test for a final event among the last lines, since a kill can come before the journal hears of one.
 
-
-def _finished_requests(lines: bytes) -> set[tuple[str, str]]:
-    """The requests that have a final event in these lines. A kill can come before its note is released."""
-    return {_request_key(event) for event in _events(lines) if event.stage in FINAL_STAGES}
-
-
-def _events(lines: bytes) -> Iterator[Event]:
-    for line in lines.split(b"\n"):
-        with contextlib.suppress(ValueError, RecursionError):
-            yield msgspec.json.decode(line, type=Event)
+    A caller can repeat an audit ID, but not its time of arrival.
+    """
+    tail = b""
+    with contextlib.suppress(OSError):
+        tail = output.store.tail()
+    if output.legacy:
+        return lambda event: any(legacy_opening(event, stage) in tail for stage in FINAL_STAGES)
+    finished = {
+        (each.audit_id, each.request_received_timestamp)
+        for each in decode_events(tail)
+        if each.stage in FINAL_STAGES
+    }
+    return lambda event: (event.audit_id, event.request_received_timestamp) in finished

@@ -1,5 +1,6 @@
-"""Assembles the backends from their settings."""
+"""Builds the write path, or one output alone, from settings."""
 
+import base64
 import math
 import os
 import socket
@@ -7,54 +8,66 @@ import sys
 from pathlib import Path
 from typing import Final
 
-from sidecar.audit.annotations import POD
-from sidecar.backends.configured import ConfiguredBackend
-from sidecar.backends.fanout import Backends
-from sidecar.backends.line_writer import LineWriter
-from sidecar.backends.log.backups import Backups
-from sidecar.backends.log.legacy import legacy_line
-from sidecar.backends.log.line_file import LineFile
-from sidecar.backends.log.stream import LineStream
-from sidecar.backends.webhook.dead_letters import DeadLetters
-from sidecar.backends.webhook.pacing import LONGEST_BACKOFF_SECONDS, Pacing
-from sidecar.backends.webhook.spool import MAX_SEGMENT_BYTES, Spool
-from sidecar.config.memory import MIB, MemoryBudget
-from sidecar.config.settings import LogSettings, WebhookSettings
+from sidecar.audit.annotations import POD, PUBLIC_KEY
+from sidecar.audit.key import AuditKey
+from sidecar.backends.chain_writer import ChainWriter
+from sidecar.backends.disk import LineStore
+from sidecar.backends.journal import Journal
+from sidecar.backends.log_file import Backups, LineFile, LineStream
+from sidecar.backends.losses import Losses, Unreported
+from sidecar.backends.output import Output, StoreReader
+from sidecar.backends.own_events import OwnEvents
+from sidecar.backends.write_path import WritePath
+from sidecar.config.memory import MIB
+from sidecar.config.settings import LogSettings, OutputSettings, WebhookSettings
+from sidecar.net.event_loop import EventLoop
 from sidecar.net.reactor import Reactor
-from sidecar.support.backoff import Backoff
 from sidecar.support.clock import repeat
 from sidecar.support.errors import ConfigError
-from sidecar.support.token_bucket import TokenBucket
+from sidecar.support.ledger import Account, Ledger
+from sidecar.support.threads import Readers, Worker
 
+STATE_DIRECTORY: Final = "trail-v1"  # within --pki-dir
 _TIDY_SECONDS: Final = 3600.0
 
 
-_QUEUE_BYTES: Final = MemoryBudget().backend_queue_bytes
-
-
-def build_backends(
+def open_write_path(
     log: LogSettings | None,
     webhook: WebhookSettings | None,
-    reactor: Reactor,
-    queue_bytes: int = _QUEUE_BYTES,
-) -> Backends:
-    writers = [(open_log(log, reactor, queue_bytes), log.output)] if log else []
-    writers += [(open_webhook(webhook, reactor, queue_bytes), webhook.output)] if webhook else []
-    backends = [
-        ConfiguredBackend(
-            writer,
-            strict=output.mode == "blocking-strict",
-            max_event_bytes=output.max_event_bytes,
-            reformat=legacy_line if output.format == "legacy" else None,
-        )
-        for writer, output in writers
+    *,
+    loop: EventLoop,
+    memory: Account,
+    pki_dir: Path,
+    key: AuditKey,
+    annotations: dict[str, str],
+) -> WritePath:
+    state_dir = pki_dir / STATE_DIRECTORY
+    journal = Journal(state_dir / "journal")
+    unreported: list[Unreported] = []
+    for name, settings in ("log", log and log.output), ("webhook", webhook and webhook.output):
+        if settings:
+            chained = settings.format != "legacy"  # such a line has no place for a link
+            unreported.append(
+                Unreported(name, ChainWriter(state_dir / f"{name}.chain", name, key) if chained else None)
+            )
+    losses = Losses(unreported)
+    chains = {each.output: each.chain for each in unreported}
+    outputs = OutputOpener(loop.reactor, loop, memory, losses, chains).open_all(log, webhook)
+    own = annotations | {PUBLIC_KEY: base64.b64encode(key.public_key.public_bytes_raw()).decode()}
+    own_events = [
+        OwnEvents(loop.reactor, output, unreported[index], own) for index, output in enumerate(outputs)
     ]
-    if not backends:
-        raise ConfigError(
-            "events have nowhere to go: give --audit-log-path (- is stdout), --audit-collector"
-            " or --audit-webhook-config-file"
-        )
-    return Backends(reactor, backends)
+    return WritePath(loop.reactor, loop.before_flush, outputs, journal, losses, own_events, annotations)
+
+
+def open_log(settings: LogSettings, reactor: Reactor) -> Output:
+    """A log for `Output.append`, whose caller bounds the memory."""
+    return OutputOpener(reactor, reactor, Account(Ledger(0)), Losses(), {}).open_log(settings)
+
+
+def open_webhook(settings: WebhookSettings, reactor: Reactor) -> Output:
+    """As `open_log`."""
+    return OutputOpener(reactor, reactor, Account(Ledger(0)), Losses(), {}).open_webhook(settings)
 
 
 def pod_annotation() -> dict[str, str]:
@@ -64,60 +77,73 @@ def pod_annotation() -> dict[str, str]:
     return {POD: f"{namespace}/{name}" if namespace else name}
 
 
-def open_log(settings: LogSettings, reactor: Reactor, queue_bytes: int = _QUEUE_BYTES) -> LineWriter:
-    path, events = Path(settings.path).absolute(), settings.output.batch_buffer_size
-    try:
-        if settings.path in ("-", "/dev/stdout"):
-            fd = sys.stdout.fileno()
-        elif path.exists() and not path.is_file():
-            fd = os.open(path, os.O_RDWR)  # unlike O_WRONLY, does not wait for a named pipe's reader
-        else:
-            backups = Backups(path, settings.maxbackup, settings.maxage, settings.compress)
-            file = LineFile(path, settings.maxsize * MIB or math.inf, backups)
-            writer = LineWriter("log", reactor, file, max_events=events, max_bytes=queue_bytes)
-            backups.tidy()
-            repeat(reactor, _TIDY_SECONDS, lambda: writer.in_thread(backups.tidy))  # a quiet log's age too
-            return writer
-    except OSError as error:
-        raise ConfigError(f"--audit-log-path: cannot write to {path}: {error.strerror}") from None
-    if not events:
-        raise ConfigError("--audit-log-batch-buffer-size must be greater than 0, not 0")
-    return LineWriter("log", reactor, LineStream(fd), max_events=events, max_bytes=queue_bytes)
+class OutputOpener:
+    """Opens outputs that share a loop, an account of memory and a record of losses."""
 
+    def __init__(
+        self,
+        reactor: Reactor,
+        loop: Readers,
+        memory: Account,
+        losses: Losses,
+        chains: dict[str, ChainWriter | None],
+    ) -> None:
+        self._reactor, self._loop, self._memory = reactor, loop, memory
+        self._losses, self._chains = losses, chains
 
-def open_webhook(settings: WebhookSettings, reactor: Reactor, queue_bytes: int = _QUEUE_BYTES) -> LineWriter:
-    # treq and twisted.web's client cost start-up time and memory, which a log alone should not pay.
-    from sidecar.backends.webhook.backend import Webhook
-    from sidecar.backends.webhook.batch_sender import BatchSender
-    from sidecar.backends.webhook.destinations import COLLECTOR_BACKOFF_SECONDS
-    from sidecar.backends.webhook.formats import ENVELOPE_BYTES
-    from sidecar.backends.webhook.setup import build_client
+    def open_all(self, log: LogSettings | None, webhook: WebhookSettings | None) -> list[Output]:
+        if not (log or webhook):
+            raise ConfigError(
+                "events have nowhere to go: give --audit-log-path (- is stdout), --audit-collector"
+                " or --audit-webhook-config-file"
+            )
+        return ([self.open_log(log)] if log else []) + ([self.open_webhook(webhook)] if webhook else [])
 
-    pacing = Pacing(
-        max_events=settings.batch_max_size,
-        max_bytes=(settings.batch_max_bytes or MAX_SEGMENT_BYTES) - ENVELOPE_BYTES,
-        max_wait=settings.batch_max_wait,
-        throttle=TokenBucket(*settings.batch_throttle)
-        if settings.batch_throttle
-        else TokenBucket(1, math.inf),
-        backoff=Backoff(
-            settings.initial_backoff,
-            LONGEST_BACKOFF_SECONDS if isinstance(settings.receiver, Path) else COLLECTOR_BACKOFF_SECONDS,
-        ),
-    )
-    sender = BatchSender(build_client(settings, reactor))
-    directory, total = settings.spool_dir, MIB * settings.spool_maxsize
-    try:
-        spool = Spool(directory, total - total // 8)
-    except OSError as error:
-        raise ConfigError(f"--audit-webhook-spool-dir: cannot use {directory}: {error.strerror}") from None
-    return Webhook(
-        reactor,
-        spool,
-        sender,
-        DeadLetters(directory / "dead-letters.jsonl", total // 8),
-        pacing,
-        blocking=settings.output.mode != "batch",
-        max_events=settings.output.batch_buffer_size,
-        max_bytes=queue_bytes,
-    )
+    def open_log(self, settings: LogSettings) -> Output:
+        path, worker = Path(settings.path).absolute(), Worker("log", self._loop)
+        store: LineStore
+        try:
+            if settings.path in ("-", "/dev/stdout"):
+                store = LineStream(sys.stdout.fileno())
+            elif path.exists() and not path.is_file():
+                store = LineStream(os.open(path, os.O_RDWR))  # O_WRONLY would wait for a named pipe's reader
+            else:
+                backups = Backups(path, settings.maxbackup, settings.maxage, settings.compress)
+                store = LineFile(path, settings.maxsize * MIB or math.inf, backups)
+                backups.tidy()
+                repeat(
+                    self._reactor, _TIDY_SECONDS, lambda: worker.run(backups.tidy)
+                )  # a quiet log's age too
+        except OSError as error:
+            raise ConfigError(f"--audit-log-path: cannot write to {path}: {error.strerror}") from None
+        if isinstance(store, LineStream) and not settings.output.batch_buffer_size:
+            raise ConfigError("--audit-log-batch-buffer-size must be greater than 0, not 0")
+        return self._output("log", settings.output, store, worker, None)
+
+    def open_webhook(self, settings: WebhookSettings) -> Output:
+        # treq and twisted.web's client cost start-up time and memory, which a log alone should not pay.
+        from sidecar.backends.webhook.setup import open_sender
+
+        worker = Worker("webhook", self._loop)
+        spool, sender = open_sender(settings, self._reactor, worker, self._losses)
+        return self._output("webhook", settings.output, spool, worker, sender)
+
+    def _output(
+        self,
+        name: str,
+        settings: OutputSettings,
+        store: LineStore,
+        worker: Worker,
+        reader: StoreReader | None,
+    ) -> Output:
+        return Output(
+            name,
+            settings,
+            store,
+            clock=self._reactor,
+            worker=worker,
+            memory=self._memory,
+            losses=self._losses,
+            chain=self._chains.get(name),
+            reader=reader,
+        )

@@ -6,6 +6,7 @@ import logging
 import resource
 import socket
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,10 +18,13 @@ from sidecar.admin.port import serve_admin
 from sidecar.audit.key import load_audit_key
 from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, parse_policy
 from sidecar.authn.setup import build_authentication
-from sidecar.backends.setup import build_backends
+from sidecar.backends.own_events import settings_annotations
+from sidecar.backends.setup import open_write_path, pod_annotation
+from sidecar.backends.write_path import WritePath
 from sidecar.cli import drain
 from sidecar.cli.serve_flags import add_flags, authentication_settings
 from sidecar.cli.shared_flags import log_settings, webhook_settings
+from sidecar.config.memory import MemoryAccounts
 from sidecar.config.reloading import Reloading
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
@@ -29,7 +33,6 @@ from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.proxy import Proxy
 from sidecar.proxy.relay import start_relay
 from sidecar.recording.recorder import Recorder
-from sidecar.recording.settings_events import start_trail
 from sidecar.redaction.rules_file import DEFAULT_REDACTION, parse_redaction
 from sidecar.support import diagnostics
 from sidecar.support.allocator import manage_heap
@@ -69,23 +72,32 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     admin = bind(str(args.bind_address), args.admin_port, "--admin-port")
     authentication = build_authentication(authentication_settings(args), reactor)
     audit_key = load_audit_key(args.audit_key_file, args.pki_dir)
+    memory = MemoryAccounts(args.memory.ledger_bytes)
+    exchanges = OpenExchanges(reactor)
+    loop = EventLoop(reactor, exchanges.should_batch, lambda: write_path.has_backlog())
+    write_path: WritePath = open_write_path(
+        log_settings(args),
+        webhook_settings(args, args.pki_dir),
+        loop=loop,
+        memory=memory.events,
+        pki_dir=args.pki_dir,
+        key=audit_key,
+        annotations=pod_annotation() | dict(args.audit_annotation),
+    )
+    in_force = partial(settings_annotations, policy, redaction)
+    write_path.start(in_force())
+    policy.follow(reactor, lambda: write_path.announce("policy", "the audit policy changed", in_force()))
+    redaction.follow(
+        reactor, lambda: write_path.announce("redaction", "the redaction rules changed", in_force())
+    )
     recorder = Recorder(
         reactor,
         policy,
         redaction,
-        build_backends(
-            log_settings(args), webhook_settings(args, args.pki_dir), reactor, args.memory.backend_queue_bytes
-        ),
+        write_path,
         audit_key,
         memory=args.memory,
         read_event_bytes=args.audit_read_event_limit,
-    )
-
-    exchanges = OpenExchanges(reactor)
-    loop = EventLoop(reactor, exchanges.should_batch, recorder.backends.have_backlog)
-    recorder.backends.at_end_of_turn = loop.before_flush
-    start_trail(
-        reactor, args.pki_dir, dict(args.audit_annotation), recorder.backends, audit_key, policy, redaction
     )
     proxy = Proxy(
         loop, exchanges, public, authentication, recorder, args.backend_url, args.memory.max_watches
@@ -100,8 +112,11 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
             args.backend_pki_dir,
         )
 
+    announce_once = cache(lambda: write_path.announce("stopping", "the pod is ending", {}))
+
     def drain_for(asker: socket.socket, _address: object) -> None:
         with asker:
+            announce_once()
             proxy.drain()
 
     Listener(reactor, drain.bind(args.pki_dir), drain_for)

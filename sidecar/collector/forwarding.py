@@ -9,7 +9,7 @@ from typing import Final
 
 from twisted.internet.defer import Deferred, DeferredLock
 
-from sidecar.backends.backend import report_lost
+from sidecar.backends.losses import count_lost
 from sidecar.collector.held_batches import HeldBatches
 from sidecar.collector.live_join import LiveJoin
 from sidecar.collector.outputs import Output
@@ -74,4 +74,4 @@ class Forwarder:
         if self._only_copy:
             self._unspooled = rest
         elif rest:
-            report_lost("webhook", "the spool cannot take them, so they are only in the log", len(rest))
+            count_lost("webhook", "the spool cannot take them, so they are only in the log", len(rest))

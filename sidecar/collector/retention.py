@@ -10,7 +10,7 @@ from typing import Final
 
 from prometheus_client import Gauge
 
-from sidecar.backends.log.backups import Backups
+from sidecar.backends.log_file import Backups
 from sidecar.config.memory import MIB
 from sidecar.net.reactor import Reactor
 from sidecar.support.threads import in_thread

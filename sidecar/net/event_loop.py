@@ -14,6 +14,7 @@ from typing import Final, Literal, Protocol
 from sidecar.net.reactor import Reactor, watch_readable
 from sidecar.support.clock import repeat
 from sidecar.support.diagnostics import log_bug
+from sidecar.support.threads import Worker
 
 NEVER: Final = math.inf
 
@@ -26,6 +27,8 @@ _BUSY_SECONDS_WITH_BACKLOG: Final = 0.001
 # Waking for each message costs several times what it costs to handle one more in the same turn. So a loop
 # that has run out of work, with many requests in progress, lets their messages gather for this long.
 _GATHERING_SECONDS: Final = 0.001
+# A working disk answers sooner than a trip through the reactor would. Any ready connection ends this wait.
+_WORKER_SECONDS: Final = 0.001
 
 _Ready = tuple[SelectorKey, int]
 
@@ -77,6 +80,7 @@ class EventLoop:
         self._selector = DefaultSelector()
         self._unflushed: list[Connection] = []
         self._before_flush: list[Callable[[], object]] = []
+        self._workers: list[Worker] = []
         self._flush_is_due = False
         self._passed_over: Literal["callers", "servers"] | None = None
         repeat(reactor, 1, self._check_deadlines)
@@ -89,6 +93,15 @@ class EventLoop:
             self._selector.modify(fd, events, connection)
         else:
             self._selector.unregister(fd)
+
+    def addReader(self, worker: Worker) -> None:
+        """Takes a worker's results between turns, so that the responses that wait for them go at once."""
+        self._workers.append(worker)
+        self._selector.register(worker.fileno(), EVENT_READ, worker)
+
+    def removeReader(self, worker: Worker) -> None:
+        self._workers.remove(worker)
+        self._selector.unregister(worker.fileno())
 
     def flush_soon(self, connection: Connection) -> None:
         """Flushes it at the end of this turn or, outside a turn, as soon as the reactor is free."""
@@ -113,7 +126,8 @@ class EventLoop:
         while ready:
             if not self._serve_round(ready):
                 return
-            ready = self._selector.select(0)
+            working = any(worker.unfinished for worker in self._workers)
+            ready = self._selector.select(_WORKER_SECONDS if working else 0)
             if ready and time.monotonic() > until:
                 return
         if self._should_batch():
@@ -125,8 +139,13 @@ class EventLoop:
         servers: list[_Ready] = []
         low: list[_Ready] = []
         for each in ready:
+            if isinstance(worker := each[0].data, Worker):
+                self._before_flush.append(worker.doRead)
+                continue
             connection: Connection = each[0].data
             (low if connection.low_priority else servers if connection.is_client else callers).append(each)
+        if self._before_flush:
+            self._flush()
         chosen = self._choose_side(callers, servers)
         for start in range(0, len(chosen), _CONNECTIONS_PER_TURN):
             self._turn(chosen[start : start + _CONNECTIONS_PER_TURN])

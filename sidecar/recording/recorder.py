@@ -12,7 +12,7 @@ from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.policy_file import EVERYTHING_AT_METADATA
 from sidecar.audit.request_info import RequestInfo
 from sidecar.authn.callers import Caller
-from sidecar.backends.fanout import Backends
+from sidecar.backends.write_path import WritePath
 from sidecar.config.memory import MemoryBudget
 from sidecar.config.reloading import Reloading
 from sidecar.net.reactor import Reactor
@@ -43,7 +43,7 @@ class Recorder:
         reactor: Reactor,
         policy: Reloading[Policy],
         redaction: Reloading[Redaction],
-        backends: Backends,
+        backends: WritePath,
         audit_key: AuditKey,
         *,
         memory: MemoryBudget,

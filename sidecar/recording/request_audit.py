@@ -22,6 +22,7 @@ from sidecar.audit.request_info import RequestInfo
 from sidecar.authn.callers import Caller
 from sidecar.authn.impersonation import refuses_impersonation
 from sidecar.authn.users import NOBODY
+from sidecar.backends.journal import JournalEntry
 from sidecar.codec.body import MAX_BODY_BYTES
 from sidecar.http.responses import ResponseHead
 from sidecar.recording.body_limits import annotate_omissions, fit_event, priority_of, withhold_bodies
@@ -72,7 +73,7 @@ class RequestAudit(Audit):
         self._captures = Captures(recorder.body_memory, caller.user.username, writes)
         self._priority = Priority.WRITE
         self._code = 0
-        self._journal_entry = 0  # until its final event takes it over
+        self._journal_entry: JournalEntry | None = None  # until its final event takes it over
         self._journal_on_first_chunk = False
         self._incomplete = ""
         self._withheld: list[str] | None = None
@@ -123,10 +124,12 @@ class RequestAudit(Audit):
         ref = ref_from_url(self._info)
         if name and ref is not None:
             ref.name = name
-        self._journal_entry = self._recorder.backends.note(self._as_received(Stage.REQUEST_RECEIVED, ref, {}))
+        self._journal_entry = self._recorder.backends.journal(
+            self._as_received(Stage.REQUEST_RECEIVED, ref, {})
+        )
 
-    def _take_journal_entry(self) -> int:
-        entry, self._journal_entry, self._journal_on_first_chunk = self._journal_entry, 0, False
+    def _take_journal_entry(self) -> JournalEntry | None:
+        entry, self._journal_entry, self._journal_on_first_chunk = self._journal_entry, None, False
         return entry
 
     def add_request_body(self, piece: bytes, flow: BodyFlow) -> bool:
@@ -186,7 +189,8 @@ class RequestAudit(Audit):
         except Exception:
             log_bug("recording a request that had failed")
             self._recorder.backends.report_loss("an internal error in the sidecar")
-        self._recorder.backends.forget(self._take_journal_entry())
+        if unused := self._take_journal_entry():
+            unused.release()
 
     def _job(self, request_whole: bool, response_whole: bool) -> Job:
         job = Job(self._info, self._code, self._uri, self._user_agent)
@@ -223,8 +227,8 @@ class RequestAudit(Audit):
             self._submit(Stage.RESPONSE_STARTED, findings, None)
         is_settled = self._submit(stage, findings, self._on_stored if self._writes else None, final=True)
         self._ended = True
-        if self._journal_entry:
-            self._recorder.backends.forget(self._take_journal_entry())
+        if unused := self._take_journal_entry():
+            unused.release()
         return is_settled
 
     def _on_stored(self) -> None:
@@ -261,7 +265,9 @@ class RequestAudit(Audit):
         if self._priority is not Priority.WRITE:
             fit_event(event, self._recorder.body_limits.event_bytes, self._priority)
         if self._is_always_recorded() or self._recorder.allows_anonymous(event):
-            return self._recorder.backends.record(event, stored, self._take_journal_entry() if final else 0)
+            return self._recorder.backends.record(
+                event, stored, self._take_journal_entry() if final else None
+            )
         return True
 
     def _event(self, stage: Stage, findings: Findings) -> Event:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredList
 
 from sidecar.support.clock import Clock
 from sidecar.support.diagnostics import log_bug
@@ -45,6 +45,15 @@ def in_thread(reactor: ThreadedClock, job: Callable[[], T]) -> Deferred[T]:
 
     threading.Thread(target=call, daemon=True).start()
     return result.addCallback(_raise_if_error)
+
+
+async def at_most(clock: Clock, seconds: float, work: Deferred[Any]) -> None:
+    """Waits for `work`, but no longer than this. It is not cancelled, since a job cannot be."""
+    expired: Deferred[None] = Deferred()
+    deadline = clock.callLater(seconds, expired.callback, None)
+    await DeferredList([work, expired], fireOnOneCallback=True)
+    if deadline.active():
+        deadline.cancel()
 
 
 class Worker(Jobs):

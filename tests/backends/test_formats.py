@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus, User
 from sidecar.audit.event_line import encode_line
 from sidecar.audit.levels import Stage
-from sidecar.backends.log.legacy import legacy_line
-from sidecar.backends.truncate import truncate
+from sidecar.backends.forms import legacy_line, truncate
 from tests.rig.sinks import event
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,8 +15,8 @@ from hypothesis import strategies as st
 from sidecar.audit.annotations import CHAIN, CONTINUES, INCOMPLETE
 from sidecar.audit.event import NO_OBJECT, User
 from sidecar.backends.journal import Journal
-from sidecar.backends.line_batch import LineBatch, QueuedLine
-from sidecar.backends.log.stream import LineStream
+from sidecar.backends.log_file import LineStream
+from sidecar.backends.output import QueuedLine, _write_batch
 from sidecar.support.errors import ConfigError
 from tests.rig.audit_log import of_requests, read_events
 from tests.rig.sinks import event, log_lines, no_room_past
@@ -35,6 +36,10 @@ def outcomes(events):
     return [(each["auditID"], INCOMPLETE in each["annotations"]) for each in events]
 
 
+def inherited(journal):
+    return {entry.slots[0]: (entry.outputs, line) for entry, line in journal.inherited}
+
+
 STEPS = st.tuples(
     st.sampled_from(["add", "add", "release", "kill"]), st.sampled_from([0, 1, 2044, 2045, 90_000])
 )
@@ -43,29 +48,47 @@ STEPS = st.tuples(
 @given(st.lists(STEPS, max_size=30))
 def test_exactly_the_unreleased_notes_outlive_the_process(steps):
     with tempfile.TemporaryDirectory() as directory:
-        journal, expected = Journal(path := Path(directory, "journal")), {}
+        journal, expected, entries = Journal(path := Path(directory, "journal")), {}, {}
         for number, (step, size) in enumerate([*steps, ("kill", 0)]):
             if step == "add":
                 line = bytes([65 + number]) * size
-                expected[journal.add(line + b"\n", 3)] = 3, line
+                entry = journal.add(line + b"\n", 3)
+                expected[entry.slots[0]], entries[entry.slots[0]] = (3, line), entry
             elif step == "release" and expected:
-                note = sorted(expected)[size % len(expected)]
-                bits, line = expected.pop(note)
-                journal.release(note, 1 if bits == 3 else 2)
-                expected |= {note: (2, line)} if bits == 3 else {}
+                slot = sorted(expected)[size % len(expected)]
+                bits, line = expected.pop(slot)
+                entries[slot].release(1 if bits == 3 else 2)
+                expected |= {slot: (2, line)} if bits == 3 else {}
             elif step == "kill":
                 journal.close()
                 journal = Journal(path)
-                assert {note: (bits, line) for note, bits, line in journal.inherited()} == expected
+                entries = {entry.slots[0]: entry for entry, _ in journal.inherited}
+                assert inherited(journal) == expected
         journal.close()
 
 
 def test_a_full_journal_says_so_and_recovers(rig, tmp_path):
     journal = Journal(tmp_path / "journal")
     notes = [journal.add(b"{}\n", 1) for _ in range(4097)]
-    assert (len(set(notes)), notes[-1], rig.metric("audit_sidecar_journal_overflows_total")) == (4097, 0, 1)
-    journal.release(notes[7], 1)
-    assert journal.add(b"{}\n", 1) == notes[7]
+    slots = [entry.slots[0] if entry else 0 for entry in notes]
+    assert (len(set(slots)), slots[-1], rig.metric("audit_sidecar_journal_overflows_total")) == (4097, 0, 1)
+    notes[7].release(1)
+    assert journal.add(b"{}\n", 1).slots == notes[7].slots
+
+
+def test_a_second_release_leaves_alone_the_write_that_has_the_slot_now(tmp_path):
+    journal = Journal(tmp_path / "journal")
+    (first := journal.add(b"first\n", 3)).release()
+    second = journal.add(b"second\n", 3)
+    first.release()
+    first.mark_finished(1)
+    third = journal.add(b"third\n", 3)
+    journal.close()
+    assert second.slots == first.slots
+    assert inherited(Journal(tmp_path / "journal")) == {
+        second.slots[0]: (3, b"second"),
+        third.slots[0]: (3, b"third"),
+    }
 
 
 def test_a_journal_that_cannot_grow_keeps_what_it_has(tmp_path):
@@ -82,9 +105,9 @@ def test_two_processes_cannot_share_a_journal(tmp_path):
 
 def test_only_a_write_without_a_final_event_gets_one_and_only_once(pod):
     backends = pod.start().backends
-    notes = [backends.note(arrival(number)) for number in range(4)]
+    notes = [backends.journal(arrival(number)) for number in range(4)]
     backends.record(event(0), None, notes[0])
-    backends.forget(notes[1])
+    notes[1].release()
     pod.record(event(2))  # as if the kill came between its write and the release of its note
     pod.kill().start().stop().start().stop()
     assert outcomes(read_events(pod.log)) == [("audit-0", False), ("audit-2", False), ("audit-3", True)]
@@ -114,7 +137,7 @@ def test_a_kill_at_any_point_of_a_batch_leaves_one_event_for_each_write(pod, mon
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", write_between_copies)
-        notes = [backends.note(arrival(number)) for number in range(len(paddings))]
+        notes = [backends.journal(arrival(number)) for number in range(len(paddings))]
         for number, padding in enumerate(paddings):
             backends.record(event(number, padding), None, notes[number])
         pod.stop()
@@ -129,16 +152,26 @@ def test_a_kill_at_any_point_of_a_batch_leaves_one_event_for_each_write(pod, mon
 def test_a_line_that_cannot_be_stored_keeps_its_note_until_its_loss_is_counted(tmp_path):
     journal = Journal(tmp_path / "journal")
     note = journal.add(b"{}\n", 1)
-    batch = LineBatch(LineStream(-1), None, journal, 1, 0.0)
-    batch.lines.append(QueuedLine(b"{}\n", None, note, False))
-    batch.store()
+    queued = QueuedLine(b"{}\n", "ana", None, note)
+    _write_batch([queued], LineStream(-1), None, 1)
     journal.close()
-    assert batch.lines[0].failure
-    assert list(Journal(tmp_path / "journal").inherited()) == [(note, 1, b"{}")]
+    assert queued.failure
+    assert inherited(Journal(tmp_path / "journal")) == {note.slots[0]: (1, b"{}")}
+
+
+def test_a_log_in_the_legacy_format_is_read_back_too(pod):
+    backends = pod.start("--audit-log-format=legacy").backends
+    for number in range(2):
+        backends.journal(arrival(number))
+    pod.record(event(0)).kill().start("--audit-log-format=legacy").stop()
+    assert re.findall(r'id="(audit-.)".* response="(...)"', pod.log.read_text()) == [
+        ("audit-0", "201"),
+        ("audit-1", "500"),
+    ]
 
 
 def test_a_write_that_was_counted_as_lost_gets_no_event_after_a_kill(pod):
-    note = pod.start().record(event(0)).backends.note(arrival(1))
+    note = pod.start().record(event(0)).backends.journal(arrival(1))
     with no_room_past(pod.log.stat().st_size):
         pod.backends.record(event(1), None, note)
         pod.rig.run_until(lambda: pod.rig.lost("log") == 1)
@@ -147,7 +180,7 @@ def test_a_write_that_was_counted_as_lost_gets_no_event_after_a_kill(pod):
 
 
 def test_a_reused_audit_id_does_not_hide_a_write(pod):
-    pod.start().record(event(0)).backends.note(
+    pod.start().record(event(0)).backends.journal(
         arrival(0, request_received_timestamp="2026-03-04T05:06:08.000000Z")
     )
     pod.kill().start().stop()
@@ -156,7 +189,7 @@ def test_a_reused_audit_id_does_not_hide_a_write(pod):
 
 def test_a_caller_cannot_pad_a_write_out_of_the_journal(pod):
     padding = "\x01" * 500_000
-    pod.start().backends.note(
+    pod.start().backends.journal(
         arrival(0, request_uri=padding, user=User(username="ana", groups=(padding,) * 9))
     )
     pod.kill().start().stop()

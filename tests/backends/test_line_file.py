@@ -12,8 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.backends.log.backups import Backups
-from sidecar.backends.log.line_file import LineFile
+from sidecar.backends.log_file import Backups, LineFile
 from tests.rig.sinks import log_lines, no_descriptors_left, no_room_past
 from tests.rig.waiting import wait_until
 

@@ -63,11 +63,11 @@ def test_a_batch_leaves_when_it_is_full_or_has_waited(rig, receiver, start):
 def test_a_full_batch_is_a_backlog_until_it_is_delivered(rig, start):
     backends = start("batch-max-size=3", "batch-max-wait=1h")
     record(rig, backends, [0, 1])
-    assert not backends.have_backlog()
+    assert not backends.has_backlog()
     record(rig, backends, [2])
-    assert backends.have_backlog()
+    assert backends.has_backlog()
     rig.run_until(drained(rig))
-    assert not backends.have_backlog()
+    assert not backends.has_backlog()
 
 
 def test_a_pasted_rate_turns_the_throttle_on(rig, receiver, start):

@@ -2,9 +2,7 @@ import json
 
 import pytest
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.interfaces import IHostnameResolver, IReactorPluggableNameResolver
 from twisted.internet.testing import MemoryReactorClock
-from zope.interface import implementer
 
 from sidecar.audit.event_line import encode_line
 from sidecar.backends.webhook.client import WebhookClient
@@ -153,18 +151,13 @@ def test_a_bad_header_is_refused_without_being_quoted(text, complaint):
     assert "s3cret" not in str(refusal.value)
 
 
-@implementer(IHostnameResolver, IReactorPluggableNameResolver)
 class ReactorWithSilentDns(MemoryReactorClock):
-    def __init__(self):
-        super().__init__()
-        self.nameResolver = self
-
-    def resolveHostName(self, *_, **__):
-        pass
+    def callFromThread(self, *_):
+        """The lookup's answer never arrives."""
 
 
 def test_a_post_that_is_looking_up_a_name_can_be_cancelled_or_time_out(tmp_path):
-    (tmp_path / "config").write_text("clusters: [{cluster: {server: 'http://receiver.invalid'}}]")
+    (tmp_path / "config").write_text("clusters: [{cluster: {server: 'http://localhost'}}]")
     reactor, outcomes = ReactorWithSilentDns(), []
     source = FromKubeconfig(load_kubeconfig(tmp_path / "config"))
     client = WebhookClient(reactor, source, EventListFormat(), Reloading("headers", [], dict))

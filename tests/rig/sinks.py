@@ -6,6 +6,7 @@ import json
 import os
 import re
 import resource
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,8 +20,13 @@ from twisted.internet.testing import MemoryReactorClock
 from sidecar.audit.annotations import EVENT_ID
 from sidecar.audit.event import API_VERSION, Event, ObjectRef, ResponseStatus, User
 from sidecar.audit.levels import Level, Stage
-from sidecar.backends.setup import build_backends
+from sidecar.backends.journal import Journal
+from sidecar.backends.losses import Losses
+from sidecar.backends.setup import OutputOpener, open_write_path
+from sidecar.backends.write_path import WritePath
 from sidecar.cli.shared_flags import add_output_flags, log_settings, webhook_settings
+from sidecar.net.event_loop import EventLoop
+from sidecar.support.ledger import Account, Ledger
 from tests.rig.server import FLUNDERS, flunder
 from tests.rig.waiting import wait_until
 
@@ -142,6 +148,8 @@ class Rig:
         self.directory = directory
         self.reactor = _Reactor()
         self.reactor.startRunning(installSignalHandlers=False)
+        self.loop = EventLoop(self.reactor, lambda: False, lambda: False)
+        self.memory = Account(Ledger(156 << 20))  # of which one user may hold half
         self._open = []
         self._counted_before = {
             (sample.name, *sample.labels.values()): sample.value
@@ -150,13 +158,26 @@ class Rig:
             if sample.name.endswith("_total")
         }
 
-    def build(self, *flags):
+    def settings(self, flags):
         parser = argparse.ArgumentParser()
         add_output_flags(parser)
         parser.add_argument("--authentication-kubeconfig", type=Path)
         args = parser.parse_args(flags)
-        settings = log_settings(args), webhook_settings(args, self.directory / "pki")
-        self._open.append(build_backends(*settings, self.reactor))
+        return log_settings(args), webhook_settings(args, self.directory / "pki")
+
+    def build(self, *flags):
+        """A write path that stores the given events as they are: no chain, and no events of its own."""
+        opener = OutputOpener(self.reactor, self.loop, self.memory, Losses(), {})
+        self._open.append(self.around(opener.open_all(*self.settings(flags))))
+        return self._open[-1]
+
+    def around(self, outputs):
+        journal = Journal(Path(tempfile.mkdtemp(dir=self.directory), "journal"))
+        return WritePath(self.reactor, self.loop.before_flush, outputs, journal, Losses(), [], {})
+
+    def build_whole(self, flags, **trail):
+        """The write path of `serve`, not yet started."""
+        self._open.append(open_write_path(*self.settings(flags), loop=self.loop, memory=self.memory, **trail))
         return self._open[-1]
 
     def record(self, backends, *events):

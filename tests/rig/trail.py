@@ -21,10 +21,13 @@ class TrailPod:
         self.public_key = write_public_key(self.key, rig.directory / f"{name}.pem")
 
     def start(self, *flags, policy="built-in"):
-        self.backends = self.rig.build(f"--audit-log-path={self.log}", *flags)
-        self.backends.start(
-            self.directory / "pki", self.key, annotations={POD: self.name}, settings={POLICY_HASH: policy}
+        self.backends = self.rig.build_whole(
+            [f"--audit-log-path={self.log}", *flags],
+            pki_dir=self.directory / "pki",
+            key=self.key,
+            annotations={POD: self.name},
         )
+        self.backends.start({POLICY_HASH: policy})
         return self
 
     def record(self, *events):

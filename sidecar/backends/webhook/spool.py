@@ -21,8 +21,7 @@ from typing import Final
 
 import msgspec
 
-from sidecar.backends.backend import lines_within
-from sidecar.backends.disk import FileSyncer, close_file, open_file, read_tail
+from sidecar.backends.disk import FileSyncer, LineStore, close_file, lines_within, open_file, read_tail
 from sidecar.config.memory import MIB
 from sidecar.support.errors import ConfigError
 
@@ -53,8 +52,8 @@ class SpoolBatch:
     end: int
 
 
-class Spool:
-    """A LineStore that is also a queue. Its methods block, but any thread may read its figures.
+class Spool(LineStore):
+    """A store that is also a queue. Its methods block, but any thread may read its figures.
 
     `events` is how many events wait, `size` the bytes on disk, and `oldest_time` the oldest one's timestamp.
     """

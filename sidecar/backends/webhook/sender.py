@@ -1,25 +1,25 @@
-"""The webhook backend: events go into the spool, and one loop sends them on in order."""
+"""The webhook's sender: one loop that reads the spool, and POSTs its events in order."""
 
+import contextlib
 import gc
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections import OrderedDict
 from functools import partial
 from typing import Final
 
 from prometheus_client import Gauge
 from twisted.internet.defer import CancelledError, Deferred
 
-from sidecar.backends.line_writer import LineWriter
-from sidecar.backends.webhook.batch_sender import BatchSender, Outage
-from sidecar.backends.webhook.dead_letters import DeadLetters
+from sidecar.backends.losses import Losses
+from sidecar.backends.output import Done, StoreReader, tell
 from sidecar.backends.webhook.pacing import LONGEST_RETRY_AFTER_SECONDS, Pacing
+from sidecar.backends.webhook.refusals import BatchSender, DeadLetters, Outage
 from sidecar.backends.webhook.spool import Spool, SpoolBatch
-from sidecar.backends.webhook.waiters import DeliveryWaiters
-from sidecar.net.reactor import Reactor
-from sidecar.support.clock import Timer
+from sidecar.support.clock import Clock, Timer
 from sidecar.support.diagnostics import log_bug
+from sidecar.support.threads import Jobs
 
 log: Final = logging.getLogger(__name__)
 
@@ -38,85 +38,82 @@ _EVENTS: Final = Gauge("audit_sidecar_spool_events", "Events that the receiver h
 _AGE: Final = Gauge("audit_sidecar_spool_oldest_event_age_seconds", "Age of the oldest of them; 0 if none.")
 
 
-class Webhook(LineWriter):
-    """If `blocking`, an event counts as stored when the receiver has it; otherwise when the spool has."""
+class Sender(StoreReader):
+    """If `blocking`, a request waits until the receiver has its event; otherwise until the spool has."""
 
     def __init__(
         self,
-        reactor: Reactor,
+        clock: Clock,
+        worker: Jobs,
         spool: Spool,
-        sender: BatchSender,
+        batches: BatchSender,
         dead_letters: DeadLetters,
         pacing: Pacing,
-        *,
+        losses: Losses,
         blocking: bool,
-        max_events: int,
-        max_bytes: int,
     ) -> None:
-        super().__init__("webhook", reactor, spool, max_events=max_events, max_bytes=max_bytes)
-        self._spool, self._sender, self._dead_letters, self._pacing = spool, sender, dead_letters, pacing
-        self._waiters = DeliveryWaiters(reactor, BLOCKING_SECONDS) if blocking else None
-        # Positions in the spool are counted in `stored_lines`, which inherited events come before.
-        self._sent_lines = -spool.events
+        self._clock, self._worker, self._spool, self._batches = clock, worker, spool, batches
+        self._dead_letters, self._pacing, self._losses = dead_letters, pacing, losses
+        self._waiters = _Waiters(clock) if blocking else None
+        self._spooled, self._sent = spool.events, 0  # positions in the spool, counted in events
         self._batch_events = pacing.max_events  # fewer for a while after a refusal or a timeout
         self._due = _NOW if spool.events else _NEVER  # when the oldest unsent event has waited enough
         self._failed_at = self._retry_at = _NOW
         self._last_lines_stored = self._closed = False
         self._alarm: Timer | None = None
-        sender.on_loss = self.lose
         _CAPACITY.set(spool.max_bytes)
         _BYTES.set_function(lambda: spool.size)
         _EVENTS.set_function(self._unsent)
         _AGE.set_function(lambda: max(time.time() - spool.oldest_time, 0.0) if spool.events else 0.0)
-        self._sending = Deferred.fromCoroutine(self._send_until_closed())
+        self._sending = Deferred.fromCoroutine(self._send())
 
-    def put(
-        self, line: bytes, done: Callable[[bool], None] | None = None, note: int = 0, own: bool = False
-    ) -> bool:
-        if done and self._waiters and not own:
-            done = partial(self._wait_for_receiver, done)
-        return super().put(line, done, note, own)
-
-    def has_backlog(self) -> bool:
-        return self._unsent() >= self._pacing.max_events or self._spool.has_full_segment()
-
-    async def close(self, timeout: float) -> int:
-        self._spool.max_bytes += _ROOM_FOR_LAST_EVENTS  # a full spool must still take the trail's end
-        unspooled = await super().close(timeout)
-        self._closed = True
-        self._sending.addErrback(_ignore)
-        self._sending.cancel()
-        self._sender.close()
-        self._spool.unlock()
-        return unspooled + self._unsent()
-
-    async def _drain(self) -> None:
-        await super()._drain()
-        self._last_lines_stored = True
-        self._wake()
-        await self._sending
-        await self.in_thread(self._dead_letters.close)
-
-    def _wait_for_receiver(self, done: Callable[[bool], None], spooled: bool) -> None:
-        if spooled and self._waiters:
-            self._waiters.wait_for(self.stored_lines, done)
-        else:
-            done(False)
-
-    def _lines_stored(self) -> None:
-        if self._due == _NEVER and self._unsent():
-            self._due = self._reactor.seconds() + self._pacing.max_wait
+    def add(self, done: Done | None) -> None:
+        """One more event is in the spool. `done` is told when its request may go on."""
+        self._spooled += 1
+        if self._due == _NEVER:
+            self._due = self._clock.seconds() + self._pacing.max_wait
             self._wake()
         elif self._due != _NOW and self.has_backlog():
             self._due = _NOW
             self._wake()
+        if done and self._waiters:
+            self._waiters.wait_for(self._spooled, done)
+        else:
+            tell(done, True)
+
+    def has_backlog(self) -> bool:
+        """Whether so many events wait that they should go without delay."""
+        return self._unsent() >= self._pacing.max_events or self._spool.has_full_segment()
+
+    def make_room(self) -> None:
+        """A full spool must still take the end of the trail."""
+        self._spool.max_bytes += _ROOM_FOR_LAST_EVENTS
+
+    async def drain(self) -> None:
+        """No more events will come. Returns once all are sent."""
+        self._last_lines_stored = True
+        self._wake()
+        await self._sending
+        await self._worker.run(self._dead_letters.close)
+
+    def close(self) -> int:
+        """Stops at once, and returns how many events stay in the spool."""
+        self._closed = True
+        self._sending.cancel()
+        self._batches.close()
+        self._spool.unlock()
+        return self._unsent()
 
     def _unsent(self) -> int:
-        return self.stored_lines - self._sent_lines
+        return self._spooled - self._sent
+
+    async def _send(self) -> None:
+        with contextlib.suppress(CancelledError):
+            await self._send_until_closed()
 
     async def _send_until_closed(self) -> None:
         while not self._closed and (self._unsent() or not self._last_lines_stored):
-            if (wait := self._next_attempt() - self._reactor.seconds()) > 0:
+            if (wait := self._next_attempt() - self._clock.seconds()) > 0:
                 await self._sleep(min(wait, _IDLE_SECONDS))
                 continue
             try:
@@ -142,13 +139,13 @@ class Webhook(LineWriter):
     async def _send_batch(self) -> None:
         if self._failed_at != _NOW:
             gc.collect()  # a failure leaves its batch in reference cycles, which can wait long for their turn
-        batch: SpoolBatch = await self.in_thread(
+        batch: SpoolBatch = await self._worker.run(
             partial(self._spool.read, self._batch_events, self._pacing.max_bytes)
         )
         self._due = _NEVER if batch.events == self._unsent() else _NOW
-        self._pacing.throttle.take(self._reactor.seconds())
+        self._pacing.throttle.take(self._clock.seconds())
         if not batch.lines:
-            self.lose("a file in the spool is damaged or gone", batch.events)
+            self._losses.lose("webhook", "a file in the spool is damaged or gone", batch.events)
             delivered = False
         elif await self._offer(batch):
             delivered = True
@@ -158,18 +155,18 @@ class Webhook(LineWriter):
             return
         else:
             delivered = await self._salvage(batch.lines)
-        await self.in_thread(partial(self._spool.remove, batch))
-        self._sent_lines += batch.events
+        await self._worker.run(partial(self._spool.remove, batch))
+        self._sent += batch.events
         if self._failed_at != _NOW:
             log.info("the webhook works again, with %d events queued", self._unsent())
             self._failed_at = self._retry_at = _NOW
             self._pacing.backoff.reset()
         if self._waiters:
-            self._waiters.release(self._sent_lines, delivered)
+            self._waiters.release(self._sent, delivered)
 
     async def _offer(self, batch: SpoolBatch) -> bool:
         try:
-            return await self._sender.offer(batch.lines)
+            return await self._batches.offer(batch.lines)
         except Outage as outage:
             if outage.too_slow:  # or a slow receiver would be sent the same batch for ever
                 self._batch_events = max(batch.events // 2, 1)
@@ -177,23 +174,23 @@ class Webhook(LineWriter):
 
     async def _salvage(self, line: bytes) -> bool:
         """Whether the receiver takes any form of an event that it has refused."""
-        taken = await self._sender.salvage(line)
+        taken = await self._batches.salvage(line)
         if taken != line:
-            await self.in_thread(partial(self._dead_letters.keep, line))
-            self.on_replaced(line, taken)
+            await self._worker.run(partial(self._dead_letters.keep, line))
+            self._losses.replace(line, taken)
         if taken is None:
-            self.lose("the receiver refused it in every form")
+            self._losses.lose("webhook", "the receiver refused it in every form")
         return taken is not None
 
     def _back_off(self, retry_after: float) -> None:
-        self._failed_at, self._due = self._reactor.seconds(), _NOW
+        self._failed_at, self._due = self._clock.seconds(), _NOW
         wait = self._pacing.backoff.next_wait(min(retry_after, LONGEST_RETRY_AFTER_SECONDS))
         self._retry_at = self._failed_at + wait
 
     async def _sleep(self, seconds: float) -> None:
         """Until the time is up or `_wake` is called."""
         woken: Deferred[None] = Deferred(lambda _: self._alarm.cancel() if self._alarm else None)
-        self._alarm = self._reactor.callLater(seconds, woken.callback, None)
+        self._alarm = self._clock.callLater(seconds, woken.callback, None)
         await woken
 
     def _wake(self) -> None:
@@ -201,5 +198,30 @@ class Webhook(LineWriter):
             self._alarm.reset(0)
 
 
-def _ignore(cancellation: object) -> None:
-    pass
+class _Waiters:
+    """Requests that are held for the receiver. After one has timed out, none is until the spool moves."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._timed_out = False
+        self._clock = clock
+        self._waiting: OrderedDict[int, tuple[Done, Timer]] = OrderedDict()
+
+    def wait_for(self, position: int, done: Done) -> None:
+        """Each position must be greater than the one before."""
+        if self._timed_out:
+            tell(done, False)
+        else:
+            self._waiting[position] = done, self._clock.callLater(BLOCKING_SECONDS, self._time_out, position)
+
+    def release(self, position: int, delivered: bool) -> None:
+        """The spool has moved to `position`; `delivered` is the fate of the events that it passed."""
+        self._timed_out = False
+        while self._waiting and next(iter(self._waiting)) <= position:
+            _, (done, timer) = self._waiting.popitem(last=False)
+            timer.cancel()
+            tell(done, delivered)
+
+    def _time_out(self, position: int) -> None:
+        self._timed_out = True
+        done, _ = self._waiting.pop(position)
+        tell(done, False)

@@ -1,23 +1,24 @@
 """Tells a refusal of some events from an outage, and saves what it can of a refused event."""
 
 import logging
-from collections.abc import Callable, Iterator
-from functools import partial
+from pathlib import Path
 from typing import Final
 
-import msgspec
+from prometheus_client import Counter
 
-from sidecar.audit.event import Event
 from sidecar.audit.event_line import encode_line
-from sidecar.backends.backend import report_lost
+from sidecar.backends.forms import decode_events, smaller_forms
+from sidecar.backends.log_file import Backups, LineFile
+from sidecar.backends.losses import Losses
 from sidecar.backends.own_events import own_event
-from sidecar.backends.truncate import smaller_forms
 from sidecar.backends.webhook.client import PostResult, WebhookClient
 
-log = logging.getLogger(__name__)
+log: Final = logging.getLogger(__name__)
 
 # A server that stops reading a large body and closes resets the connection, which can destroy its 413.
 _LARGE_BODY_BYTES: Final = 64 * 1024
+
+_REFUSED: Final = Counter("audit_sidecar_dead_letters", "Events that the receiver would not take whole.")
 
 
 class Outage(Exception):
@@ -32,9 +33,9 @@ class Outage(Exception):
 class BatchSender:
     """Sends batches through a client. Both coroutines raise Outage."""
 
-    def __init__(self, client: WebhookClient) -> None:
+    def __init__(self, client: WebhookClient, losses: Losses) -> None:
         self._client, self._format = client, client.format
-        self.on_loss: Callable[[str, int], None] = partial(report_lost, "webhook")
+        self._losses = losses
         self._last_status = 0
 
     async def offer(self, lines: bytes) -> bool:
@@ -59,9 +60,10 @@ class BatchSender:
         # The receiver may have recovered since that refusal.
         if await self.offer(line):
             return line
-        for smaller in _smaller_lines(line):
-            if await self.offer(smaller):
-                return smaller
+        for event in decode_events(line):
+            for smaller in smaller_forms(event):
+                if await self.offer(smaller_line := encode_line(smaller)):
+                    return smaller_line
         return None
 
     def close(self) -> None:
@@ -79,14 +81,32 @@ class BatchSender:
         rejected, message = self._format.rejections(result.body)
         if rejected > 0:
             log.warning("the receiver gave this reason for rejecting events: %r", message[:200])
-            self.on_loss("the receiver rejected part of a batch", rejected)
+            self._losses.lose("webhook", "the receiver rejected part of a batch", rejected)
         elif message:
             log.warning("the receiver took a batch with a warning: %r", message[:200])
 
 
-def _smaller_lines(line: bytes) -> Iterator[bytes]:
-    try:
-        event = msgspec.json.decode(line, type=Event)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return iter(())
-    return map(encode_line, smaller_forms(event))
+class DeadLetters:
+    """Two files that take `max_bytes` together. Its methods block, so they run on the webhook's thread."""
+
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self._path, self._file_bytes = path, max_bytes // 2
+        self._file: LineFile | None = None
+
+    def keep(self, line: bytes) -> None:
+        _REFUSED.inc()
+        if len(line) > self._file_bytes:
+            log.error("a refused event of %d bytes is too large for %s", len(line), self._path)
+            return
+        try:
+            if not self._file:
+                self._file = LineFile(self._path, self._file_bytes, Backups(self._path, max_count=1))
+            self._file.append([line])
+        except OSError as error:
+            log.error("cannot keep a refused event in %s: %s", self._path, error.strerror)
+        else:
+            log.warning("the receiver refused an event of %d bytes; it is in %s", len(line), self._path)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -6,10 +6,12 @@ import threading
 import pytest
 from twisted.internet.defer import Deferred
 
-from sidecar.backends.configured import ConfiguredBackend
 from sidecar.backends.disk import FileSyncer
-from sidecar.backends.fanout import Backends
-from sidecar.backends.line_writer import LineWriter
+from sidecar.backends.losses import Losses
+from sidecar.backends.output import Output
+from sidecar.config.settings import OutputSettings
+from sidecar.support.ledger import Account, Ledger
+from sidecar.support.threads import Worker
 from tests.rig.sinks import admit, event, numbers, record_write
 from tests.rig.waiting import wait_until
 
@@ -47,13 +49,15 @@ def store():
 
 
 @pytest.fixture
-def writer(rig, store):
-    return LineWriter("log", rig.reactor, store, max_events=5, max_bytes=1 << 20)
+def output(rig, store):
+    settings = OutputSettings("blocking-strict", "json", batch_buffer_size=5, max_event_bytes=0)
+    worker, memory = Worker("log", rig.loop), Account(Ledger(6 << 20))
+    return Output("log", settings, store, clock=rig.reactor, worker=worker, memory=memory, losses=Losses())
 
 
 @pytest.fixture
-def backends(rig, writer):
-    return Backends(rig.reactor, [ConfiguredBackend(writer, strict=True, max_event_bytes=0)])
+def backends(rig, output):
+    return rig.around([output])
 
 
 def test_a_response_waits_for_a_slow_disk_but_not_for_a_hung_one(rig, store, backends):
@@ -78,28 +82,28 @@ def test_a_response_waits_for_a_slow_disk_but_not_for_a_hung_one(rig, store, bac
     assert (numbers(b"".join(store.lines)), rig.lost("log")) == ([0, 1, 2, 3, 4, 5], 4)
 
 
-def test_a_stall_in_a_burst_of_large_events_loses_none_until_the_queue_is_full(rig, store, backends, writer):
+def test_a_stall_in_a_burst_of_large_events_loses_none_until_the_queue_is_full(rig, store, backends, output):
     store.works.clear()
     large = b"x" * (1 << 20)
-    assert writer.put(large)
+    assert output.put(event(), large)
     record_write(backends, event(0))
     rig.skip(0)
     rig.skip(0.8)
-    assert writer.stalled
-    assert [writer.put(large) for _ in range(3)] == [True, True, False]
+    assert output.stalled
+    assert [output.put(event(), large) for _ in range(3)] == [True, True, False]
     store.works.set()
     rig.run_until(lambda: len(store.lines) == 4)
     assert rig.lost("log") == 1
 
 
-def test_responses_wait_again_once_a_hung_disk_moves(rig, store, writer, backends):
+def test_responses_wait_again_once_a_hung_disk_moves(rig, store, output, backends):
     store.works.clear()
     rig.result(record_write(backends, event(0)), speed=100)
     backends.record(event(1))
     rig.skip(60)
     store.hangs_again = True
     store.works.set()
-    rig.run_until(lambda: writer.stored_lines == 1)
+    rig.run_until(lambda: output.stored_lines == 1)
     held = record_write(backends, event(2))
     rig.skip(0)
     assert not held.called
@@ -128,17 +132,17 @@ def test_a_request_that_raises_does_not_hold_up_the_next(rig, store, backends):
     assert len(store.lines) == 2
 
 
-def test_closing_ends_on_time_with_a_hung_disk(rig, store, writer, backends):
+def test_closing_ends_on_time_with_a_hung_disk(rig, store, output, backends):
     store.works.clear()
     held = record_write(backends, event(0))
-    assert rig.result(Deferred.fromCoroutine(writer.close(5)), speed=500) == 1
+    assert rig.result(Deferred.fromCoroutine(output.close(5)), speed=500) == 1
     assert (held.called, rig.lost("log")) == (True, 1)
 
 
-def test_append_synced_counts_the_lines_that_are_synced(rig, store, writer):
-    assert rig.result(writer.append_synced([b"1\n", b"2\n"])) == store.synced == 2
+def test_append_counts_the_lines_that_are_synced(rig, store, output):
+    assert rig.result(Deferred.fromCoroutine(output.append([b"1\n", b"2\n"]))) == store.synced == 2
     store.fault = OSError(28, "No space left on device")
-    assert rig.result(writer.append_synced([b"3\n"])) == 0
+    assert rig.result(Deferred.fromCoroutine(output.append([b"3\n"]))) == 0
     assert (store.lines, rig.lost("log")) == ([b"1\n", b"2\n"], 0)
 
 
