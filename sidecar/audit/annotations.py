@@ -43,5 +43,7 @@ REDACTION_HASH: Final = "audit-sidecar/redaction-sha256"
 JOIN: Final = "audit-sidecar/join"
 FRONT_CODE: Final = "audit-sidecar/kube-apiserver-code"
 CONVERTED_FROM: Final = "audit-sidecar/converted-from"
+DAMAGED: Final = "audit-sidecar/damaged"
+REVEALED: Final = "audit-sidecar/revealed"
 
 TRUNCATED: Final = "audit.k8s.io/truncated"  # kube-apiserver's own

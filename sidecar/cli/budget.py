@@ -6,15 +6,15 @@ from pathlib import Path
 import msgspec
 
 from sidecar.audit.policy_file import read_policy
+from sidecar.cli import log_source
 from sidecar.gocompat import flags
 from sidecar.history.budget.costs import Budget, check_rules, measure
 from sidecar.history.budget.report import print_budget
 from sidecar.trail.console import Console
-from sidecar.trail.reader import LOG_HELP, Logs
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="*", metavar="LOG", help=LOG_HELP)
+    log_source.add_flags(parser)
     parser.add_argument(
         "--audit-policy-file",
         metavar="FILE",
@@ -31,10 +31,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     policy = None if args.audit_policy_file is None else read_policy(Path(args.audit_policy_file))
     with Console() as console:
-        if policy and not args.logs:
+        if policy and not (args.logs or args.cluster):
             budget, status = Budget(rules=check_rules(policy)), 0
         else:
-            logs = Logs(args.logs, console)
+            logs = log_source.open_logs(args, console)
             budget, status = measure(logs.one_after_another(), policy, args.top), logs.exit_status
         if args.output == "json":
             console.print_json(msgspec.json.encode(budget) + b"\n")

@@ -1,16 +1,24 @@
-"""The flags with which `show` and `state` choose events."""
+"""The flags with which `show` and `state` choose events, and reveal what is hidden in them."""
 
 import argparse
 import re
 from dataclasses import fields
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
 
 from sidecar.gocompat import flags
 from sidecar.history.selection import Filters
+from sidecar.history.times import parse_time
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--escrow-key",
+        type=Path,
+        metavar="FILE",
+        help="the private half of --audit-escrow-key-file, to reveal what the sidecar hid",
+    )
     add = parser.add_argument_group(
         "filters", "An event must pass them all. In a list any one value will do, and * stands for any text."
     ).add_argument
@@ -39,16 +47,9 @@ def filters_from(args: argparse.Namespace) -> Filters:
 
 def moment(text: str) -> datetime:
     try:
-        if days := re.fullmatch("([0-9]+)d", text):
-            return datetime.now(UTC) - timedelta(days=int(days[1]))
-        if text.endswith(("h", "m", "s")):
-            return datetime.now(UTC) - timedelta(seconds=flags.duration(text))
-        when = datetime.fromisoformat(text)
-    except (ValueError, OverflowError, argparse.ArgumentTypeError):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is neither a time such as 2026-03-04T05:06 nor an age such as 90m or 2d"
-        ) from None
-    return when if when.tzinfo else when.replace(tzinfo=UTC)
+        return parse_time(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _networks(text: str) -> list[IPv4Network | IPv6Network]:

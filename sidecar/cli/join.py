@@ -3,7 +3,7 @@
 import argparse
 
 from sidecar.gocompat import flags
-from sidecar.history.joining import join
+from sidecar.history.joining import CLOCK_SKEW_SECONDS, join
 from sidecar.trail.console import Console
 from sidecar.trail.reader import LOG_HELP, Logs
 
@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-clock-skew",
         type=flags.duration,
-        default="5s",
+        default=f"{CLOCK_SKEW_SECONDS}s",
         metavar="DURATION",
         help="how far the two servers' clocks may differ (default: %(default)s)",
     )
@@ -28,6 +28,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with Console() as console:
-        logs = Logs([args.front_log, *args.logs], console)
+        logs = Logs([args.front_log, *args.logs], console, salvage=True)
         join(logs.one_after_another(), args.max_clock_skew, console)
     return logs.exit_status

@@ -23,10 +23,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--collector", type=config_map_name, metavar="NAMESPACE/NAME", help=f"default: {_DEFAULT_COLLECTOR}")
 
 
-def open_logs(args: argparse.Namespace, console: Console) -> Logs:
+def open_logs(args: argparse.Namespace, console: Console, salvage: bool = False) -> Logs:
     if collector := collector_of(args):
-        return Logs([], console, [collector.log], collector.kube_apiserver_log)
-    return Logs(args.logs, console)
+        return Logs([], console, [collector.log], collector.kube_apiserver_log, salvage)
+    return Logs(args.logs, console, salvage=salvage)
 
 
 def collector_of(args: argparse.Namespace) -> "ClusterCollector | None":

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import replace
 
-from sidecar.cli import filter_flags
+from sidecar.cli import filter_flags, log_source
 from sidecar.history.listing import Listing
 from sidecar.history.source import Source
 from sidecar.history.tally import VolumeTally
@@ -11,13 +11,12 @@ from sidecar.history.views.tables import Spreadsheet, Summary
 from sidecar.history.views.timeline import Timeline
 from sidecar.history.views.view import JsonLines, View
 from sidecar.trail.console import Console
-from sidecar.trail.reader import LOG_HELP, Logs
 from sidecar.trail.scratch import scratch_database
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    log_source.add_flags(parser)
     add = parser.add_argument
-    add("logs", nargs="*", metavar="LOG", help=f"{LOG_HELP} (the default)")
     add("--diff", action="store_true", help="show writes, each as the change from the object's last state")
     add("--summary", action="store_true", help="count the events by user, verb and resource")
     add(
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     if with_diffs and not filters.verb:
         filters = replace(filters, writes=True)
     with Console() as console, scratch_database() as database:
-        logs = Logs(args.logs, console)
+        logs = log_source.open_logs(args, console, salvage=True)
         view: View
         if args.summary:
             view = Summary(console, VolumeTally(database, "shown"), args.output)
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
             view = Spreadsheet(console, with_diffs)
         else:
             view = Timeline(console, wide=args.output == "wide")
-        listing = Listing(Source(logs, console), filters, with_diffs, view, database)
+        listing = Listing(Source(logs, console, args.escrow_key), filters, with_diffs, view, database)
         listing.show()
         for remark in listing.remarks():
             console.tell(remark)

@@ -2,17 +2,16 @@
 
 import argparse
 
-from sidecar.cli import filter_flags
+from sidecar.cli import filter_flags, log_source
 from sidecar.history.reconstruction import Reconstruction
 from sidecar.history.source import Source
 from sidecar.history.views.objects import print_objects
 from sidecar.trail.console import Console
-from sidecar.trail.reader import LOG_HELP, Logs
 from sidecar.trail.scratch import scratch_database
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="*", metavar="LOG", help=f"{LOG_HELP} (the default)")
+    log_source.add_flags(parser)
     parser.add_argument(
         "--at",
         type=filter_flags.moment,
@@ -27,7 +26,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with Console() as console, scratch_database() as database:
-        logs = Logs(args.logs, console)
-        past = Reconstruction(Source(logs, console), filter_flags.filters_from(args), args.at, database)
+        logs = log_source.open_logs(args, console, salvage=True)
+        past = Reconstruction(
+            Source(logs, console, args.escrow_key), filter_flags.filters_from(args), args.at, database
+        )
         print_objects(past, args.output, console)
     return logs.exit_status

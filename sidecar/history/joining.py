@@ -4,7 +4,6 @@ The input may be in any order. Events are stored on disk, read back sorted so th
 and can be paired, and read once more in order of time to be written.
 """
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
@@ -18,6 +17,8 @@ from sidecar.trail.entry import AMBIGUOUS, Entry
 from sidecar.trail.merging import marked_ambiguous, merged
 from sidecar.trail.pairing import JoinRow, Unmatched, join_key, join_row, pair_rows
 from sidecar.trail.scratch import scratch_database
+
+CLOCK_SKEW_SECONDS: Final = 5
 
 _COLUMNS: Final = ", ".join(JoinRow._fields).replace("number", "number INTEGER PRIMARY KEY")
 _SCHEMA: Final = f"""
@@ -40,6 +41,16 @@ ORDER BY events.time, events.stage, events.identity
 def join(entries: Iterable[Entry], skew: float, console: Console) -> None:
     """Prints the joined events, and says what became of the input."""
     counts: Counter[str] = Counter()
+    for line in joined_lines(entries, skew, counts, console):
+        console.print_json(line)
+    for remark in _summary(counts):
+        console.tell(remark)
+
+
+def joined_lines(
+    entries: Iterable[Entry], skew: float, counts: Counter[str], console: Console
+) -> Iterator[bytes]:
+    """In order of time. Adds to `counts`."""
     with scratch_database() as database:
         database.executescript(_SCHEMA)
         total = database.executemany(_INSERT, _rows(entries, counts)).rowcount
@@ -47,18 +58,20 @@ def join(entries: Iterable[Entry], skew: float, console: Console) -> None:
         planned = database.executemany(
             "INSERT INTO plan VALUES (?, ?, ?)", _plan(rows, skew, counts)
         ).rowcount
-        _write(database, planned, console)
-    for remark in _summary(counts, repeats=total - planned - counts["pairs"]):
-        console.tell(remark)
+        counts["repeats"] = total - planned - counts["pairs"]
+        database.execute("CREATE INDEX by_time ON events (time, stage, identity)")
+        for line, partner, ambiguous in _with_progress(
+            database.execute(_IN_ORDER), "joining", planned, console
+        ):
+            yield merged(partner, line) if partner else marked_ambiguous(line) if ambiguous else line
 
 
 def _rows(entries: Iterable[Entry], counts: Counter[str]) -> Iterator[tuple[object, ...]]:
     for number, entry in enumerate(entries):
+        # The sidecar's own events pass through too, or its chain would have holes.
         if entry.is_request:
             counts["the sidecar" if entry.event_id else "kube-apiserver"] += 1
-            yield blake2b(join_key(entry), digest_size=16).digest(), *join_row(entry, number), entry.line
-        else:
-            counts["own"] += 1
+        yield blake2b(join_key(entry), digest_size=16).digest(), *join_row(entry, number), entry.line
 
 
 def _plan(rows: Iterable[Any], skew: float, counts: Counter[str]) -> Iterator[tuple[int, int | None, bool]]:
@@ -74,16 +87,6 @@ def _plan(rows: Iterable[Any], skew: float, counts: Counter[str]) -> Iterator[tu
                 yield number, partner, False
 
 
-def _write(database: sqlite3.Connection, total: int, console: Console) -> None:
-    database.execute("CREATE INDEX by_time ON events (time, stage, identity)")
-    for line, partner, ambiguous in _with_progress(database.execute(_IN_ORDER), "writing", total, console):
-        if partner:
-            line = merged(partner, line)
-        elif ambiguous:
-            line = marked_ambiguous(line)
-        console.print_json(line)
-
-
 def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console) -> Iterator[Any]:
     for done, row in enumerate(rows, start=1):
         if not done % 4096:
@@ -91,13 +94,12 @@ def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console
         yield row
 
 
-def _summary(counts: Counter[str], repeats: int) -> Iterator[str]:
+def _summary(counts: Counter[str]) -> Iterator[str]:
     yield (
         f"joined {counted(counts['pairs'], 'pair')}; passed on {counts['lone front']:,} of kube-apiserver's"
-        f" events and {counts['lone sidecar']:,} of the sidecar's; dropped {counted(repeats, 'repeat')}"
+        f" events and {counts['lone sidecar']:,} of the sidecar's;"
+        f" dropped {counted(counts['repeats'], 'repeat')}"
     )
-    if counts["own"]:
-        yield f"left out {counted(counts['own'], 'event')} in which the sidecar reports on itself"
     if counts["ambiguous"]:
         yield (
             f"left {counted(counts['ambiguous'], 'event')} unjoined, as several requests share their auditID,"

@@ -1,26 +1,28 @@
-"""Replays a log up to a time, to find the state of the selected objects then."""
+"""Replays a log up to a time, to find the state of the selected objects then: the answer of `state`."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Final
 
-from sidecar.audit.annotations import OWN_EVENT
-from sidecar.history.objects.diffs import diff_of
-from sidecar.history.objects.history import History, changes_objects, origin_of
+from sidecar.history.objects.diffs import Diff, diff_of
+from sidecar.history.objects.history import History
 from sidecar.history.objects.snapshots import doubt_from_later
 from sidecar.history.objects.states import ObjectKey, ObjectState, Presence, StateStore, object_key
-from sidecar.history.objects.write_order import WriteOrder
+from sidecar.history.objects.writes import Write, changes_objects, in_stored_order
 from sidecar.history.selection import Filters, Selection
 from sidecar.history.source import Source
-from sidecar.trail.bodies import dry_run, head_of, object_name
+from sidecar.history.times import end_of_second
+from sidecar.trail.bodies import head_of
 from sidecar.trail.console import clock
 from sidecar.trail.entry import Entry
+from sidecar.trail.index import Query
 
 _SCHEMA: Final = """
 CREATE TABLE selected (object, uid, PRIMARY KEY (object, uid)) WITHOUT ROWID;
 CREATE TABLE next_writes (object PRIMARY KEY, doubt) WITHOUT ROWID;
 """
+_NEVER: Final = datetime.max.replace(tzinfo=UTC)
 
 
 class Reconstruction:
@@ -30,73 +32,82 @@ class Reconstruction:
         self, source: Source, filters: Filters, at: datetime | None, database: sqlite3.Connection
     ) -> None:
         database.executescript(_SCHEMA)
-        self._database = database
+        self._execute = database.cursor().execute
         self._source = source
         self._selection = Selection(filters)
-        self._at = at or datetime.max.replace(tzinfo=UTC)
-        self._has_time = at is not None
+        self._query = Query(names=filters.exact_names)
+        self._selects_all = filters == Filters()
+        self._at = end_of_second(at) if at else _NEVER
         self._needs_diffs = bool(filters.changed)
         self._states = StateStore(database)
         self._history = History(self._states)
-        self._first, self._last = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
-        self._losses = 0
 
     def objects(self) -> Iterator[tuple[ObjectKey, ObjectState, str]]:
-        """Each with the doubt that its next write casts on it, if any."""
-        self._source.replay(self._is_relevant, self._replay)
-        execute = self._database.execute
+        """Each with the doubt that a gap in the log or its next write casts on it, if any."""
+        self._source.replay([self._query], self._is_relevant, self._replay)
+        gaps, at = self._source.gaps(), self._at.timestamp()
         for key, state in self._states:
-            name = repr(key)
-            uids = [uid for (uid,) in execute("SELECT uid FROM selected WHERE object = ?", (name,))]
-            if uids and (not state.uid or "" in uids or state.uid in uids):
-                row = execute("SELECT doubt FROM next_writes WHERE object = ?", (name,)).fetchone()
-                yield key, state, row[0] if row else ""
+            if self._is_selected(key, state):
+                row = self._next_write(key)
+                if (doubt := row[0] if row else None) is None:
+                    gap = gaps.between(state.body_time or state.origin.time, at)
+                    doubt = f"a write may be missing: {gap.describe()}" if gap else ""
+                yield key, state, doubt
 
     def remarks(self) -> Iterator[str]:
-        if self._has_time and self._first <= self._last and not self._first <= self._at <= self._last:
-            span = f"from {clock(self._first.timestamp())} to {clock(self._last.timestamp())}"
-            yield f"--at lies outside the log, which runs {span}"
-        if self._losses:
-            yield "the sidecar lost events, so writes may be missing; see `show --verb=loss`"
+        span, at = self._at != _NEVER and self._source.span(), self._at.timestamp()
+        if span and not (span[0] <= at and at // 1 <= span[1]):
+            yield f"--at lies outside the log, which runs from {clock(span[0])} to {clock(span[1])}"
+        yield from self._selection.remarks()
+        yield from self._source.gaps().remarks(None, self._at)
 
     def _is_relevant(self, entry: Entry) -> bool:
-        self._first, self._last = min(self._first, entry.time), max(self._last, entry.time)
-        if not changes_objects(entry):
-            self._losses += entry.annotations.get(OWN_EVENT) == "loss"
-            if entry.verb != "get" or not entry.response_object or not entry.ref.name:
-                return False
-        return self._selection.may_affect_selected(entry)
+        has_object = entry.verb == "get" and entry.response_object and entry.ref.name and not entry.failed
+        return bool(has_object or changes_objects(entry)) and self._selection.may_affect_selected(entry)
 
     def _replay(self, entries: Iterable[Entry]) -> None:
-        for entry in WriteOrder().reordered(entries):
-            key = object_key(entry.ref, object_name(entry))
-            if entry.time <= self._at:
-                self._apply(key, entry)
-            elif key.name and changes_objects(entry):
-                self._look_ahead(key, entry)
+        for each in in_stored_order(entries):
+            if not isinstance(each, Write):
+                if each.time <= self._at:
+                    self._history.record_read(each)
+                    self._select(object_key(each.ref, each.ref.name), each, None)
+            elif each.entry.time <= self._at:
+                transition = self._history.record_write(each)
+                diff = diff_of(each, transition, self._source.gaps()) if self._needs_diffs else None
+                self._select(each.key, each.entry, diff)
+            elif each.key.name:
+                self._look_ahead(each)
 
-    def _apply(self, key: ObjectKey, entry: Entry) -> None:
-        diff = None
-        if entry.verb != "get":
-            transition = self._history.record_write(entry)
-            diff = diff_of(entry, transition) if self._needs_diffs else None
-        elif not entry.failed:
-            self._history.record_read(entry)
-        if key.name and self._selection.passes(entry) and self._selection.has_changed_field(diff):
-            self._select(key, entry)
+    def _select(self, key: ObjectKey, entry: Entry, diff: Diff | None) -> None:
+        """Selects the object if this event passes the filters."""
+        if (
+            self._selection.passes(entry)
+            and not self._selects_all
+            and self._selection.has_changed_field(diff)
+        ):
+            uid = head_of(entry.response_object).uid or entry.ref.uid
+            self._execute("INSERT OR IGNORE INTO selected VALUES (?, ?)", (key.spelling, uid))
 
-    def _select(self, key: ObjectKey, entry: Entry) -> None:
-        uid = head_of(entry.response_object).uid or entry.ref.uid
-        self._database.execute("INSERT OR IGNORE INTO selected VALUES (?, ?)", (repr(key), uid))
+    def _is_selected(self, key: ObjectKey, state: ObjectState) -> bool:
+        if self._selects_all:
+            return True
+        uids = [uid for (uid,) in self._execute("SELECT uid FROM selected WHERE object = ?", (key.spelling,))]
+        return bool(uids) and (not state.uid or "" in uids or state.uid in uids)
 
-    def _look_ahead(self, key: ObjectKey, entry: Entry) -> None:
+    def _next_write(self, key: ObjectKey) -> tuple[str | None] | None:
+        row: tuple[str | None] | None = self._execute(
+            "SELECT doubt FROM next_writes WHERE object = ?", (key.spelling,)
+        ).fetchone()
+        return row
+
+    def _look_ahead(self, write: Write) -> None:
         """An object's next write may show that it existed already, or that the log lacks a write."""
-        seen = self._database.execute("SELECT 1 FROM next_writes WHERE object = ?", (repr(key),)).fetchone()
-        if seen or entry.failed or dry_run(entry):
+        entry, key = write.entry, write.key
+        if write.dry_run or (entry.failed and not entry.is_outcome_unknown) or self._next_write(key):
             return
         state = self._states.get(key)
-        doubt = doubt_from_later(entry, state, self._at)
-        self._database.execute("INSERT INTO next_writes VALUES (?, ?)", (repr(key), doubt))
-        if doubt and not state and not self._needs_diffs and self._selection.passes(entry):
-            self._states.put(key, ObjectState(origin=origin_of(entry), presence=Presence.UNSURE))
-            self._select(key, entry)
+        doubt = doubt_from_later(write, state, self._at)
+        self._execute("INSERT INTO next_writes VALUES (?, ?)", (key.spelling, doubt))
+        if doubt and not state:
+            self._states.put(key, ObjectState(origin=write.origin, presence=Presence.UNSURE))
+            self._select(key, entry, None)

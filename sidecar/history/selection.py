@@ -1,21 +1,23 @@
 """The filters with which `show` and `state` choose events."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 from typing import Final
 
-from sidecar.audit.annotations import OWN_EVENT
+from sidecar.audit.annotations import JOIN, OWN_EVENT
 from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.list_options import selected_name
 from sidecar.audit.request_info import WRITE_VERBS, parse_query
+from sidecar.history.objects.changes import Change
 from sidecar.history.objects.diffs import Diff, Outcome
 from sidecar.support.cache import Cache
 from sidecar.trail.bodies import head_of, listed_items, object_name
-from sidecar.trail.entry import Entry
+from sidecar.trail.entry import JOINED, Entry
+from sidecar.trail.index import Query
 
 EventTest = Callable[[Entry], object]
 
@@ -45,6 +47,22 @@ class Filters:
     status: Sequence[str] = ()
     all_stages: bool = False
 
+    @property
+    def exact_names(self) -> Sequence[str]:
+        return _exact(self.name)
+
+    def query(self) -> Query:
+        """Matches every event that decides which events pass."""
+        if self.name and not self.resource:  # see `is_unrelated_collection`
+            return Query(names=self.exact_names)
+        return Query(
+            since=self.since, until=self.until, audit_ids=_exact(self.audit_id), names=self.exact_names
+        )
+
+
+def _exact(patterns: Sequence[str]) -> Sequence[str]:
+    return () if any("*" in pattern for pattern in patterns) else patterns
+
 
 class Selection:
     """Tests events against filters."""
@@ -59,13 +77,24 @@ class Selection:
         self._is_field = _any_of([field + end for field in self._fields for end in ("", ".*", "[*")])
         self._collections: set[str] = set()  # in which an object has one of the names
         self._tests: list[EventTest] = [self._has_name] if filters.name else []
-        self._tests += _event_tests(filters)
+        self._tests += _request_tests(filters)
+        self._caller_tests = _caller_tests(filters)
+        self._has_unjoined = False  # among the events that pass, or would for another caller
 
     def passes(self, entry: Entry) -> bool:
-        for test in self._tests:  # noqa: SIM110 - twice as fast as all()
+        for test in self._tests:
             if not test(entry):
                 return False
-        return True
+        if not self._has_unjoined and entry.object_ref and entry.event_id and not entry.impersonated_user:
+            self._has_unjoined = entry.annotations.get(JOIN) != JOINED
+        return not self._caller_tests or all(test(entry) for test in self._caller_tests)
+
+    def remarks(self) -> Iterator[str]:
+        if self._has_unjoined:
+            yield (
+                "the log cannot show impersonation (kubectl --as) in events that are not joined with"
+                " kube-apiserver's; see `join`"
+            )
 
     def may_affect_selected(self, entry: Entry) -> bool:
         """The filters that are safe before diffing: they never drop a write to a selected object."""
@@ -85,18 +114,22 @@ class Selection:
         """
         return (
             self._is_by_name_alone
-            and entry.verb == "deletecollection"
             and listed_items(entry) is None
             and _collection(entry) not in self._collections
         )
 
     def has_changed_field(self, diff: Diff | None) -> bool:
-        """Whether a diff passes `--changed`. A path matches with or without its list items."""
-        if not self._fields:
-            return True
-        if not diff or diff.outcome is Outcome.DRY_RUN:
-            return False
-        for change in diff.changes:
+        """Whether a diff passes `--changed`."""
+        return not self._fields or bool(
+            diff and diff.outcome is not Outcome.DRY_RUN and self._has_field(diff.changes)
+        )
+
+    def may_have_changed_field(self, diff: Diff) -> bool:
+        return diff.outcome is Outcome.UNKNOWN or self._has_field(diff.unattributed or [])
+
+    def _has_field(self, changes: list[Change]) -> bool:
+        """A path matches with or without its list items."""
+        for change in changes:
             dotted = _QUOTED_KEY.sub(r".\1", change.path).removeprefix(".")
             for path in (dotted, _LIST_ITEM.sub("", dotted)):
                 if self._is_field(path) or any(
@@ -121,25 +154,29 @@ def _collection(entry: Entry) -> str:
     return f"{entry.ref.api_group}/{entry.ref.resource}/{entry.ref.namespace}"
 
 
-def _event_tests(filters: Filters) -> list[EventTest]:
-    tests: list[EventTest] = []
-    # The flags whose patterns must match one of an event's values.
-    listed: list[tuple[Sequence[str], Callable[[Entry], Iterable[str]]]] = [
+def _caller_tests(filters: Filters) -> list[EventTest]:
+    """The tests whose result can change when an event is joined with kube-apiserver's."""
+    tests = _pattern_tests(
         (filters.user, lambda entry: (entry.user.username, entry.acting_user.username)),
         (filters.group, lambda entry: entry.user.groups + entry.acting_user.groups),
-        ([verb.lower() for verb in filters.verb], lambda entry: (entry.verb,)),
-        (filters.namespace, lambda entry: (entry.ref.namespace,)),
-        (filters.resource, _spellings),
-        (filters.audit_id, lambda entry: (entry.audit_id,)),
-        (filters.status, lambda entry: (str(entry.code),)),
         (filters.uid, _uids),
-    ]
-    tests += [_has_any(patterns, values) for patterns, values in listed if patterns]
+    )
     if filters.source_ip:
         is_inside = Cache(partial(_is_inside, filters.source_ip)).get
         tests.append(lambda entry: any(map(is_inside, entry.source_ips)))
     if filters.impersonated:
         tests.append(lambda entry: entry.impersonated_user)
+    return tests
+
+
+def _request_tests(filters: Filters) -> list[EventTest]:
+    tests = _pattern_tests(
+        ([verb.lower() for verb in filters.verb], lambda entry: (entry.verb,)),
+        (filters.namespace, lambda entry: (entry.ref.namespace,)),
+        (filters.resource, _spellings),
+        (filters.audit_id, lambda entry: (entry.audit_id,)),
+        (filters.status, lambda entry: (str(entry.code),)),
+    )
     if filters.writes:
         tests.append(lambda entry: entry.verb in WRITE_VERBS)
     if filters.failed:
@@ -157,6 +194,11 @@ def _is_shown_by_default(entry: Entry) -> bool:
     return entry.stage in FINAL_STAGES or (
         entry.stage is Stage.RESPONSE_STARTED and entry.annotations.get(OWN_EVENT) != "checkpoint"
     )
+
+
+def _pattern_tests(*filters: tuple[Sequence[str], Callable[[Entry], Iterable[str]]]) -> list[EventTest]:
+    """Each filter has patterns, and the values of an event of which one must match."""
+    return [_has_any(patterns, values) for patterns, values in filters if patterns]
 
 
 def _has_any(patterns: Sequence[str], values: Callable[[Entry], Iterable[str]]) -> EventTest:

@@ -25,17 +25,18 @@ class DryRun(StrEnum):
     UNSURE = "dry run, unless its unrecorded body said otherwise"
 
 
-class ObjectMeta(Struct, rename="camel", frozen=True):
+class ObjectMeta(Struct, rename="camel", frozen=True, gc=False):
     name: str | None = None
     uid: str | None = None
     resource_version: str | None = None
+    generation: int | None = None
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: float | None = None
     finalizers: list[str] | None = None
 
 
-class BodyHead(Struct, frozen=True):
+class BodyHead(Struct, frozen=True, gc=False):
     """The parts of a body that identify it. They cost far less to decode than the whole."""
 
     kind: str = ""

@@ -4,9 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
+import msgspec
+from msgspec import Raw
+
 from sidecar.trail.entry import Entry
-from sidecar.trail.formats.envelopes import Found, describe_eventless, find_events
-from sidecar.trail.formats.event import exact_entry
+from sidecar.trail.formats.envelopes import Found, Remains, describe_eventless, find_events
+from sidecar.trail.formats.event import exact_entry, salvaged_entry
 from sidecar.trail.formats.lines import mentions_event, without_prefix
 from sidecar.trail.formats.runtime import PartJoiner
 from sidecar.trail.formats.splitter import Damage, Document, Splitter
@@ -39,9 +42,14 @@ def decode_stored(line: bytes) -> Entry:
         return decode_event(line)
 
 
-def decode_log(pieces: Iterable[bytes], report: Callable[[Damage], None]) -> Iterator[Entry]:
-    """`pieces` are lines with their newlines, except that a long line may come in several."""
-    decoder = _LineDecoder(report)
+def decode_log(
+    pieces: Iterable[bytes], report: Callable[[Damage], None], salvage: bool = False
+) -> Iterator[Entry]:
+    """`pieces` are lines with their newlines, except that a long line may come in several.
+
+    An event that is cut short is reported. With `salvage`, what survives of it is also given as an entry.
+    """
+    decoder = _LineDecoder(report, salvage)
     splitter = decoder.splitter
     line_number, line_ended = 0, True
     for piece in pieces:
@@ -58,7 +66,7 @@ def decode_log(pieces: Iterable[bytes], report: Callable[[Damage], None]) -> Ite
                 pass
             else:
                 entry.line_number = line_number
-                decoder.in_message = False
+                decoder.in_message, decoder.last_entry = False, entry
                 yield entry
                 continue
         yield from decoder.feed(piece, line_number, starts_line)
@@ -73,10 +81,12 @@ def _after_short_prefix(line: bytes) -> bytes:
 class _LineDecoder:
     """Takes the layers off a line: NULs, a container runtime's framing, a prefix, and envelopes."""
 
-    def __init__(self, report: Callable[[Damage], None]) -> None:
+    def __init__(self, report: Callable[[Damage], None], salvage: bool) -> None:
         self.splitter = Splitter()
         self.in_message = False  # the last line was a program's own, and a stack trace may follow
+        self.last_entry: Entry | None = None
         self._report = report
+        self._salvage = salvage
         self._joiner = PartJoiner()
         self._after_damage = False  # indented lines may then be the inside of an event
         self._skipping_line = False
@@ -148,8 +158,9 @@ class _LineDecoder:
             if isinstance(each, Damage):
                 self._report(each)
                 continue
+            found: list[Found]
             try:
-                found = find_events(each.text)
+                found = [Remains(each.text)] if each.is_cut_short else find_events(each.text)
             except ValueError as error:
                 found = [str(error)]
             yield from self._entries(each, found)
@@ -158,11 +169,20 @@ class _LineDecoder:
         if not found and not document.is_member and (problem := describe_eventless(document.text)):
             found = [problem]
         for each in found:
-            if isinstance(each, Entry):
-                each.line_number = document.line_number
-                yield each
-            else:
+            if isinstance(each, str):
                 self._report(Damage(document.line_number, each))
+            elif entry := each if isinstance(each, Entry) else self._salvaged(each):
+                entry.line_number, self.last_entry = document.line_number, entry
+                yield entry
+
+    def _salvaged(self, remains: Remains) -> Entry | None:
+        if not self._salvage:
+            return None
+        neighbours_time = (
+            Raw(msgspec.json.encode(self.last_entry.stage_timestamp)) if self.last_entry else None
+        )
+        entry = salvaged_entry(remains.text, remains.time) if remains.time else None
+        return entry or salvaged_entry(remains.text, neighbours_time)
 
 
 def _starts_record(line: bytes) -> bool:

@@ -6,9 +6,10 @@ from typing import Any, Final
 import msgspec
 from msgspec import Raw, field
 
-from sidecar.audit.annotations import EVENT_ID, OWN_EVENT
+from sidecar.audit.annotations import DAMAGED, EVENT_ID, OWN_EVENT
 from sidecar.audit.event import Event, ObjectRef, User
 from sidecar.audit.levels import Stage
+from sidecar.audit.request_info import WRITE_VERBS, parse_query
 
 # The values of the annotation that `join` adds.
 JOINED: Final = "joined"
@@ -66,6 +67,20 @@ class Entry(Event, kw_only=True):
     @property
     def failed(self) -> bool:
         return self.code >= 400
+
+    @property
+    def is_outcome_unknown(self) -> bool:
+        """Whether this is a write that may have been stored, although no success is recorded.
+
+        A write may outlast its timeout or its caller (499). And a server converts its answer to the form
+        asked for only after the write, which can fail with 406, or with 400 for a Table's option.
+        """
+        code = self.code
+        if 0 < code < 400 or self.verb not in WRITE_VERBS:
+            return False
+        if code == 400:
+            return "includeObject" in parse_query(self.request_uri.partition("?")[2])
+        return code in (406, 499) or code >= 500 or (not code and DAMAGED in self.annotations)
 
     @property
     def ref(self) -> ObjectRef:

@@ -14,7 +14,7 @@ lines, but never too few. Whatever fails a check raises BadIndex, and the file i
 import math
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
@@ -48,8 +48,8 @@ class Query:
 
     since: datetime | None = None
     until: datetime | None = None
-    audit_ids: Sequence[str] = ()
-    names: Sequence[str] = ()
+    audit_ids: Collection[str] = ()
+    names: Collection[str] = ()
 
     def keys(self) -> list[str]:
         """A matching line has one of these. Empty if any line can match."""

@@ -39,7 +39,8 @@ _GONE: Final = "the collector deleted this file while it was being read; ask aga
 class Logs:
     """Reads entries, as often as it is asked. Damage is reported and counted, and reading goes on.
 
-    `stores` are collectors' folders. Only there does a Query skip anything.
+    `stores` are collectors' folders. Only there does a Query skip anything. With `salvage`, what survives
+    of an event that is cut short is read as well as reported.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Logs:
         console: Console,
         stores: Sequence[Folder] = (),
         kube_apiserver_store: Folder | None = None,
+        salvage: bool = False,
     ) -> None:
         if not (names or stores) and sys.stdin.isatty():
             raise ConfigError("name a log to read, pipe one in, or give --cluster")
@@ -58,6 +60,8 @@ class Logs:
         self.cut_short = 0  # how many of the damaged lines are only torn off
         self._console = console
         self._files = [each for each in found if isinstance(each, InputFile)]
+        self.has_only_stores = not self._files
+        self._salvage = salvage
         self._damaged_lines: Counter[str] = Counter()  # of the files that are being read
         self._bytes_read = 0
         self._total_bytes = sum(file.size for file in self._files)
@@ -134,7 +138,7 @@ class Logs:
                 self._report(label, 0, Damage(1, f"this file {problem}"))
                 return
             pieces = iter(partial(stream.readline, _PIECE_BYTES), b"")
-            for entry in decode_log(pieces, partial(self._report, label, 0)):
+            for entry in decode_log(pieces, partial(self._report, label, 0), self._salvage):
                 entry.source = label
                 yield entry
             if start.strip() and not entry and not self._damaged_lines[label]:
@@ -151,7 +155,7 @@ class Logs:
             self._report_unreadable(label, _GONE)
         try:
             for first_line, lines in excerpt.runs(block):
-                for entry in decode_log(lines, partial(self._report, label, first_line - 1)):
+                for entry in decode_log(lines, partial(self._report, label, first_line - 1), self._salvage):
                     entry.source = label
                     entry.line_number += first_line - 1
                     yield entry

@@ -46,7 +46,7 @@ def diffs(run):
     """The lines under each event that is shown."""
 
     def show(*log, flags=()):
-        blocks = run("show", "--diff", list(log), *flags).out.split("2026-03-04T05:")[1:]
+        blocks = f"\n{run('show', '--diff', list(log), *flags).out}".split("\n2026-03-04T05:")[1:]
         return [[line.strip() for line in block.splitlines()[1:]] for block in blocks]
 
     return show

@@ -5,7 +5,8 @@ import itertools
 import json
 from datetime import UTC, datetime, timedelta
 
-from sidecar.audit.annotations import EVENT_ID, OWN_EVENT
+from sidecar.audit.annotations import CHAIN, EVENT_ID, OWN_EVENT, POD
+from sidecar.audit.chain import NO_DIGEST
 from sidecar.trail.decoding import decode_log
 
 CARTS = "/apis/shop.example/v1/namespaces/a/carts"
@@ -49,6 +50,19 @@ def own_event(kind, at=0):
     status = {"metadata": {}, "code": 200, "message": f"about a {kind}"}
     fields = {"stage": "ResponseStarted", "objectRef": None, "requestURI": "/", "responseStatus": status}
     return sidecar_event(kind, at=at, user="system:audit-sidecar", annotations={OWN_EVENT: kind}, **fields)
+
+
+def chained(*events, pod="shop/web-0", run=1):
+    """As one run of a sidecar would number them. The links have no true digests."""
+    return [
+        each
+        | {
+            "annotations": {EVENT_ID: f"event-{next(_serial):08}", POD: pod}
+            | each.get("annotations", {})
+            | {CHAIN: f"1:{pod.replace('/', '-')}-log:{run}:{number}:{NO_DIGEST}"}
+        }
+        for number, each in enumerate(events, start=1)
+    ]
 
 
 def write(version, verb="update", *, size, **fields):

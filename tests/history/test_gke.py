@@ -55,6 +55,13 @@ def test_the_url_and_the_status_are_rebuilt(run, entry, uri, code):
     assert (converted["requestURI"], converted["responseStatus"]["code"]) == (uri, code)
 
 
+def test_the_impersonated_user_is_kept(run):
+    entry = log_entry(authenticationInfo={"principalEmail": "bob", "authoritySelector": "ana"})
+    assert " bob as ana " in run("show", "--impersonated", [entry]).out
+    [joined] = run("join", [entry], [sidecar_event("patch", auditID="id")]).values
+    assert (joined["user"], joined["impersonatedUser"]) == ({"username": "bob"}, {"username": "ana"})
+
+
 def test_entries_of_other_services_are_passed_over(run):
     result = run("show", [log_entry(serviceName="container.googleapis.com"), log_entry()])
     assert (len(result.lines), result.err) == (1, "")

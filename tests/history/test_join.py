@@ -191,11 +191,11 @@ def test_nothing_is_lost_and_nobody_gets_anothers_request(run, requests, skew):
     ("front", "back", "missing"),
     [
         ([], [inner()], "kube-apiserver"),
-        ([outer()], [own_event("start")], "the sidecar"),
+        ([outer()], [own_event("start", at=1)], "the sidecar"),
         ([], [], "kube-apiserver or by the sidecar"),
     ],
 )
 def test_an_empty_side_is_named_and_the_clocks_are_not_blamed(run, front, back, missing):
     result = run("join", front, back)
     assert result.err.endswith(f"nothing to join: the input has no request logged by {missing}\n")
-    assert result.values == [each for each in front + back if each["verb"] != "start"]
+    assert result.values == front + back

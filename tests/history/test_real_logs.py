@@ -119,6 +119,7 @@ def test_join_names_who_ran_kubectl_as(logs, joined):
 
 def test_join_finds_every_partner_and_loses_nothing(logs, joined):
     front, sidecar = read_events(logs.front), read_events(logs.sidecar)
+    joined = [e for e in joined if OWN_EVENT not in e.get("annotations", {})]
     ours = [e for e in joined if EVENT_ID in e.get("annotations", {})]
     assert len(ours) == len(sidecar)
     assert len(joined) == len(front) + sum(e["annotations"].get(JOIN) != "joined" for e in ours)

@@ -76,12 +76,41 @@ def test_an_empty_result_is_said_to_be_one(run):
     assert (result.status, result.out, result.err) == (0, "", "audit-sidecar: no events to show\n")
 
 
-@pytest.mark.parametrize(("text", "age"), [("1h30m", timedelta(minutes=90)), ("2d", timedelta(days=2))])
-def test_a_time_may_be_an_age(text, age):
+@pytest.mark.parametrize(
+    ("text", "hours"),
+    [("1h30m", 1.5), ("90m ago", 1.5), ("2d", 48), ("1w", 168), ("1d12h", 36), ("1.5d ago", 36)],
+)
+def test_a_time_may_be_an_age(text, hours):
+    age = timedelta(hours=hours)
     assert datetime.now(UTC) - age <= moment(text) <= datetime.now(UTC) - age
 
 
-@pytest.mark.parametrize("text", ["04/03/2026", "yesterday", "5", "9999999999d", "ms"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[
+            "2026-03-04T05:06",
+            "2026-03-04 05:06:00 UTC",
+            "2026-03-04 05:06:00 +0000 UTC",
+            "2026-03-04t05:06z",
+        ],
+        *["2026-03-04T06:06+01:00", "2026-03-04T00:06-05", "20260304T050600Z"],
+        *["2026-03-04T05-06", "2026-03-04T05-06-00.000"],
+        *["1772600760", "1772600760.0", "1772600760000", "1772600760000000000"],
+    ],
+)
+def test_a_time_is_read_as_it_was_meant(text):
+    assert moment(text) == datetime(2026, 3, 4, 5, 6, tzinfo=UTC)
+
+
+def test_epoch_milliseconds_that_look_like_a_date_are_not_one():
+    assert moment("1798010112345") == datetime(2026, 12, 23, 7, 15, 12, 345_000, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["04/03/2026", "yesterday", "5", "9999999999d", "ms", "ago", "20260304050607", "2026-03-04T05-06:00"],
+)
 def test_a_time_that_is_unclear_is_refused(text):
     with pytest.raises(argparse.ArgumentTypeError, match="neither a time"):
         moment(text)
@@ -93,6 +122,7 @@ def test_a_time_that_is_unclear_is_refused(text):
         (event("update", query="fieldManager=x&dry%52un=All"), "[dry run]"),
         (event("update", query="fieldManager=dryRun"), ""),
         (event("update", query="dryRun=All", code=409), "[dry run failed]"),
+        (event("update", query="dryRun=All", code=504), "[dry run failed]"),
         (event("create", query="dryRun=All", subresource="exec"), ""),
         (event("get", query="dryRun=All"), ""),
         (event("delete", requestObject={"dryRun": ["All"]}), "[dry run]"),

@@ -11,7 +11,7 @@ from sidecar.audit.object_paths import spell_step
 from sidecar.support.cache import Cache
 
 # Every change repeats its path, so without these a small body could ask for a huge diff.
-_DEEPEST: Final = 24
+DEEPEST: Final = 24
 _LONGEST_KEY: Final = 320
 
 # The members by which the items of a list are told apart, if each has its own.
@@ -20,10 +20,14 @@ _ITEM_NAMES: Final = ("name", "key", "type")
 _canonical: Final = msgspec.json.Encoder(order="sorted").encode
 
 
-class Change(Struct, omit_defaults=True):
+class Change(Struct, omit_defaults=True, gc=False):
     path: str
     before: Any = UNSET
     after: Any = UNSET
+
+    @property
+    def is_removal(self) -> bool:
+        return self.after is UNSET
 
 
 def changes(before: Any, after: Any, path: str = "") -> list[Change]:
@@ -39,12 +43,12 @@ def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]
     kind = type(after if before is UNSET else before)
     is_alike = after is UNSET or type(after) is kind
     count = len(found)
-    if kind is dict and is_alike and depth < _DEEPEST:
+    if kind is dict and is_alike and depth < DEEPEST:
         old, new = before or {}, after or {}
         for key in old | new:
             one, other = old.get(key, UNSET), new.get(key, UNSET)
             _collect(one, other, path + key_step(key), depth + 1, found)
-    elif kind is list and is_alike and depth < _DEEPEST and not _is_best_whole(before, after):
+    elif kind is list and is_alike and depth < DEEPEST and not _is_best_whole(before, after):
         for step, one, other in _paired_items(before or [], after or []):
             _collect(one, other, path + step, depth + 1, found)
     if len(found) == count:

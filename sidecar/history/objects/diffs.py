@@ -7,19 +7,21 @@ the state that it is compared with, a note says so.
 from enum import StrEnum
 from typing import Any, Final
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, UnsetType
 
-from sidecar.audit.annotations import BODY_OMITTED
+from sidecar.audit.annotations import BODY_CUT, BODY_OMITTED, BODY_PARTIAL, DAMAGED
 from sidecar.audit.object_paths import LAST_APPLIED
 from sidecar.codec.nesting import CUT_MARKER
+from sidecar.history.gaps import Gaps
 from sidecar.history.objects.changes import Change, changes
 from sidecar.history.objects.history import Effect, Transition, is_another_object
-from sidecar.history.objects.secrets import compare_secrets, list_paths
+from sidecar.history.objects.missed import follows_directly, outside_patch, sign_of_missed_write
+from sidecar.history.objects.secrets import compare_secrets, formerly_hidden, list_paths
 from sidecar.history.objects.states import ObjectState, Presence
+from sidecar.history.objects.writes import Write
 from sidecar.trail.bodies import (
     JsonObject,
     as_object,
-    head_of,
     listed_items,
     object_in,
     object_name,
@@ -36,6 +38,12 @@ _BOOKKEEPING: Final = frozenset(
 )
 _AS_SENT: Final = "from the object as it was sent, without what the server adds or drops"
 _MISSED: Final = "may include earlier writes whose result is not in the log"
+_READ_LATER: Final = (
+    "? marks what differed when the object was read back, which another write may have changed"
+)
+_NOT_ASKED: Final = (
+    "? marks what the patch did not ask for: the server did it, or a write that is not in the log"
+)
 _ONLY_METADATA: Final = "only the metadata is in the log"
 
 
@@ -54,24 +62,48 @@ class Diff(Struct):
     outcome: Outcome
     changes: list[Change] = []
     notes: list[str] = []
+    # Differences that are first seen at this write, and that the log cannot put down to it.
+    unattributed: list[Change] | UnsetType = UNSET
 
 
-def diff_of(entry: Entry, transition: Transition) -> Diff:
-    if transition.effect is Effect.FAILED:
+def diff_of(write: Write, transition: Transition, gaps: Gaps) -> Diff:
+    entry, (effect, before, after) = write.entry, transition
+    if effect is Effect.REFUSED:
         return Diff(Outcome.FAILED)
-    if transition.effect is Effect.SUPERSEDED:
+    if effect is Effect.SUPERSEDED:
         return Diff(Outcome.SUPERSEDED, notes=["logged twice, or after a later write to this object"])
-    if transition.dry_run and entry.verb.startswith("delete"):
+    if write.dry_run and entry.verb.startswith("delete"):
         return Diff(Outcome.DRY_RUN)
-    if transition.effect is Effect.COLLECTION_DELETED:
+    if effect is Effect.COLLECTION_DELETED:
         return _deleted_collection(entry)
+    if before and after and (before.presence is Presence.DELETED or is_another_object(before.uid, after.uid)):
+        before = None
     try:
-        diff = _compare(entry, transition.before, transition.after) if transition.after else _sent(entry)
+        if not after:
+            diff = diff_of_request(entry)
+        elif write.is_read_later:
+            diff = _compare_read_back(entry, before, after)
+        else:
+            diff = _compare(write, before, after, gaps)
     except RecursionError:
         diff = Diff(Outcome.UNKNOWN, notes=["the body is nested too deeply to compare"])
-    if transition.dry_run:
+    if write.dry_run:
         diff.outcome = Outcome.DRY_RUN
     return diff
+
+
+def changes_outside_patch(write: Write, before: ObjectState) -> list[Change]:
+    """What a patch's response has that neither `before` nor the patch accounts for."""
+    entry = write.entry
+    is_whole = before.body and write.response.kind == before.kind and BODY_PARTIAL not in entry.annotations
+    if entry.verb != "patch" or not is_whole or write.is_read_later:
+        return []
+    after = ObjectState(
+        origin=write.origin, body=bytes(entry.response_object), is_cut=BODY_CUT in entry.annotations
+    )
+    found = _differences(before, after, [])
+    hidden = {change.path for change in formerly_hidden(found, before)}
+    return outside_patch([change for change in found if change.path not in hidden], entry)
 
 
 def content_of(state: ObjectState) -> JsonObject:
@@ -93,11 +125,18 @@ def _deleted_collection(entry: Entry) -> Diff:
     return Diff(Outcome.DELETED, [Change(f"items[{index}]", before=name) for index, name in enumerate(names)])
 
 
-def _compare(entry: Entry, before: ObjectState | None, after: ObjectState) -> Diff:
-    if before and (before.presence is Presence.DELETED or is_another_object(before.uid, after.uid)):
-        before = None
+def _compare_read_back(entry: Entry, before: ObjectState | None, after: ObjectState) -> Diff:
+    diff = diff_of_request(entry)
+    found = _differences(before, after, diff.notes) if before and before.body else _whole(content_of(after))
+    diff.notes.append(_READ_LATER if found else "nothing had changed when the object was read back")
+    diff.unattributed = found or UNSET
+    return diff
+
+
+def _compare(write: Write, before: ObjectState | None, after: ObjectState, gaps: Gaps) -> Diff:
+    entry = write.entry
     if entry.ref.subresource == "scale":
-        return _compare_scale(entry, before, after)
+        return _compare_scale(write, before, after, gaps)
     if not after.body:
         return Diff(Outcome.DELETED)
     notes = [_AS_SENT] * after.as_sent + [_ONLY_METADATA] * after.only_metadata
@@ -116,13 +155,28 @@ def _compare(entry: Entry, before: ObjectState | None, after: ObjectState) -> Di
         notes.append("the earlier state is " + _AS_SENT)
     if before.only_metadata and not after.only_metadata:
         notes.append("of the earlier state, " + _ONLY_METADATA)
-    if _missed_writes(entry, before):
-        notes.append(_MISSED)
+    notes += _missed_writes(write, before, gaps)
     found = _differences(before, after, notes)
     if not found and not (before.only_metadata or after.only_metadata or before.is_cut or after.is_cut):
         unchanged = after.version and after.version == before.version
         notes.append("no change" if unchanged else "no change, except to redacted values or bookkeeping")
-    return Diff(Outcome.CHANGED, found, notes)
+    diff = Diff(Outcome.CHANGED, found, notes)
+    if hidden := formerly_hidden(found, before):
+        paths = list_paths([change.path for change in hidden if not change.is_removal])
+        notes.append(
+            f"{paths or 'a key'} was hidden in the earlier state, so this write may not have changed it"
+        )
+        _disown(diff, hidden, [Change(each.path, after=each.after) for each in hidden if not each.is_removal])
+    if diff.changes and (unasked := outside_patch(diff.changes, entry)):
+        notes.append(_NOT_ASKED)
+        _disown(diff, unasked, unasked)
+    return diff
+
+
+def _disown(diff: Diff, disowned: list[Change], shown_as: list[Change]) -> None:
+    paths = {change.path for change in disowned}
+    diff.changes = [change for change in diff.changes if change.path not in paths]
+    diff.unattributed = [*(diff.unattributed or ()), *shown_as]
 
 
 def _differences(before: ObjectState, after: ObjectState, notes: list[str]) -> list[Change]:
@@ -174,7 +228,7 @@ def _without_scaling(found: list[Change], replicas: int, was_applied: bool, note
     return [change for change in found if change is not alike[0]]
 
 
-def _compare_scale(entry: Entry, before: ObjectState | None, after: ObjectState) -> Diff:
+def _compare_scale(write: Write, before: ObjectState | None, after: ObjectState, gaps: Gaps) -> Diff:
     earlier: Any = before and before.replicas
     if before and earlier is None:
         earlier = as_object(object_in(before.body).get("spec")).get("replicas")
@@ -183,20 +237,28 @@ def _compare_scale(entry: Entry, before: ObjectState | None, after: ObjectState)
             Outcome.CHANGED, [Change(REPLICAS, after=after.replicas)], ["the earlier count is not in the log"]
         )
     found = changes(earlier, after.replicas, REPLICAS)
-    return Diff(
-        Outcome.CHANGED, found, [_MISSED] * _missed_writes(entry, before) + ["no change"] * (not found)
-    )
+    return Diff(Outcome.CHANGED, found, _missed_writes(write, before, gaps) + ["no change"] * (not found))
 
 
-def _missed_writes(entry: Entry, before: ObjectState) -> bool:
+def _missed_writes(write: Write, before: ObjectState, gaps: Gaps) -> list[str]:
+    """Notes, if the object may have been written to since `before`."""
+    entry = write.entry
+    if (is_next := follows_directly(write, before)) is not None:
+        return [] if is_next else [_MISSED]
+    if sign := sign_of_missed_write(write, before, gaps):
+        return [_MISSED, sign]
     # kube-apiserver's event for this same write may have come first, and it has no bodies.
-    if any(gap.audit_id != entry.audit_id or not entry.event_id for gap in before.gaps):
-        return True
-    return bool(before.version) and head_of(entry.request_object).version not in ("", before.version)
+    for other in before.unknown_writes:
+        if other.audit_id != entry.audit_id or not entry.event_id:
+            return [_MISSED]
+    return []
 
 
-def _sent(entry: Entry) -> Diff:
-    if entry.verb == "delete" and not entry.ref.subresource:
+def diff_of_request(entry: Entry) -> Diff:
+    """For a write whose result is not in the log."""
+    if entry.verb.startswith("delete") and not entry.ref.subresource:
+        if entry.is_outcome_unknown or DAMAGED in entry.annotations:
+            return Diff(Outcome.UNKNOWN)
         return Diff(Outcome.DELETED, notes=["its finalizers may have kept it"])
     body = value_in(entry.request_object)
     if body is None:

@@ -6,10 +6,17 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from sidecar.audit.annotations import BODY_CUT, BODY_PARTIAL, FINGERPRINTS
-from sidecar.audit.levels import FINAL_STAGES
+from sidecar.audit.annotations import (
+    BODY_CUT,
+    BODY_PARTIAL,
+    CONTENT_HIDDEN,
+    DAMAGED,
+    FINGERPRINTS,
+    READ_BACK,
+)
+from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.list_options import selected_name
-from sidecar.audit.request_info import WRITE_VERBS, parse_query
+from sidecar.audit.request_info import parse_query
 from sidecar.history.objects.states import (
     ObjectKey,
     ObjectState,
@@ -17,22 +24,21 @@ from sidecar.history.objects.states import (
     Presence,
     StateStore,
     object_key,
+    origin_of,
 )
-from sidecar.history.objects.write_order import CONCURRENT_SECONDS, version_number
+from sidecar.history.objects.writes import CONCURRENT_SECONDS, Write, version_number
 from sidecar.trail.bodies import (
-    CONNECTING_SUBRESOURCES,
     BodyHead,
     DryRun,
     as_object,
-    dry_run,
     head_of,
     listed_items,
     object_in,
-    object_name,
 )
 from sidecar.trail.entry import Entry
 
-_REMEMBERED: Final = 5  # gaps and audit IDs, for each object
+_REMEMBERED: Final = 5  # unknown writes and audit IDs, for each object
+_ABOUT_BODIES: Final = frozenset({BODY_CUT, BODY_PARTIAL, CONTENT_HIDDEN, FINGERPRINTS, READ_BACK})
 _EQUALITY: Final = re.compile(r"(?:^|,)\s*([\w./-]+)\s*==?\s*([\w.-]*)\s*(?=,|$)")
 
 
@@ -41,73 +47,74 @@ class Effect(StrEnum):
     UNKNOWN = "unknown"
     COLLECTION_DELETED = "collection deleted"
     SUPERSEDED = "superseded"
-    FAILED = "failed"
+    REFUSED = "refused"
 
 
 class Transition(NamedTuple):
     """What one write did to its object, or would have done but for being a dry run."""
 
     effect: Effect
-    dry_run: DryRun
     before: ObjectState | None = None
     after: ObjectState | None = None
-
-
-def changes_objects(entry: Entry) -> bool:
-    """Whether this is the last event of a write to a resource."""
-    return (
-        entry.verb in WRITE_VERBS
-        and entry.stage in FINAL_STAGES
-        and entry.object_ref is not None
-        and entry.object_ref.subresource not in CONNECTING_SUBRESOURCES
-    )
-
-
-def origin_of(entry: Entry) -> Origin:
-    return Origin(entry.time.timestamp(), entry.user.username, entry.verb, entry.audit_id)
 
 
 class History:
     def __init__(self, states: StateStore) -> None:
         self._states = states
 
-    def record_write(self, entry: Entry) -> Transition:
-        """Takes in an event that `changes_objects`."""
-        trial = dry_run(entry)
+    def record_write(self, write: Write) -> Transition:
+        entry, key, trial = write.entry, write.key, write.dry_run
+        is_unknown = entry.is_outcome_unknown
+        if entry.failed and not is_unknown:
+            return Transition(Effect.REFUSED)
+        # What an event lost when it was cut short may have made it a dry run.
+        is_certain = not is_unknown and trial is not DryRun.UNSURE and DAMAGED not in entry.annotations
         if entry.verb == "deletecollection":
-            if trial is not DryRun.YES and not _was_refused(entry):
-                self._delete_collection(entry, is_certain=not trial and not entry.failed)
-            return Transition(Effect.FAILED if entry.failed else Effect.COLLECTION_DELETED, trial)
-        if _was_refused(entry):
-            return Transition(Effect.FAILED, trial)
+            if trial is not DryRun.YES:
+                self._delete_collection(entry, is_certain)
+            return Transition(Effect.UNKNOWN if is_unknown else Effect.COLLECTION_DELETED)
 
-        key = object_key(entry.ref, object_name(entry))
         before = self._states.get(key)
         if before and _is_second_record(entry, before):
-            return Transition(Effect.FAILED if entry.failed else Effect.SUPERSEDED, trial)
-        # A write that timed out may have gone through.
-        is_certain = not entry.failed and trial is not DryRun.UNSURE
-        after = _state_after(entry, before) if is_certain else None
+            return Transition(Effect.SUPERSEDED)
+        if before and before.before_read and _may_be_included(write.response.version, before.version):
+            before = before.before_read
+        if write.is_read_later:
+            return self._record_read_back(write, before, is_certain)
+        after = _state_after(write, before) if is_certain else None
         if after and before and not trial and _is_older(after, before):
-            return Transition(Effect.SUPERSEDED, trial)
+            return Transition(Effect.SUPERSEDED)
         if key.name and trial is not DryRun.YES:  # what has no name, such as a review, is not stored
-            self._store(key, entry, before, after or _with_gap(entry, before, is_certain))
-        effect = Effect.FAILED if entry.failed else Effect.KNOWN if after else Effect.UNKNOWN
-        return Transition(effect, trial, before, after)
+            self._store(key, entry, before, after or _after_unknown_write(entry, before, is_certain))
+        return Transition(Effect.KNOWN if after else Effect.UNKNOWN, before, after)
 
     def record_read(self, entry: Entry) -> None:
         """Takes in a successful get. It may have come from a cache, so it only adds to what is known."""
         head = head_of(entry.response_object)
         if not head.is_object or not head.version or entry.ref.subresource not in ("", "status"):
             return
-        key, after = object_key(entry.ref, entry.ref.name), _state_from(entry, head, "response")
+        key, after = (
+            object_key(entry.ref, entry.ref.name),
+            _state_from(entry, origin_of(entry), head, "response"),
+        )
         before = self._states.get(key)
         if before:
-            is_same = before.version == after.version and not before.gaps and before.replicas is None
+            is_same = (
+                before.version == after.version and not before.unknown_writes and before.replicas is None
+            )
             is_late = before.presence is Presence.DELETED and before.uid in ("", after.uid)
             if is_same or is_late or _is_older(after, before):
                 return
         self._states.put(key, after)
+
+    def _record_read_back(self, write: Write, before: ObjectState | None, is_certain: bool) -> Transition:
+        after = _state_from(write.entry, write.origin, write.response, "response")
+        after.before_read = replace(_after_unknown_write(write.entry, before, is_certain), before_read=None)
+        if not is_certain:  # it may have been stored even later than the read
+            after.unknown_writes = [write.origin]
+        if write.key.name:
+            self._store(write.key, write.entry, before, after)
+        return Transition(Effect.UNKNOWN, before, after)
 
     def _store(self, key: ObjectKey, entry: Entry, before: ObjectState | None, after: ObjectState) -> None:
         earlier_ids = before.recent_ids if before else []
@@ -131,19 +138,19 @@ class History:
 
     def _delete(self, key: ObjectKey, entry: Entry, before: ObjectState | None, is_certain: bool) -> None:
         if not (before and _is_second_record(entry, before)):
-            after = _deleted(entry, before) if is_certain else _with_gap(entry, before, is_certain=False)
+            after = (
+                _deleted(entry, before)
+                if is_certain
+                else _after_unknown_write(entry, before, is_certain=False)
+            )
             self._store(key, entry, before, after)
 
 
-def _was_refused(entry: Entry) -> bool:
-    """Whether the status shows that nothing was written.
-
-    A server converts its answer to the form asked for only after the write. That can fail with 406, or with
-    400 for a Table's option.
-    """
-    if entry.code == 400:
-        return "includeObject" not in parse_query(entry.request_uri.partition("?")[2])
-    return 400 < entry.code < 500 and entry.code != 406
+def _may_be_included(version: str, read_version: str) -> bool:
+    """Whether the write that stored `version` may have come before a read that found `read_version`."""
+    return bool(version) and (
+        version == read_version or 0 < version_number(version) < version_number(read_version)
+    )
 
 
 def _is_second_record(entry: Entry, state: ObjectState) -> bool:
@@ -151,9 +158,9 @@ def _is_second_record(entry: Entry, state: ObjectState) -> bool:
     return not entry.event_id and not entry.response_object and entry.audit_id in state.recent_ids
 
 
-def _state_after(entry: Entry, before: ObjectState | None) -> ObjectState | None:
+def _state_after(write: Write, before: ObjectState | None) -> ObjectState | None:
     """None if the event does not tell."""
-    response, subresource = head_of(entry.response_object), entry.ref.subresource
+    entry, response, subresource = write.entry, write.response, write.entry.ref.subresource
     if subresource == "scale":
         return _scaled(entry, response, before)
     if subresource not in ("", "status") and not (before and before.kind and response.kind == before.kind):
@@ -162,31 +169,43 @@ def _state_after(entry: Entry, before: ObjectState | None) -> ObjectState | None
         is_held = before and before.delays_deletion and not entry.response_object
         return None if is_held else _deleted(entry, before, response.uid)
     if response.is_object:
-        return _state_from(entry, response, "response")
+        return _state_from(entry, write.origin, response, "response")
     request = head_of(entry.request_object)
     if entry.verb in ("create", "update") and not subresource and request.is_object:
-        return replace(_state_from(entry, request, "request"), as_sent=True, uid=entry.ref.uid, version="")
+        return replace(
+            _state_from(entry, write.origin, request, "request"),
+            as_sent=True,
+            uid=entry.ref.uid,
+            version="",
+            generation=0,
+        )
     return None
 
 
-def _state_from(entry: Entry, head: BodyHead, side: str) -> ObjectState:
+def _state_from(entry: Entry, origin: Origin, head: BodyHead, side: str) -> ObjectState:
     """The state in the body on one `side`, "request" or "response"."""
-    annotations = entry.annotations
-    # The write that removes the last finalizer also removes the object.
-    is_stored = side == "response" and entry.verb != "get"
-    is_gone = is_stored and head.metadata.deletion_timestamp and not head.delays_deletion
-    return ObjectState(
-        origin=origin_of(entry),
-        presence=Presence.DELETED if is_gone else Presence.EXISTS,
-        uid=head.uid or entry.ref.uid,
-        version=head.version,
+    annotations, metadata, is_response = entry.annotations, head.metadata, side == "response"
+    state = ObjectState(
+        origin=origin,
+        uid=metadata.uid or entry.ref.uid,
+        version=metadata.resource_version or "",
+        generation=metadata.generation or 0,
         kind=head.kind,
         delays_deletion=head.delays_deletion,
-        body=bytes(entry.response_object if side == "response" else entry.request_object),
-        is_cut=f"{side}:" in annotations.get(BODY_CUT, ""),
-        only_metadata=side in annotations.get(BODY_PARTIAL, ""),
-        fingerprints=annotations.get(FINGERPRINTS, "") if side == "response" else "",
+        body=bytes(entry.response_object if is_response else entry.request_object),
+        body_time=origin.time,
     )
+    if not _ABOUT_BODIES.isdisjoint(annotations):
+        state.is_cut = f"{side}:" in annotations.get(BODY_CUT, "")
+        state.only_metadata = side in annotations.get(BODY_PARTIAL, "")
+        state.hides_content = CONTENT_HIDDEN in annotations and MARKER.encode() in state.body
+        if is_response:
+            state.fingerprints = annotations.get(FINGERPRINTS, "")
+            state.read_back = annotations.get(READ_BACK, "")
+    # The write that removes the last finalizer also removes the object.
+    if metadata.deletion_timestamp and not state.delays_deletion and is_response and entry.verb != "get":
+        state.presence = Presence.EXISTS if state.read_back else Presence.DELETED
+    return state
 
 
 def _scaled(entry: Entry, response: BodyHead, before: ObjectState | None) -> ObjectState | None:
@@ -199,12 +218,14 @@ def _scaled(entry: Entry, response: BodyHead, before: ObjectState | None) -> Obj
     if type(replicas) is not int or not 0 <= replicas < 2**31:
         return None
     if not before or before.presence is Presence.DELETED or is_another_object(before.uid, response.uid):
-        before = ObjectState(origin=origin_of(entry), uid=response.uid)
+        before = ObjectState(origin=origin_of(entry), uid=response.uid, body_time=entry.time.timestamp())
     return replace(
         before,
         origin=origin_of(entry),
         presence=Presence.EXISTS,
         version=response.version,
+        generation=0,
+        before_read=None,
         replicas=replicas,
     )
 
@@ -214,7 +235,7 @@ def _deleted(entry: Entry, before: ObjectState | None, uid: str = "") -> ObjectS
     return ObjectState(origin=origin_of(entry), presence=Presence.DELETED, uid=uid)
 
 
-def _with_gap(entry: Entry, before: ObjectState | None, is_certain: bool) -> ObjectState:
+def _after_unknown_write(entry: Entry, before: ObjectState | None, is_certain: bool) -> ObjectState:
     """The state after a write whose result is not in the log. `is_certain` says that it took place."""
     origin = origin_of(entry)
     creates = entry.verb == "create" and not entry.ref.subresource
@@ -222,7 +243,7 @@ def _with_gap(entry: Entry, before: ObjectState | None, is_certain: bool) -> Obj
     if not before or before.presence is Presence.DELETED or (creates and is_certain):
         before = ObjectState(origin=origin, presence=Presence.UNSURE)
     presence = Presence.UNSURE if deletes else Presence.EXISTS if is_certain else before.presence
-    return replace(before, presence=presence, gaps=[*before.gaps, origin][-_REMEMBERED:])
+    return replace(before, presence=presence, unknown_writes=[*before.unknown_writes, origin][-_REMEMBERED:])
 
 
 def is_another_object(uid: str, other_uid: str) -> bool:
@@ -244,7 +265,7 @@ def _is_older(state: ObjectState, known: ObjectState) -> bool:
 
 def _may_have_labels(state: ObjectState, query: dict[str, list[str]]) -> bool:
     """False only if the object's labels are known, and differ from a `key=value` in the label selector."""
-    if not state.body or state.gaps:
+    if not state.body or state.unknown_writes:
         return True
     labels = as_object(as_object(object_in(state.body).get("metadata")).get("labels"))
     return all(

@@ -1,6 +1,7 @@
-"""Which redacted values changed between two states, as told by their fingerprints."""
+"""What can be said of the redacted values in two states: which changed, and which only came to light."""
 
 from collections.abc import Iterator
+from os.path import commonprefix
 from typing import Any, Final, NamedTuple
 
 import msgspec
@@ -52,6 +53,31 @@ def compare_secrets(
             notes.append(f"what is redacted in {path} changed too")
     notes += [f"cannot tell whether {list_paths(paths)} changed: {why}" for why, paths in unknown.items()]
     return changed, notes
+
+
+def formerly_hidden(found: list[Change], before: ObjectState) -> list[Change]:
+    """The changes that may be none, because they show what the earlier state hid: a value, or its key."""
+    if _MARKER not in before.body:
+        return []
+    # A key or an item's name that holds the marker is always spelled in brackets.
+    parents = [
+        change.path.partition(MARKER)[0].rpartition("[")[0]
+        for change in found
+        if change.is_removal and MARKER in change.path
+    ]
+    parent = commonprefix(parents)  # noqa: RUF071 - these are no file paths
+    return [
+        change
+        for change in found
+        if (parents and change.path.startswith(parent)) or _may_be_revealed(change, before.hides_content)
+    ]
+
+
+def _may_be_revealed(change: Change, hides_content: bool) -> bool:
+    if change.is_removal or change.before == change.after:
+        return False
+    hidden_before, hidden_after = (repr(value).count(MARKER) for value in (change.before, change.after))
+    return hidden_before > (0 if hides_content else hidden_after)
 
 
 def list_paths(paths: list[str]) -> str:

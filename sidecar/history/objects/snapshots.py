@@ -9,9 +9,12 @@ from msgspec import Struct, field
 
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.codec.nesting import CUT_MARKER
-from sidecar.history.objects.diffs import content_of, has_replicas
-from sidecar.history.objects.history import origin_of
+from sidecar.history.gaps import Gaps
+from sidecar.history.objects.diffs import changes_outside_patch, content_of, has_replicas
+from sidecar.history.objects.history import is_another_object
+from sidecar.history.objects.missed import follows_directly, sign_of_missed_write
 from sidecar.history.objects.states import ObjectKey, ObjectState, Origin, Presence
+from sidecar.history.objects.writes import Write
 from sidecar.trail.bodies import JsonObject, head_of
 from sidecar.trail.console import clock
 from sidecar.trail.entry import Entry, qualified
@@ -43,9 +46,9 @@ class Snapshot(NamedTuple):
     provenance: Provenance
 
 
-def snapshot_of(key: ObjectKey, state: ObjectState, later_doubt: str) -> Snapshot:
+def snapshot_of(key: ObjectKey, state: ObjectState, doubt: str) -> Snapshot:
     content = content_of(state)
-    findings = list(_findings(state, content)) + [(Certainty.UNCERTAIN, later_doubt)] * bool(later_doubt)
+    findings = list(_findings(state, content)) + [(Certainty.UNCERTAIN, doubt)] * bool(doubt)
     if not content:
         content = {"metadata": {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})}
     origin = state.origin
@@ -67,7 +70,10 @@ def _findings(state: ObjectState, content: JsonObject) -> Iterator[tuple[Certain
     if not content:
         yield Certainty.UNKNOWN, "the log does not have its content"
     elif state.replicas is None:
-        yield Certainty.EXACT, f"as {'sent in' if state.as_sent else 'returned to'} {request}"
+        how = "sent in" if state.as_sent else "read back after" if state.read_back else "returned to"
+        yield Certainty.EXACT, f"as {how} {request}"
+    if state.before_read:
+        yield Certainty.APPROXIMATE, "it may include a write that came just after that"
     if state.replicas is not None:
         if has_replicas(content):
             yield Certainty.APPROXIMATE, f"an earlier state, with spec.replicas as scaled by {request}"
@@ -79,25 +85,42 @@ def _findings(state: ObjectState, content: JsonObject) -> Iterator[tuple[Certain
         yield Certainty.APPROXIMATE, f"the parts marked {CUT_MARKER} are not in the log"
     if state.only_metadata:
         yield Certainty.APPROXIMATE, "only its metadata is in the log"
-    if MARKER.encode() in state.body:
+    if state.hides_content:
+        yield Certainty.APPROXIMATE, f"the values marked {MARKER} are hidden, and need not all be secrets"
+    elif MARKER.encode() in state.body:
         yield Certainty.EXACT, f"the values marked {MARKER} are secrets"
-    for gap in state.gaps:
-        yield Certainty.UNCERTAIN, f"the result of {describe_request(gap)} is not in the log"
+    for unknown in state.unknown_writes:
+        yield Certainty.UNCERTAIN, f"the result of {describe_request(unknown)} is not in the log"
     if state.presence is Presence.UNSURE:
         yield Certainty.UNCERTAIN, "it may not have existed at that time"
 
 
-def doubt_from_later(entry: Entry, state: ObjectState | None, at: datetime) -> str:
-    """What an object's first write after the time `at` says against its `state` then. Empty if nothing."""
-    request = describe_request(origin_of(entry))
+def doubt_from_later(write: Write, state: ObjectState | None, at: datetime) -> str | None:
+    """What an object's first write after the time `at` says against its `state` then.
+
+    Empty if it proves that nothing came between, and None if it says nothing.
+    """
+    entry, request = write.entry, describe_request(write.origin)
     if entry.received <= at:
         return f"{request} had already begun"
     if not state:
         is_new = (entry.verb == "create" or entry.code == 201) and not entry.ref.subresource
-        return "" if is_new or _was_created_after(entry, at) else f"it first appears in {request}"
-    if state.version and head_of(entry.request_object).version not in ("", state.version):
-        return f"{request} names a resourceVersion that the log lacks, so a write is missing before that"
-    return ""
+        return None if is_new or _was_created_after(entry, at) else f"it first appears in {request}"
+    if (is_next := follows_directly(write, state)) is not None:
+        return (
+            ""
+            if is_next
+            else f"{request} names a resourceVersion that the log lacks, so a write is missing before that"
+        )
+    if state.presence is Presence.DELETED or entry.failed:
+        return None
+    if is_another_object(state.uid, write.response.uid):
+        return f"{request} is to another object of this name, so its deletion is missing before that"
+    if sign := sign_of_missed_write(write, state, Gaps()):
+        return f"by {request} {sign}, so a write is missing before that"
+    if unasked := changes_outside_patch(write, state):
+        return f"{request} shows a change to {unasked[0].path} that it did not ask for"
+    return None
 
 
 def _was_created_after(entry: Entry, at: datetime) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from sidecar.audit.event import ObjectRef
+from sidecar.trail.entry import Entry
 
 
 class ObjectKey(NamedTuple):
@@ -16,6 +17,11 @@ class ObjectKey(NamedTuple):
     resource: str
     namespace: str
     name: str
+
+    @property
+    def spelling(self) -> str:
+        """As one text, which sorts as the key does."""
+        return "\1".join(self)
 
 
 def object_key(ref: ObjectRef, name: str) -> ObjectKey:
@@ -30,7 +36,7 @@ class Presence(Enum):
     UNSURE = 2
 
 
-class Origin(Struct, array_like=True, frozen=True):
+class Origin(Struct, array_like=True, frozen=True, gc=False):
     """The request from which something is known."""
 
     time: float
@@ -39,23 +45,33 @@ class Origin(Struct, array_like=True, frozen=True):
     audit_id: str
 
 
-class ObjectState(Struct, array_like=True, kw_only=True):
+def origin_of(entry: Entry) -> Origin:
+    return Origin(entry.time.timestamp(), entry.user.username, entry.verb, entry.audit_id)
+
+
+class ObjectState(Struct, array_like=True, kw_only=True, gc=False):
     origin: Origin
     presence: Presence = Presence.EXISTS
     uid: str = ""
     version: str = ""
+    generation: int = 0
     kind: str = ""
     delays_deletion: bool = False
 
     body: bytes = b""  # the object in JSON, if the log has it
+    body_time: float = 0
     as_sent: bool = False  # `body` is from a request, and not from the server
     is_cut: bool = False  # `body` has the cut marker in place of some subtrees
     only_metadata: bool = False
+    hides_content: bool = False  # `body` lacks values that need not be secrets
+    read_back: str = ""  # the annotation, if `body` was read after the write
     fingerprints: str = ""  # the annotation that came with `body`
     replicas: int | None = None  # set through `scale` since `body`
 
-    gaps: list[Origin] = []  # the latest writes since `body` whose result is not in the log
+    unknown_writes: list[Origin] = []  # the latest since `body` whose result is not in the log
     recent_ids: list[str] = []  # the audit IDs of the sidecar's latest events for this object
+    # If `body` was read back and may hold later writes: the state with which to compare those.
+    before_read: "ObjectState | None" = None
 
 
 _encode: Final = msgspec.msgpack.Encoder().encode
@@ -68,16 +84,16 @@ class StateStore:
         database.execute("CREATE TABLE states (object TEXT PRIMARY KEY, deleted, state)")
 
     def get(self, key: ObjectKey) -> ObjectState | None:
-        row = self._database.execute("SELECT state FROM states WHERE object = ?", (_spell(key),)).fetchone()
+        row = self._database.execute("SELECT state FROM states WHERE object = ?", (key.spelling,)).fetchone()
         return _decode(row[0]) if row else None
 
     def put(self, key: ObjectKey, state: ObjectState) -> None:
-        row = _spell(key), state.presence is Presence.DELETED, _encode(state)
+        row = key.spelling, state.presence is Presence.DELETED, _encode(state)
         self._database.execute("REPLACE INTO states VALUES (?, ?, ?)", row)
 
     def in_collection(self, collection: ObjectKey) -> Iterator[tuple[ObjectKey, ObjectState]]:
         """The objects of one resource and namespace that are not deleted. The caller may `put` meanwhile."""
-        last = prefix = _spell(collection._replace(name=""))
+        last = prefix = collection._replace(name="").spelling
         query = "SELECT object, state FROM states WHERE object > ? AND object < ? AND NOT deleted"
         end = prefix[:-1] + "\2"
         while row := self._database.execute(f"{query} ORDER BY object LIMIT 1", (last, end)).fetchone():
@@ -87,10 +103,6 @@ class StateStore:
     def __iter__(self) -> Iterator[tuple[ObjectKey, ObjectState]]:
         for spelling, state in self._database.execute("SELECT object, state FROM states ORDER BY object"):
             yield _parse(spelling), _decode(state)
-
-
-def _spell(key: ObjectKey) -> str:
-    return "\1".join(key)
 
 
 def _parse(spelling: str) -> ObjectKey:

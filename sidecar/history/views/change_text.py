@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import UNSET
 
+from sidecar.history.objects.changes import Change
 from sidecar.history.objects.diffs import Diff, Outcome
 from sidecar.history.views.edits import TextEdit, edits, narrowed
 from sidecar.trail.console import Style
@@ -23,10 +24,17 @@ _STYLES: Final = {"+": Style.GREEN, "-": Style.RED, "~": Style.YELLOW, " ": Styl
 _encode: Final = msgspec.json.Encoder().encode
 
 
-def describe_changes(diff: Diff) -> list[StyledLine]:
+def describe_diff(diff: Diff) -> list[StyledLine]:
     is_listing = diff.outcome in (Outcome.FIRST_SEEN, Outcome.UNKNOWN)  # of an object or a request's body
+    lines = [(f"({note})", Style.DIM) for note in diff.notes] + _describe(diff.changes, is_listing)
+    if diff.unattributed:
+        lines += [(f"? {text}", Style.DIM) for text, _ in _describe(diff.unattributed, is_listing=False)]
+    return lines
+
+
+def _describe(changes: list[Change], is_listing: bool) -> list[StyledLine]:
     lines: list[StyledLine] = []
-    for change in diff.changes:
+    for change in changes:
         label = f"{change.path}: " if change.path else ""
         if change.before is not UNSET and change.after is not UNSET:
             lines += _replaced(label, change.before, change.after)

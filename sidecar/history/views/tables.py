@@ -67,12 +67,16 @@ class Spreadsheet(View):
         if not self._with_diffs:
             self._console.print(start)
             return
-        changes = (
-            [(each.path, _cell(each.before), _cell(each.after)) for each in diff.changes] if diff else []
-        )
-        outcome = diff.outcome if diff else ""
-        for cells in changes or [("", "", "")]:
-            self._console.print(f"{start},{_csv_line((outcome, *cells))}")
+        rows = []
+        if diff:
+            by_outcome = (diff.outcome, diff.changes), ("unattributed", diff.unattributed or [])
+            rows = [
+                (outcome, each.path, _cell(each.before), _cell(each.after))
+                for outcome, changes in by_outcome
+                for each in changes
+            ]
+        for cells in rows or [(diff.outcome if diff else "", "", "", "")]:
+            self._console.print(f"{start},{_csv_line(cells)}")
 
 
 def _cell(value: Any) -> str:

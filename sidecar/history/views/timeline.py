@@ -2,18 +2,36 @@
 
 from typing import Final
 
-from sidecar.audit.annotations import CONTENT_MISSING, JOIN, POD
+from sidecar.audit.annotations import (
+    CONTENT_HIDDEN,
+    CONTENT_MISSING,
+    DAMAGED,
+    JOIN,
+    NOT_FOUND,
+    OTHER_VERSION,
+    OUTCOME_UNKNOWN,
+    POD,
+    READ_BACK,
+    READ_FAILED,
+    REVEALED,
+)
 from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.history.objects.diffs import Diff
-from sidecar.history.views.change_text import describe_changes, shortened
+from sidecar.history.views.change_text import describe_diff, shortened
 from sidecar.history.views.view import View
 from sidecar.support.diagnostics import printable
-from sidecar.trail.bodies import dry_run, object_name
+from sidecar.trail.bodies import DryRun, dry_run, object_name
 from sidecar.trail.console import Console, Style, clock
 from sidecar.trail.entry import AMBIGUOUS, Entry
 
 _WIDEST_USER: Final = 32
+_REMARKED: Final = frozenset({DAMAGED, CONTENT_MISSING, CONTENT_HIDDEN, REVEALED, READ_BACK, JOIN})
+_READ_BACKS: Final = {
+    OTHER_VERSION: "read back after a later write",
+    NOT_FOUND: "not found when read back",
+    READ_FAILED: "could not be read back",
+}
 
 
 class Timeline(View):
@@ -38,9 +56,12 @@ class Timeline(View):
             origin = f"from={','.join(entry.source_ips) or '-'}  pod={entry.annotations.get(POD, '-')}"
             text += paint(printable(f"  {origin}  agent={entry.user_agent or '-'}"), Style.DIM)
         for remark in remarks(entry):
-            text += "  " + paint(printable(f"[{remark}]"), Style.RED if entry.failed else Style.YELLOW)
+            text += "  " + paint(
+                printable(f"[{remark}]"),
+                Style.RED if entry.failed and not entry.is_outcome_unknown else Style.YELLOW,
+            )
         if diff:
-            lines = [(f"({note})", Style.DIM) for note in diff.notes] + describe_changes(diff)
+            lines = describe_diff(diff)
             text += "".join([f"\n    {paint(printable(line), style)}" for line, style in lines])
         if (second := entry.time.timestamp() // 1) != self._second:
             self._second, self._clock = second, paint(clock(second), Style.DIM)
@@ -61,9 +82,20 @@ def _target(entry: Entry) -> str:
 def remarks(entry: Entry) -> list[str]:
     """What a reader must know about an event, beyond who did what."""
     found = [progress] if (progress := _progress(entry)) else []
-    if CONTENT_MISSING in entry.annotations:
+    annotations = entry.annotations
+    if _REMARKED.isdisjoint(annotations):
+        return found
+    if DAMAGED in annotations:
+        found.append(f"damaged: {annotations[DAMAGED]}")
+    if CONTENT_MISSING in annotations:
         found.append("what was written is not recorded")
-    if entry.annotations.get(JOIN) == AMBIGUOUS:
+    if CONTENT_HIDDEN in annotations:
+        found.append(f"incomplete: hidden in {shortened(annotations[CONTENT_HIDDEN])}")
+    if REVEALED in annotations:
+        found.append("revealed with the escrow key")
+    if READ_BACK in annotations:
+        found.append(_READ_BACKS.get(annotations[READ_BACK], "read back"))
+    if annotations.get(JOIN) == AMBIGUOUS:
         found.append("not joined: several requests look alike")
     return found
 
@@ -71,8 +103,10 @@ def remarks(entry: Entry) -> list[str]:
 def _progress(entry: Entry) -> str:
     status = entry.response_status
     if status and status.code >= 400:
-        cause = shortened(status.message or status.reason)
-        return f"{'dry run ' if dry_run(entry) else ''}failed{': ' if cause else ''}{cause}"
+        cause = shortened(entry.annotations.get(OUTCOME_UNKNOWN) or status.message or status.reason)
+        trial = dry_run(entry)
+        outcome = "outcome unknown" if entry.is_outcome_unknown and trial is not DryRun.YES else "failed"
+        return f"{'dry run ' if trial and outcome == 'failed' else ''}{outcome}{': ' if cause else ''}{cause}"
     if entry.stage in FINAL_STAGES:
         return dry_run(entry) if entry.verb in WRITE_VERBS else "ended" if entry.verb == "watch" else ""
     if entry.stage is Stage.REQUEST_RECEIVED:

@@ -6,7 +6,7 @@ string of JSON is searched. The fields in which callers can put text of their ow
 
 import re
 from contextlib import suppress
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -18,8 +18,16 @@ from sidecar.trail.formats.event import exact_entry, folded, repaired_entry
 from sidecar.trail.formats.gke import converted_entry
 from sidecar.trail.formats.lines import mentions_event, without_prefix
 
-# An event, or a problem in words.
-Found = Entry | str
+
+class Remains(NamedTuple):
+    """The text of an event that is cut short, and the time that its envelope gives."""
+
+    text: bytes
+    time: Raw | None = None
+
+
+# An event, what is left of one, or a problem in words.
+Found = Entry | Remains | str
 
 CUT_SHORT: Final = "the event is cut short"
 DEEPEST_ENVELOPE: Final = 16
@@ -88,7 +96,7 @@ def _search_string(line: bytes, depth: int) -> list[Found]:
     try:
         return find_events(text, depth + 1)
     except ValueError:
-        return [CUT_SHORT]
+        return [CUT_SHORT, Remains(text)]
 
 
 def _search_object(text: bytes, depth: int) -> list[Found]:
@@ -108,7 +116,15 @@ def _search_object(text: bytes, depth: int) -> list[Found]:
     by_member = [
         _search(bytes(value), depth + 1) for key, value in members.items() if not is_callers_text(key)
     ]
-    return _without_copies([found for found in by_member if found]) or problems
+    inside = _without_copies([found for found in by_member if found])
+    return [_with_time(each, members) if isinstance(each, Remains) else each for each in inside] or problems
+
+
+def _with_time(remains: Remains, envelope: dict[str, Raw]) -> Remains:
+    times = (
+        value for key, value in envelope.items() if folded(key) in ("time", "timestamp", "timegenerated")
+    )
+    return Remains(remains.text, remains.time or next(times, None))
 
 
 def _altered_event(text: bytes, members: dict[str, Raw]) -> Entry | None:

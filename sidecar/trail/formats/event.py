@@ -1,5 +1,6 @@
 """One JSON object as an Entry, with repairs to the fields that log pipelines change."""
 
+import json
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import Raw
 
+from sidecar.audit.annotations import DAMAGED
 from sidecar.audit.event import API_VERSION, NO_OBJECT, Event
 from sidecar.audit.levels import Level
 from sidecar.support.cache import Cache
@@ -21,6 +23,9 @@ _STRUCTURED: Final = ("user", "impersonatedUser", "sourceIPs", "objectRef", "res
 _LEVELS: Final = {f'"{level}"'.encode() for level in Level}
 _YEAR_5000: Final = 1e11
 
+_MEMBER_START: Final = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
+
+_read_json: Final = json.JSONDecoder().raw_decode
 _decode_entry: Final = msgspec.json.Decoder(Entry).decode
 
 
@@ -81,6 +86,29 @@ def repaired_entry(members: dict[str, Raw]) -> Entry:
     event["level"] = _level(event, members)
     event |= _times(event, members)
     return exact_entry(encode_members(event))
+
+
+def salvaged_entry(text: bytes, nearby_time: Raw | None) -> Entry | None:
+    """What survives of an event that is cut short: its whole members, if they say who did what.
+
+    The times come last in an event, so `nearby_time` usually has to stand in for them.
+    """
+    members: dict[str, Raw] = {}
+    rest, at = text.decode(errors="replace"), 0
+    with suppress(ValueError, RecursionError):
+        while key := _MEMBER_START.match(rest, at):
+            at = _read_json(rest, key.end())[1]
+            members[key[1]] = Raw(rest[key.end() : at].encode())
+    if not {"auditID", "verb", "user"} <= members.keys():
+        return None
+    note = "cut short"
+    if members.keys().isdisjoint(_TIMES):
+        members["stageTimestamp"], note = nearby_time or Raw(b"0"), "cut short, and its time is a guess"
+    members["annotations"] = Raw(msgspec.json.encode({DAMAGED: note}))
+    try:
+        return repaired_entry(members)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _unquoted(value: Raw) -> Raw:

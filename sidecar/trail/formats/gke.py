@@ -41,6 +41,7 @@ class _Model(Struct, rename="camel"):
 
 class _Authentication(_Model):
     principal_email: str = ""
+    authority_selector: str = ""  # whom the caller impersonated
 
 
 class _RequestMetadata(_Model):
@@ -87,6 +88,7 @@ def converted_entry(text: bytes) -> Entry | None:
     verb = payload.method_name.rpartition(".")[2]
     path, ref = _target(payload, verb)
     address = payload.request_metadata.caller_ip
+    impersonated = payload.authentication_info.authority_selector
     fields = {
         "auditID": operation.id or logged.insert_id,
         "stage": Stage.RESPONSE_STARTED
@@ -95,6 +97,7 @@ def converted_entry(text: bytes) -> Entry | None:
         "requestURI": path,
         "verb": verb,
         "user": {"username": payload.authentication_info.principal_email},
+        "impersonatedUser": {"username": impersonated} if impersonated else None,
         "sourceIPs": [address] if address else None,
         "userAgent": payload.request_metadata.caller_supplied_user_agent or None,
         "objectRef": ref,

@@ -29,6 +29,7 @@ class Document(NamedTuple):
     line_number: int
     text: bytes
     is_member: bool = False  # of an envelope that was opened
+    is_cut_short: bool = False
 
 
 class Damage(NamedTuple):
@@ -187,6 +188,8 @@ class Splitter:
         self._scanned = 0
 
     def _abandon(self, problem: str) -> None:
+        if problem == CUT_SHORT and self._is_event and self._text:
+            self._found.append(Document(self._line_number, bytes(self._text), is_cut_short=True))
         is_envelope_cut = problem == CUT_SHORT and self.open_envelopes and not self._is_event
         self._found.append(Damage(self._envelope_line if is_envelope_cut else self._line_number, problem))
         self._text.clear()

@@ -1,0 +1,178 @@
+"""The periods in which a log may lack events, as the sidecar's chains and its reports of losses show them.
+
+Only the numbers in the links are followed, and in any order. Checking the hashes is the job of `verify`.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from itertools import accumulate
+from math import inf
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from sidecar.audit.annotations import CHAIN, CONTINUES, OWN_EVENT, POD, REPLACED
+from sidecar.audit.chain import parse_link
+from sidecar.trail.console import clock, counted
+from sidecar.trail.entry import Entry
+
+_MOST_NAMED: Final = 3
+
+
+class Gap(NamedTuple):
+    start: float
+    end: float
+    pod: str
+    cause: str  # for people
+
+    def describe(self) -> str:
+        pod = f" in pod {self.pod}" if self.pod else ""
+        return f"{self.cause}{pod} between {clock(self.start)} and {clock(self.end)}"
+
+
+class Gaps:
+    def __init__(self, gaps: Iterable[Gap] = ()) -> None:
+        self.all = sorted(gaps)
+        self._starts = [gap.start for gap in self.all]
+        # For each gap, the one that ends last of those that start no later.
+        self._longest: list[Gap] = list(accumulate(self.all, _ending_later))
+
+    def between(self, start: float, end: float) -> Gap | None:
+        """A gap that overlaps this period, if any does."""
+        count = bisect_left(self._starts, end)
+        return self._longest[count - 1] if count and self._longest[count - 1].end > start else None
+
+    def remarks(self, since: datetime | None, until: datetime | None) -> Iterator[str]:
+        start, end = since.timestamp() if since else -inf, until.timestamp() if until else inf
+        gaps = [gap for gap in self.all if gap.start < end and gap.end >= start]
+        yield from (f"events may be missing: {gap.describe()}" for gap in gaps[:_MOST_NAMED])
+        if len(gaps) > _MOST_NAMED:
+            yield f"the log has {counted(len(gaps) - _MOST_NAMED, 'more gap')}; `verify` lists them"
+
+
+def _ending_later(one: Gap, other: Gap) -> Gap:
+    return other if other.end > one.end else one
+
+
+class _Stretch(Struct, order=True, gc=False):
+    """Events with consecutive numbers in one run."""
+
+    run: int
+    first: int
+    last: int
+    first_time: datetime
+    last_time: datetime
+
+
+class _Chain(Struct):
+    pod: str = ""
+    stretches: list[_Stretch] = []
+    checkpoints: list[float] = []
+    losses: list[float] = []
+    ends_before: dict[int, set[tuple[int, int]]] = {}  # by run: each run and number at which it may continue
+
+
+class GapFinder:
+    """Must be given every event. Without `has_beginnings`, the earlier ones are known to be elsewhere."""
+
+    def __init__(self, has_beginnings: bool) -> None:
+        self._has_beginnings = has_beginnings
+        self._chains: defaultdict[str, _Chain] = defaultdict(_Chain)
+        self._next: dict[str, _Stretch] = {}  # by the link, without its digest, that would continue it
+        self._found: Gaps | None = None
+        self._first, self._last = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
+
+    def add(self, entry: Entry) -> None:
+        annotations, time = entry.annotations, entry.time
+        if time > self._last:
+            self._last = time
+        if time < self._first:
+            self._first = time
+        if CHAIN in annotations:
+            place = annotations[CHAIN][:-65]
+            if stretch := self._next.pop(place, None):
+                stretch.last += 1
+                stretch.last_time = time
+            if stretch := stretch or self._begin_stretch(entry):
+                self._next[f"{place.rpartition(':')[0]}:{stretch.last + 1}"] = stretch
+        if OWN_EVENT in annotations:
+            self._add_own_event(entry)
+
+    def span(self) -> tuple[float, float] | None:
+        """The times of the first and the last event."""
+        return (self._first.timestamp(), self._last.timestamp()) if self._first <= self._last else None
+
+    def gaps(self) -> Gaps:
+        if not self._found:
+            chains = self._chains.values()
+            beginning = min(
+                (each.first_time for chain in chains for each in chain.stretches), default=self._first
+            ).timestamp()
+            found = (
+                gap
+                for chain in chains
+                for gap in (
+                    *_holes(chain, beginning if self._has_beginnings else inf),
+                    *_losses(chain, beginning),
+                )
+            )
+            self._found = Gaps(found)
+        return self._found
+
+    def _begin_stretch(self, entry: Entry) -> _Stretch | None:
+        if not (link := parse_link(entry.annotations[CHAIN])):
+            return None
+        chain, time = self._chains[link.chain], entry.time
+        chain.pod, self._found = entry.annotations.get(POD, ""), None
+        latest = chain.stretches[-1] if chain.stretches else None
+        if latest and (latest.run, latest.first) == (link.run, link.number + 1):  # an export, newest first
+            latest.first, latest.first_time = link.number, time
+            return None
+        chain.stretches.append(_Stretch(link.run, link.number, link.number, time, time))
+        return chain.stretches[-1]
+
+    def _add_own_event(self, entry: Entry) -> None:
+        annotations = entry.annotations
+        link = parse_link(annotations.get(CHAIN, ""))
+        chain, kind = self._chains[link.chain if link else ""], annotations[OWN_EVENT]
+        if kind == "checkpoint":
+            chain.checkpoints.append(entry.time.timestamp())
+        elif kind == "loss" and REPLACED not in annotations:  # which leaves a hole, or a smaller event
+            chain.losses.append(entry.time.timestamp())
+            self._found = None
+        elif link and CONTINUES in annotations:
+            ends = map(parse_link, annotations[CONTINUES].split())
+            chain.ends_before[link.run] = {(end.run, end.number) for end in ends if end}
+
+
+def _holes(chain: _Chain, beginning: float) -> Iterator[Gap]:
+    """`beginning` is the time at which the first of all chains begins."""
+    if not chain.stretches:
+        return
+    before, *later = sorted(chain.stretches)
+    if (before.run, before.first) != (1, 1) and before.first_time.timestamp() > beginning:
+        yield Gap(beginning, before.first_time.timestamp(), chain.pod, "earlier events are not in the log")
+    for stretch in later:
+        if stretch.run == before.run:
+            missing = stretch.first - before.last - 1
+            cause = f"the chain lacks {counted(missing, 'event')}" if missing > 0 else ""
+        else:
+            ends = chain.ends_before.get(stretch.run)
+            is_whole = stretch.first == 1 and (not ends or (before.run, before.last + 1) in ends)
+            cause = "" if is_whole else "the chain lacks events around a restart"
+        if cause:
+            start, end = sorted((before.last_time.timestamp(), stretch.first_time.timestamp()))
+            margin = 0.001 if start == end else 0  # a pipeline has rounded the times
+            yield Gap(start - margin, end + margin, chain.pod, cause)
+        if (stretch.run, stretch.last) > (before.run, before.last):
+            before = stretch
+
+
+def _losses(chain: _Chain, beginning: float) -> Iterator[Gap]:
+    """A checkpoint is written only when no loss waits to be reported."""
+    checkpoints = sorted(chain.checkpoints)
+    for time in chain.losses:
+        count = bisect_right(checkpoints, time)
+        yield Gap(checkpoints[count - 1] if count else beginning, time, chain.pod, "the sidecar lost events")
