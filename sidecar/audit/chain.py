@@ -8,8 +8,11 @@ import hashlib
 import re
 from typing import Final
 
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
 from sidecar.audit.annotations import CHAIN, SEAL
-from sidecar.audit.key import AuditKey
+from sidecar.audit.key import AuditKey, key_id
 
 VERSION: Final = 1
 NO_DIGEST: Final = "0" * 64  # what the first line of a run has for its predecessor
@@ -19,6 +22,7 @@ IDLE_CHECKPOINT_SECONDS: Final = 120.0
 _END: Final = b"}}\n"  # annotations are an event's last field
 _LINK_OPENING: Final = b',"%b":"' % CHAIN.encode()
 _LINK_CLOSING: Final = b'"' + _END
+_SEAL: Final = re.compile(r"[0-9a-f]{16}:([0-9a-f]{64}):([A-Za-z0-9+/]{86}==)")
 _LINK: Final = re.compile(rf"{VERSION}:([\w-]{{1,64}}):([0-9]{{1,15}}):([0-9]{{1,15}}):([0-9a-f]{{64}})")
 
 
@@ -56,6 +60,31 @@ def with_seal_and_link(line: bytes, link: bytes, key: AuditKey) -> bytes:
     unsealed = digest(with_link(line, link))
     signature = base64.b64encode(key.private_key.sign(signed_message(unsealed))).decode()
     return with_link(line[: -len(_END)] + _seal_member(f"{key.id}:{unsealed}:{signature}") + _END, link)
+
+
+def is_sealed(line: bytes, seal: str, public_key: str) -> bool:
+    """Whether the seal is the line's own. Its signature is checked unless `public_key` is empty."""
+    found = _SEAL.fullmatch(seal)
+    if not found or digest(without_seal(line, seal)) != found[1]:
+        return False
+    if not public_key:
+        return True
+    signed = is_signature(found[2], signed_message(found[1]), public_key)
+    return signed and seal.startswith(key_id(_decode_key(public_key)))
+
+
+def is_signature(signature: str, message: bytes, public_key: str) -> bool:
+    """Both are in base64. Nothing covers a last signature's text, so only its one right spelling counts."""
+    try:
+        raw = base64.b64decode(signature)
+        _decode_key(public_key).verify(raw, message)
+    except (ValueError, InvalidSignature):
+        return False
+    return base64.b64encode(raw).decode() == signature
+
+
+def _decode_key(text: str) -> Ed25519PublicKey:
+    return Ed25519PublicKey.from_public_bytes(base64.b64decode(text, validate=True))
 
 
 def without_seal(line: bytes, seal: str) -> bytes:

@@ -1,0 +1,125 @@
+"""What `verify` can find, and the verdict that follows from it."""
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from sidecar.trail.console import clock, counted
+
+
+class Verdict(StrEnum):
+    WHOLE = "whole"
+    INCOMPLETE = "incomplete"
+    ALTERED = "altered"
+
+
+class GapKind(StrEnum):
+    LOSS = "loss"  # the sidecar said that it lost events
+    MISSING = "missing"  # a chain has a hole
+    SILENCE = "silence"  # a chain has no end
+    DELETED = "deleted"  # sooner than retention had to
+    UNPROVED = "unproved"  # events that nothing vouches for
+    ALTERED = "altered"
+
+
+_WORDS: Final = {
+    GapKind.LOSS: "{events} lost",
+    GapKind.MISSING: "{events} missing",
+    GapKind.SILENCE: "ended unheard",
+    GapKind.DELETED: "{events} deleted early",
+    GapKind.UNPROVED: "{events} not proved",
+    GapKind.ALTERED: "altered",
+}
+
+
+class Gap(Struct, frozen=True, omit_defaults=True):
+    """A period in which the trail is not whole. Times are in seconds since 1970."""
+
+    kind: GapKind
+    start: float
+    end: float
+    pod: str = ""  # empty if it may be any
+    events: int = 0  # 0 if nobody knows
+    detail: str = ""
+
+    def describe(self) -> str:
+        what = _WORDS[self.kind].format(events=counted(self.events, "event") if self.events else "events")
+        when = " to ".join(
+            dict.fromkeys(clock(time) for time in (self.start, self.end) if math.isfinite(time))
+        )
+        return ": ".join(filter(None, [when, self.pod and f"pod {self.pod}", what, self.detail]))
+
+
+def timeless_gap(kind: GapKind, detail: str, events: int = 0) -> Gap:
+    """One that no choice of a period or a pod can leave out."""
+    return Gap(kind, -math.inf, math.inf, events=events, detail=detail)
+
+
+class Scope(NamedTuple):
+    """The part of a trail that is judged."""
+
+    since: float = -math.inf
+    until: float = math.inf
+    pods: Sequence[str] = ()  # each a name, with or without its namespace
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return start <= self.until and end >= self.since
+
+    def has_pod(self, pod: str) -> bool:
+        return not self.pods or any(is_name_of(name, pod) for name in self.pods)
+
+    def select(self, gaps: Sequence[Gap], known_pods: set[str]) -> list[Gap]:
+        """The gaps that count, in the order of time. A pod of which there is no trace is a gap too."""
+        unknown = [name for name in self.pods if not any(is_name_of(name, pod) for pod in known_pods)]
+        return [
+            *(timeless_gap(GapKind.UNPROVED, f"the trail has no pod {name}") for name in unknown),
+            *sorted(
+                (
+                    gap
+                    for gap in gaps
+                    if self.overlaps(gap.start, gap.end) and (not gap.pod or self.has_pod(gap.pod))
+                ),
+                key=lambda gap: gap.start,
+            ),
+        ]
+
+
+def is_name_of(name: str, pod: str) -> bool:
+    return name in (pod, pod.rpartition("/")[2])
+
+
+def verdict_on(gaps: Sequence[Gap]) -> Verdict:
+    if any(gap.kind is GapKind.ALTERED for gap in gaps):
+        return Verdict.ALTERED
+    return Verdict.INCOMPLETE if gaps else Verdict.WHOLE
+
+
+class Expired(NamedTuple):
+    """Writes that retention has deleted, which is no loss."""
+
+    user: str  # whose writes past their share; empty for everyone's
+    start: float
+    end: float
+    events: int
+
+
+class Report(Struct, kw_only=True):
+    """The verdict is on the period from `since` to `until`, and says nothing of any other time."""
+
+    gaps: list[Gap]
+    since: float
+    until: float
+    events: int  # that were checked
+    signed: bool  # False if anyone could have rebuilt the trail
+    later_events: int = 0  # which stand after the newest signature
+    older_events: int = 0  # which were there before the first digest
+    expired: list[Expired] = []
+    anchor: str = ""
+    remarks: list[str] = []
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_on(self.gaps)
