@@ -60,8 +60,17 @@ def _mend_slices_of_bytes(directory):
     from mypyc.build import include_dir
 
     source = Path(include_dir(), "bytes_ops.c").read_text()
-    mended = source.replace("slice_len = endn - startn;", "slice_len = Py_MAX(endn - startn, 0);")
-    Path(directory, "bytes_ops.c").write_text(mended)
+    Path(directory, "bytes_ops.c").write_text(mend_slices(source))
+
+
+def mend_slices(source):
+    faulty = "slice_len = endn - startn;"
+    if source.count(faulty) != 1:
+        raise RuntimeError(
+            f"mypyc's bytes_ops.c no longer has `{faulty}` exactly once, so the patch in hatch_build.py does"
+            " not apply. If compiled code gives b'' for b'ab'[-1:0], remove the patch, or else adapt it."
+        )
+    return source.replace(faulty, "slice_len = Py_MAX(endn - startn, 0);")
 
 
 class CompileHook(BuildHookInterface):

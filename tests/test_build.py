@@ -10,10 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+import pytest
 from hatchling.builders.sdist import SdistBuilder
 from hatchling.builders.wheel import WheelBuilder
+from mypyc.build import include_dir
 
-from hatch_build import compiled_sources
+from hatch_build import compiled_sources, mend_slices
 
 ROOT = Path(__file__).parent.parent
 BUILD = os.environ.get("SIDECAR_BUILD", "interpreted")
@@ -42,6 +44,12 @@ def test_the_tests_import_the_build_that_was_asked_for():
 def test_a_child_process_runs_the_same_build_and_says_which():
     said = subprocess.check_output([sys.executable, "-m", "sidecar", "--version"], cwd=ROOT, text=True)
     assert said.startswith(f"audit-sidecar {version('audit-sidecar')} ({BUILD}, Python 3.")
+
+
+def test_the_patch_to_mypyc_applies_or_stops_the_build():
+    mended = mend_slices(Path(include_dir(), "bytes_ops.c").read_text())
+    with pytest.raises(RuntimeError, match="does not apply"):
+        mend_slices(mended)
 
 
 def test_a_wheel_from_the_sdist_has_the_collectors_manifests(tmp_path, monkeypatch):

@@ -19,8 +19,6 @@ log: Final = logging.getLogger(__name__)
 MAX_CONNECTIONS: Final = 2048
 
 _RESOLVE_SECONDS: Final = 10
-# A silent peer is given up after 45 s, as client-go's HTTP/2 pings would have done.
-_KEEP_ALIVE: Final = {socket.TCP_KEEPIDLE: 30, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 3}
 
 
 class ApiServerPool(Http1Pool):
@@ -49,7 +47,12 @@ class ApiServerPool(Http1Pool):
             if not is_address(self._endpoint.server_name):
                 connection.tls.session.set_tlsext_host_name(self._endpoint.server_name.encode())
             connection.tls.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option, value in _KEEP_ALIVE.items():
+            # A silent peer is given up after 45 s, as client-go's HTTP/2 pings would have done.
+            for option, value in (
+                (socket.TCP_KEEPIDLE, 30),
+                (socket.TCP_KEEPINTVL, 5),
+                (socket.TCP_KEEPCNT, 3),
+            ):
                 connection.tls.socket.setsockopt(socket.IPPROTO_TCP, option, value)
         return connection
 
