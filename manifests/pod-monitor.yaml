@@ -24,6 +24,6 @@ spec:
     any: true
   selector:
     matchLabels:
-      app.kubernetes.io/name: audit-collector
+      audit-sidecar/collector: "true"
   podMetricsEndpoints:
   - port: audit-admin

@@ -1,3 +1,4 @@
+# Each port leads to the one pod that has a port of that name.
 apiVersion: v1
 kind: Service
 metadata:
@@ -7,11 +8,12 @@ spec:
   # A pod that is ending must stay in reach, even on a node that is shutting down and so is not ready.
   publishNotReadyAddresses: true
   selector:
-    app.kubernetes.io/name: audit-collector
+    audit-sidecar/collector: "true"
   ports:
   - {name: https, port: 9443, targetPort: https}
+  - {name: standby, port: 9444, targetPort: standby}
 ---
-# The collector writes its address and certificate here, and senders read them.
+# The collector and its standby write their addresses and certificates here, and senders read them.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -37,12 +39,24 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: audit-collector
+        audit-sidecar/collector: "true"
       annotations:
         audit-sidecar/collector-name: audit-collector
     spec:
       serviceAccountName: audit-collector
       # A node that shuts down ends its critical pods last, and metrics-server is one.
       priorityClassName: system-cluster-critical
+      # It usually ends after 5 s, but waits for up to 90 s more for audited pods that are ending too.
+      terminationGracePeriodSeconds: 130
+      # Only preferred, so that a cluster of one node runs both.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {audit-sidecar/collector: "true"}
       nodeSelector:
         kubernetes.io/os: linux
       securityContext:
@@ -59,12 +73,16 @@ spec:
         - collect
         - --secure-port=9443
         - --admin-port=9440
+        - --read-port=9441
+        - --shutdown-delay-duration=5s
+        - --forwarder-names=system:serviceaccount:$(COLLECTOR_NAMESPACE):$(SERVICE_ACCOUNT)  # the standby
         - --announce=$(COLLECTOR_NAMESPACE)/$(COLLECTOR_NAME)
         - --pki-dir=/var/lib/audit-collector/pki
         - --audit-log-path=/var/lib/audit-collector/log/audit.log
         - --kube-apiserver-log-path=/var/lib/audit-collector/kube-apiserver/audit.log
-        # The claim is the limit. This one is for storage that does not enforce a claim's size.
-        - --audit-log-maxbackup=100
+        # The claim's size is the only limit.
+        - --claim=$(COLLECTOR_NAMESPACE)/data-$(POD_NAME)
+        - --audit-log-maxbackup=0
         - --audit-log-maxage=0
         - --audit-webhook-spool-dir=/var/lib/audit-collector/spool
         env:
@@ -74,6 +92,12 @@ spec:
         - name: COLLECTOR_NAME
           valueFrom:
             fieldRef: {fieldPath: "metadata.annotations['audit-sidecar/collector-name']"}
+        - name: POD_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        - name: SERVICE_ACCOUNT
+          valueFrom:
+            fieldRef: {fieldPath: spec.serviceAccountName}
         - {name: TMPDIR, value: /dev/shm}  # for commands under kubectl exec; an emptyDir would hold up a drain
         ports:
         - {name: https, containerPort: 9443}

@@ -4,6 +4,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
 - collector.yaml
+- standby.yaml
 - rbac.yaml
 configurations:
 - renaming.yaml

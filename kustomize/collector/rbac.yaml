@@ -27,6 +27,7 @@ subjects:
 - {kind: ServiceAccount, name: audit-collector, namespace: kube-system}
 ---
 # It reads its own address, and announces it. Its key stays on the claim, so it needs no Secret.
+# It also reads the size of its claim, and posts an Event for each gap in the trail.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -41,6 +42,12 @@ rules:
   resources: [configmaps]
   resourceNames: [audit-collector]
   verbs: [get, patch]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -50,3 +57,19 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: audit-collector}
 subjects:
 - {kind: ServiceAccount, name: audit-collector, namespace: kube-system}
+---
+# Bind people to this role to let them read the trail with --cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: audit-collector-reader
+  namespace: kube-system
+rules:
+- apiGroups: [""]
+  resources: [pods/portforward]
+  resourceNames: [audit-collector-0]
+  verbs: [get, create]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [audit-collector]
+  verbs: [get]

@@ -183,19 +183,26 @@ tests:
       exp_annotations: {summary: 'The serving certificate at a has under an hour left, or none.'}
   - {alertname: AuditSidecarCertificateExpired, eval_time: 125m, exp_alerts: *expired}
 
-- name: a collector whose claim fills, and that then refuses events and cannot forward some
+- name: a collector whose disk hangs, and that then refuses events and cannot forward some
   interval: 1m
   input_series:
-  - {series: 'audit_sidecar_collector_retention_used_ratio{instance="a"}', values: 0.7+0.01x30}
+  - {series: 'audit_sidecar_collector_disk_hung{instance="a"}', values: 0x12 1x18}
+  - {series: 'audit_sidecar_standby_bytes{instance="b"}', values: 0 9x9 0 9x20}
   - {series: 'audit_sidecar_collector_events_total{instance="a",result="deferred"}', values: 0x20 9+9x10}
   - {series: 'apiserver_audit_error_total{instance="a",plugin="webhook"}', values: 0x25 4x5}
   alert_rule_test:
-  - {alertname: AuditSidecarCollectorRetentionNear, eval_time: 5m}
-  - alertname: AuditSidecarCollectorRetentionNear
+  - {alertname: AuditSidecarCollectorDiskHung, eval_time: 5m}
+  - alertname: AuditSidecarCollectorDiskHung
     eval_time: 15m
     exp_alerts:
-    - exp_labels: {severity: warning, instance: a}
-      exp_annotations: {summary: 'The collector at a is about to delete its oldest events, or does so now.'}
+    - exp_labels: {severity: critical, instance: a}
+      exp_annotations: {summary: The volume of a does not answer.}
+  - {alertname: AuditSidecarCollectorAway, eval_time: 20m}
+  - alertname: AuditSidecarCollectorAway
+    eval_time: 29m
+    exp_alerts:
+    - exp_labels: {severity: warning, instance: b}
+      exp_annotations: {summary: The standby at b holds events that it cannot hand to the collector.}
   - {alertname: AuditSidecarCollectorRefusing, eval_time: 22m}
   - alertname: AuditSidecarCollectorRefusing
     eval_time: 29m
@@ -207,6 +214,42 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical, instance: a, plugin: webhook}
       exp_annotations: {summary: a has lost audit events (webhook).}
+
+- name: a claim that fills too fast, beside one that is full and holds enough
+  interval: 1m
+  input_series:
+  - {series: 'audit_sidecar_collector_retention_used_ratio{instance="a"}', values: 0.05x15 0.2x15}
+  - {series: 'audit_sidecar_collector_retention_expected_seconds{instance="a"}', values: 864000x30}
+  - {series: 'audit_sidecar_collector_retention_goal_seconds{instance="a"}', values: 2592000x30}
+  - {series: 'audit_sidecar_collector_retention_used_ratio{instance="b"}', values: 1x30}
+  - {series: 'audit_sidecar_collector_retention_expected_seconds{instance="b"}', values: 3000000x30}
+  - {series: 'audit_sidecar_collector_retention_goal_seconds{instance="b"}', values: 2592000x30}
+  alert_rule_test:
+  - {alertname: AuditSidecarCollectorRetentionShort, eval_time: 14m}
+  - alertname: AuditSidecarCollectorRetentionShort
+    eval_time: 29m
+    exp_alerts:
+    - exp_labels: {severity: warning, instance: a}
+      exp_annotations: {summary: The collector at a will keep writes for only 10d 0h 0m 0s.}
+
+- name: a sender that falls silent, and a gap that was found before the first scrape
+  interval: 1m
+  input_series:
+  - {series: 'audit_sidecar_collector_gaps_total{instance="a",kind="silence"}', values: 0x70 1x70}
+  - {series: 'audit_sidecar_collector_gaps_total{instance="a",kind="loss"}', values: 0x140}
+  - {series: 'audit_sidecar_collector_gaps_total{instance="b",kind="altered"}', values: 1x140}
+  alert_rule_test:
+  - alertname: AuditSidecarTrailGap
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: critical, instance: b, kind: altered}
+      exp_annotations: {summary: The collector at b has found a gap in the trail (altered).}
+  - alertname: AuditSidecarTrailGap
+    eval_time: 75m
+    exp_alerts:
+    - exp_labels: {severity: critical, instance: a, kind: silence}
+      exp_annotations: {summary: The collector at a has found a gap in the trail (silence).}
+  - {alertname: AuditSidecarTrailGap, eval_time: 139m}
 
 - name: a short burst of watches, and then a lasting rise
   interval: 1m

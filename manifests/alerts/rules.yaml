@@ -33,7 +33,7 @@ groups:
         or (apiserver_audit_error_total > 0 unless last_over_time(apiserver_audit_error_total[1d] offset 15m))
       )
       and on (job, instance)
-      (audit_sidecar_request_duration_seconds_count or audit_sidecar_collector_retention_used_ratio)
+      (audit_sidecar_request_duration_seconds_count or audit_sidecar_collector_disk_hung)
     labels: {severity: critical}
     annotations:
       summary: '{{ $labels.instance }} has lost audit events ({{ $labels.plugin }}).'
@@ -119,11 +119,41 @@ groups:
     annotations:
       summary: 'The {{ $labels.certificate }} certificate at {{ $labels.instance }} has under an hour left, or none.'
 
-  - alert: AuditSidecarCollectorRetentionNear
-    expr: audit_sidecar_collector_retention_used_ratio > 0.8
+  # The collector counts from 0, but may find a gap before its first scrape.
+  - alert: AuditSidecarTrailGap
+    expr: |
+      increase(audit_sidecar_collector_gaps_total[1h]) > 0
+      or (
+        audit_sidecar_collector_gaps_total > 0
+        unless last_over_time(audit_sidecar_collector_gaps_total[1d] offset 1h)
+      )
+    labels: {severity: critical}
+    annotations:
+      summary: 'The collector at {{ $labels.instance }} has found a gap in the trail ({{ $labels.kind }}).'
+
+  # Until a tenth of the room is used, a single busy day would decide the forecast.
+  - alert: AuditSidecarCollectorRetentionShort
+    expr: |
+      audit_sidecar_collector_retention_expected_seconds < audit_sidecar_collector_retention_goal_seconds
+      and audit_sidecar_collector_retention_used_ratio > 0.1
+    for: 10m
     labels: {severity: warning}
     annotations:
-      summary: 'The collector at {{ $labels.instance }} is about to delete its oldest events, or does so now.'
+      summary: 'The collector at {{ $labels.instance }} will keep writes for only {{ $value | humanizeDuration }}.'
+
+  - alert: AuditSidecarCollectorDiskHung
+    expr: audit_sidecar_collector_disk_hung == 1
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: 'The volume of {{ $labels.instance }} does not answer.'
+
+  - alert: AuditSidecarCollectorAway
+    expr: audit_sidecar_standby_bytes > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: 'The standby at {{ $labels.instance }} holds events that it cannot hand to the collector.'
 
   - alert: AuditSidecarCollectorRefusing
     expr: increase(audit_sidecar_collector_events_total{result="deferred"}[5m]) > 0

@@ -1,4 +1,4 @@
-"""The audit key: an Ed25519 key that signs checkpoints, and from which the key of fingerprints derives."""
+"""The audit key: an Ed25519 key that signs checkpoints, and the key of fingerprints that goes with it."""
 
 import hashlib
 import hmac
@@ -25,13 +25,20 @@ POD_KEY_FILE: Final = "audit-key-v1.pem"
 
 
 class AuditKey:
-    def __init__(self, private_key: Ed25519PrivateKey) -> None:
-        self.private_key = private_key
+    def __init__(self, private_key: Ed25519PrivateKey, is_given: bool = False) -> None:
+        self.private_key, self._is_given = private_key, is_given
         self.public_key = private_key.public_key()
         self.id = key_id(self.public_key)
         self.fingerprint_key = hmac.digest(
             private_key.private_bytes_raw(), b"audit-sidecar fingerprints v1", "sha256"
         )
+        self.fingerprint_key_id = self.id
+
+    def share_fingerprint_key(self, key: bytes) -> None:
+        """Takes the key that the collector gives to all pods of a server, unless the operator gave one."""
+        if not self._is_given and key != self.fingerprint_key:
+            self.fingerprint_key, self.fingerprint_key_id = key, hashlib.sha256(key).hexdigest()[:16]
+            log.info("fingerprint key %s, from the collector", self.fingerprint_key_id)
 
 
 def key_id(public_key: Ed25519PublicKey) -> str:
@@ -46,7 +53,7 @@ def load_audit_key(key_file: Path | None, own_dir: Path) -> AuditKey:
     except (OSError, ValueError) as error:
         raise ConfigError(f"--audit-key-file: {error}") from None
     try:
-        key = AuditKey(given or _pod_key(own_dir / POD_KEY_FILE))
+        key = AuditKey(given or _pod_key(own_dir / POD_KEY_FILE), is_given=bool(given))
     except OSError as error:
         raise ConfigError(f"cannot keep the audit key in {own_dir}: {error}") from None
     log.info("audit key %s, %s", key.id, f"from {key_file}" if given else "made for this pod")

@@ -52,7 +52,7 @@ def open_write_path(
             )
     losses = Losses(unreported)
     chains = {each.output: each.chain for each in unreported}
-    outputs = OutputOpener(loop.reactor, loop, memory, losses, chains).open_all(log, webhook)
+    outputs = OutputOpener(loop.reactor, loop, memory, losses, chains, key).open_all(log, webhook)
     own = annotations | {PUBLIC_KEY: base64.b64encode(key.public_key.public_bytes_raw()).decode()}
     own_events = [
         OwnEvents(loop.reactor, output, unreported[index], own) for index, output in enumerate(outputs)
@@ -87,9 +87,10 @@ class OutputOpener:
         memory: Account,
         losses: Losses,
         chains: dict[str, ChainWriter | None],
+        key: AuditKey | None = None,
     ) -> None:
         self._reactor, self._loop, self._memory = reactor, loop, memory
-        self._losses, self._chains = losses, chains
+        self._losses, self._chains, self._key = losses, chains, key
 
     def open_all(self, log: LogSettings | None, webhook: WebhookSettings | None) -> list[Output]:
         if not (log or webhook):
@@ -125,7 +126,8 @@ class OutputOpener:
         from sidecar.backends.webhook.setup import open_sender
 
         worker = Worker("webhook", self._loop)
-        spool, sender = open_sender(settings, self._reactor, worker, self._losses)
+        on_key = self._key.share_fingerprint_key if self._key else None
+        spool, sender = open_sender(settings, self._reactor, worker, self._losses, on_key)
         return self._output("webhook", settings.output, spool, worker, sender)
 
     def _output(

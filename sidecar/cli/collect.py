@@ -1,39 +1,28 @@
-"""`audit-sidecar collect`: checks the flags, assembles the collector and runs it."""
+"""`audit-sidecar collect`: its flags, and the settings that follow from them."""
 
 import argparse
-import gc
-import logging
+import ipaddress
 from pathlib import Path
-from typing import Final
 
-from twisted.internet.defer import Deferred
 from twisted.logger import STDLibLogObserver, globalLogBeginner
 
-from sidecar.admin.build_info import export_build_info
-from sidecar.admin.port import serve_admin
-from sidecar.cli.collect_flags import add_flags
-from sidecar.cli.shared_flags import listener_tls, log_settings, webhook_settings
-from sidecar.collector.announcing import Announcer
-from sidecar.collector.certificate import load_certificate
-from sidecar.collector.forwarding import Forwarder
-from sidecar.collector.held_batches import HeldBatches
-from sidecar.collector.intake import CollectedLog, Intake
-from sidecar.collector.outputs import log_output, webhook_output
-from sidecar.collector.repeats import RecentLines
-from sidecar.collector.retention import Retention, largest_file_mib, log_files
-from sidecar.collector.senders import SenderCheck
-from sidecar.collector.server import serve_batches
-from sidecar.config.memory import MIB
-from sidecar.kube.own_cluster import own_cluster
-from sidecar.net.listener import bind
-from sidecar.net.reactor import Reactor, install_reactor
+from sidecar.cli.shared_flags import (
+    add_listener_flags,
+    add_output_flags,
+    add_tls_flags,
+    config_map_name,
+    from_flags,
+    listener_tls,
+    log_settings,
+    webhook_settings,
+)
+from sidecar.collector.service import CollectSettings, regular_file, run_collector
+from sidecar.gocompat import flags
+from sidecar.kube.collector import READ_PORT
+from sidecar.net.reactor import install_reactor
 from sidecar.support import diagnostics
 from sidecar.support.allocator import manage_heap
 from sidecar.support.errors import ConfigError
-
-__all__ = ["add_flags", "run"]
-
-log: Final = logging.getLogger(__name__)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,97 +30,122 @@ def run(args: argparse.Namespace) -> int:
     globalLogBeginner.beginLoggingTo([STDLibLogObserver()], redirectStandardIO=False)
     reactor = install_reactor()
     manage_heap(reactor)
-    log_file = _log_file(args.audit_log_path)
-    _complete(args, log_file)
-    api = own_cluster(args.authentication_kubeconfig, args.pki_dir)
-    if not (api or args.client_ca_file):
-        raise ConfigError(
-            "nobody may send: outside a pod, give --client-ca-file or --authentication-kubeconfig"
-        )
-    if args.announce and not api:
-        raise ConfigError("outside a pod, --announce needs --authentication-kubeconfig")
-    senders = SenderCheck(reactor, args.client_ca_file, api)
-    certificate = load_certificate(listener_tls(args), args.announce, args.pki_dir)
-    certificate.follow(reactor)
-    try:
-        intake = _build_intake(args, reactor, log_file)
-    except OSError as error:
-        raise ConfigError(f"cannot use {error.filename}: {error.strerror}") from None
-
-    public = bind(str(args.bind_address), args.secure_port, "--secure-port")
-    admin = bind(str(args.bind_address), args.admin_port, "--admin-port")
-    port = public.getsockname()[1]
-    if args.announce and api:
-        address = (str(args.advertise_address), port) if args.advertise_address else None
-        Announcer(reactor, api, args.announce, address, lambda: certificate.current.ca_pem)
-    reactor.addSystemEventTrigger(
-        "before", "shutdown", lambda: Deferred.fromCoroutine(intake.close(args.shutdown_timeout))
-    )
-    reactor.callWhenRunning(log.info, "listening on port %d", port)
-    reactor.callWhenRunning(log.info, "admin on port %d", admin.getsockname()[1])
-    serve_batches(reactor, public, lambda: certificate.current.context, senders, intake)
-    export_build_info()
-    serve_admin(reactor, admin, lambda: True)
-    gc.freeze()
-    reactor.run()
+    run_collector(_settings(args), reactor)
     return 0
 
 
-def _log_file(text: str | None) -> Path | None:
-    """None if there is no log, or if it is a stream."""
-    if not text or text in ("-", "/dev/stdout"):
-        return None
-    path = Path(text).absolute()
-    return None if path.exists() and not path.is_file() else path
-
-
-def _complete(args: argparse.Namespace, log_file: Path | None) -> None:
-    """Fills in the defaults that depend on other flags."""
+def _settings(args: argparse.Namespace) -> CollectSettings:
     if not (args.audit_log_path or args.audit_webhook_config_file or args.audit_collector):
         raise ConfigError("events have nowhere to go: give --audit-log-path or --audit-webhook-config-file")
+    if args.standby and (args.audit_log_path or not args.audit_collector):
+        raise ConfigError("--standby needs --audit-collector, and keeps no log of its own")
+    log_file, other_path = regular_file(args.audit_log_path), args.kube_apiserver_log_path
     home = log_file.parent if log_file else args.audit_webhook_spool_dir
-    args.pki_dir = args.pki_dir or (home and home / ".collector")
-    if not args.pki_dir:
+    pki_dir = args.pki_dir or (home and home / ".collector")
+    if not pki_dir:
         raise ConfigError(
             "with no log file, give --pki-dir or --audit-webhook-spool-dir: the collector needs a folder"
         )
     if log_file:
-        other = Path(args.kube_apiserver_log_path or log_file.with_name("kube-apiserver.log")).absolute()
-        if other == log_file:
+        other_path = other_path or str(log_file.with_name("kube-apiserver.log"))
+        if Path(other_path).absolute() == log_file:
             raise ConfigError("--kube-apiserver-log-path must differ from --audit-log-path")
-        args.kube_apiserver_log_path = str(other)
-
-
-def _build_intake(args: argparse.Namespace, reactor: Reactor, log_file: Path | None) -> Intake:
-    recent, recent_of_kube_apiserver = RecentLines(), RecentLines()
-    if log_file:
-        other_file = Path(args.kube_apiserver_log_path)
-        _start_retention(args, reactor, [log_file, other_file])
-        recent.recall(log_files(log_file))
-        recent_of_kube_apiserver.recall(log_files(other_file))
-    output = other_output = forwarder = None
-    if settings := log_settings(args):
-        output = other_output = log_output(settings, reactor)
-        output.open()
-    of_kube_apiserver = argparse.Namespace(**vars(args) | {"audit_log_path": args.kube_apiserver_log_path})
-    if settings := log_settings(of_kube_apiserver):
-        other_output = log_output(settings, reactor)
-    if forwarding := webhook_settings(args, args.pki_dir):
-        webhook = webhook_output(forwarding, reactor)
-        webhook.open()
-        held = HeldBatches(forwarding.spool_dir)
-        forwarder = Forwarder(reactor, webhook, held, only_copy=output is None)
-    return Intake(
-        CollectedLog(output, recent), CollectedLog(other_output, recent_of_kube_apiserver), forwarder
+    return from_flags(
+        CollectSettings,
+        args,
+        bind_address=str(args.bind_address),
+        advertise_address=args.advertise_address and str(args.advertise_address),
+        forwarder_names=args.forwarder_names or (),
+        retention_goal_days=min(args.retention_goal_days, args.audit_log_maxage or args.retention_goal_days),
+        tls=listener_tls(args),
+        pki_dir=pki_dir,
+        log=log_settings(args),
+        kube_apiserver_log=log_settings(argparse.Namespace(**vars(args) | {"audit_log_path": other_path})),
+        webhook=webhook_settings(args, pki_dir),
     )
 
 
-def _start_retention(args: argparse.Namespace, reactor: Reactor, logs: list[Path]) -> None:
-    logs[0].parent.mkdir(0o750, parents=True, exist_ok=True)
-    args.audit_log_maxsize = min(args.audit_log_maxsize, largest_file_mib(logs[0].parent))
-    Retention(
-        logs=logs,
-        max_bytes=args.audit_log_maxsize * MIB,
-        max_backups=args.audit_log_maxbackup,
-        max_days=args.audit_log_maxage,
-    ).follow(reactor)
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("serving")
+    add = group.add_argument
+    add_listener_flags(group, secure_port=9443)
+    add(
+        "--read-port",
+        type=flags.port,
+        metavar="PORT",
+        help=f"serve the logs to --cluster on this port of 127.0.0.1; it expects {READ_PORT}",
+    )
+    add(
+        "--shutdown-delay-duration",
+        type=flags.duration,
+        default="0s",
+        metavar="DURATION",
+        help="how long to go on as before after SIGTERM; "
+        "pods that have begun to end by then are waited for (default: %(default)s)",
+    )
+    add_tls_flags(group)
+    add(
+        "--pki-dir",
+        type=flags.optional_path,
+        metavar="DIR",
+        help="keeps the keys, and the certificate in ca.crt (default: .collector, beside the log)",
+    )
+
+    add = parser.add_argument_group("senders").add_argument
+    add(
+        "--client-ca-file",
+        type=flags.optional_path,
+        metavar="FILE",
+        help="whoever has a client certificate from these CAs may send events; reloaded on change",
+    )
+    add(
+        "--authentication-kubeconfig",
+        type=flags.optional_path,
+        metavar="FILE",
+        help="the cluster whose listed service accounts may send events (default: the pod's own)",
+    )
+    add(
+        "--forwarder-names",
+        **flags.LIST,
+        help="senders that may pass on the events of others, by username or by the name in their certificate",
+    )
+    add(
+        "--announce",
+        type=config_map_name,
+        metavar="NAMESPACE/NAME",
+        help="write the collector's address and certificate to this ConfigMap, for --audit-collector",
+    )
+    add(
+        "--advertise-address",
+        type=ipaddress.ip_address,
+        metavar="IP",
+        help="the address to announce (default: that of the Service with the ConfigMap's name)",
+    )
+
+    add = parser.add_argument_group("storage").add_argument
+    add(
+        "--standby",
+        **flags.SWITCH,
+        default=False,
+        help="take events while --audit-collector is away, keep them in the spool, and hand them on",
+    )
+    add(
+        "--claim",
+        type=config_map_name,
+        metavar="NAMESPACE/NAME",
+        help="the PersistentVolumeClaim whose size limits the logs (default: only their volume's size does)",
+    )
+    add(
+        "--retention-goal-days",
+        type=flags.count,
+        default=365,
+        metavar="DAYS",
+        help="an alert fires if writes will be deleted sooner than this (default: %(default)s)",
+    )
+    add(
+        "--kube-apiserver-log-path",
+        metavar="FILE",
+        help="the log for events that no sidecar wrote, with the same limits "
+        "(default: kube-apiserver.log, beside --audit-log-path)",
+    )
+    add_output_flags(parser)

@@ -13,7 +13,6 @@ from typing import TypeVar
 from twisted.internet.defer import Deferred
 from twisted.logger import STDLibLogObserver, globalLogBeginner
 
-from sidecar.admin.build_info import export_build_info
 from sidecar.admin.port import serve_admin
 from sidecar.audit.key import load_audit_key
 from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, parse_policy
@@ -41,6 +40,8 @@ __all__ = ["add_flags", "run"]
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+_NO_TRUST = "no requestheader trust is loaded yet"
 
 
 def run(args: argparse.Namespace) -> int:
@@ -126,8 +127,7 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     # Said only once signals are handled, so that whoever waits for it may send one.
     reactor.callWhenRunning(log.info, "listening on port %d", public.getsockname()[1])
     reactor.callWhenRunning(log.info, "admin on port %d", admin.getsockname()[1])
-    export_build_info()
-    serve_admin(reactor, admin, lambda: authentication.trust.current.ready)
+    serve_admin(reactor, admin, lambda: None if authentication.trust.current.ready else _NO_TRUST)
     gc.freeze()  # what has been made so far lasts, and need not be searched for cycles again
     reactor.run()
 

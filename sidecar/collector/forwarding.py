@@ -10,9 +10,9 @@ from typing import Final
 from twisted.internet.defer import Deferred, DeferredLock
 
 from sidecar.backends.losses import count_lost
+from sidecar.backends.output import Output
 from sidecar.collector.held_batches import HeldBatches
 from sidecar.collector.live_join import LiveJoin
-from sidecar.collector.outputs import Output
 from sidecar.net.reactor import Reactor
 from sidecar.support.clock import repeat
 from sidecar.support.threads import in_thread

@@ -1,85 +1,67 @@
-"""Stores each batch that a sender POSTs: once, unchanged, and on disk before the answer."""
+"""Takes the batches that senders POST, one at a time, and has each on disk before the answer."""
 
-import logging
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import Any, Final, Protocol, cast
 
-from twisted.internet.defer import DeferredLock
+from twisted.internet import defer
 
-from sidecar.collector.forwarding import Forwarder
-from sidecar.collector.outputs import Output
-from sidecar.collector.repeats import RecentLines
+from sidecar.collector.batches import BatchRefused, parse_batch
+from sidecar.collector.senders import SenderCheck
+from sidecar.collector.shutdown import StoppingPods
+from sidecar.collector.volume import DiskWatch
+from sidecar.support.clock import Clock
 from sidecar.support.metrics import Tally
+from sidecar.support.threads import at_most
+from sidecar.trail.digests import Sender
 from sidecar.trail.entry import Entry
 
-log: Final = logging.getLogger(__name__)
+_TURN_SECONDS: Final = 10.0  # after which a sender had better try the standby
+_STORING_SECONDS: Final = 30.0  # a batch may have to wait while a large file is compressed
 
-_EVENTS: Final = Tally(
+EVENTS: Final = Tally(
     "audit_sidecar_collector_events", "Events received, by result: stored, repeat or deferred.", ["result"]
 ).counts
 
 
-class CollectedLog(NamedTuple):
-    output: Output | None  # None if events are only forwarded
-    recent: RecentLines
+class Storage(Protocol):
+    """Where batches go: the collector's logs, or the standby's queue."""
 
-    async def append(self, lines: list[bytes]) -> int:
-        return await self.output.append(lines) if self.output else len(lines)
+    async def put(self, entries: Sequence[Entry], sender: Sender) -> int:
+        """The status to answer with, once all are on disk. After BatchRefused the sender must try again."""
+
+    async def close(self, timeout: float) -> None: ...
 
 
 class Intake:
-    """kube-apiserver's events have a log of their own: they are not chained, and must not crowd ours out."""
-
-    def __init__(
-        self, sidecars: CollectedLog, kube_apiserver: CollectedLog, forwarder: Forwarder | None
-    ) -> None:
-        self._sidecars, self._kube_apiserver, self._forwarder = sidecars, kube_apiserver, forwarder
-        # One batch at a time, so that a retry cannot overtake the attempt that it repeats.
-        self._turn = DeferredLock()
+    def __init__(self, clock: Clock, senders: SenderCheck, storage: Storage, disk: DiskWatch) -> None:
+        self._clock, self._senders, self._storage, self._disk = clock, senders, storage, disk
+        self._stopping_pods = StoppingPods(clock)
+        # So that a retry cannot overtake the attempt that it repeats, and only one batch is ever decoded.
+        self._turn = defer.DeferredLock()
         self._closed = False
 
-    async def store(self, entries: Sequence[Entry]) -> bool:
-        """False means that the sender must try again. What was stored of the batch will then be a repeat."""
-        async with self._turn:
-            if self._closed or (self._forwarder and self._forwarder.is_blocked):
-                _EVENTS["deferred",] += len(entries)
-                return False
-            ours = [entry for entry in entries if entry.event_id]
-            others = [entry for entry in entries if not entry.event_id]
-            return await self._store(ours, self._sidecars) & await self._store(others, self._kube_apiserver)
-
-    async def close(self, timeout: float) -> None:
-        async with self._turn:
-            self._closed = True
-        for output in filter(None, (self._sidecars.output, self._kube_apiserver.output)):
-            await output.close(timeout)
-        if self._forwarder:
-            await self._forwarder.close(timeout)
-
-    async def _store(self, entries: list[Entry], into: CollectedLog) -> bool:
-        new = _without_repeats(entries, into.recent)
-        stored = await self._write(new, into) if new else 0
-        for entry in new[:stored]:
-            into.recent.add(entry.original)
-        _EVENTS["stored",] += stored
-        _EVENTS["repeat",] += len(entries) - len(new)
-        _EVENTS["deferred",] += len(new) - stored
-        return stored == len(new)
-
-    async def _write(self, entries: list[Entry], into: CollectedLog) -> int:
-        lines = [entry.original for entry in entries]
-        if not self._forwarder:
-            return await into.append(lines)
-        # In this order, because after a kill, whatever is in the log counts as forwarded or held.
+    async def take(self, body: bytes | bytearray, sender: Sender) -> int:
+        """The status to answer with, or BatchRefused."""
+        if problem := self._disk.problem():
+            raise BatchRefused(503, problem)
         try:
-            batch = await self._forwarder.hold(entries)
-        except OSError as error:
-            log.error("cannot hold a batch for forwarding: %s", error)
-            return 0
-        stored = await into.append(lines)
-        self._forwarder.add(batch, entries[:stored])
-        return stored
+            await self._turn.acquire().addTimeout(_TURN_SECONDS, cast(Any, self._clock))
+        except defer.TimeoutError:
+            raise BatchRefused(503, "other batches take too long to store") from None
+        try:
+            if self._closed:
+                raise BatchRefused(503, "the collector is shutting down")
+            entries = parse_batch(body)
+            self._senders.require_author(sender, entries)
+            with self._disk.writing(_STORING_SECONDS):
+                status = await self._storage.put(entries, sender)
+            self._stopping_pods.observe(entries)
+            return status
+        finally:
+            self._turn.release()
 
-
-def _without_repeats(entries: list[Entry], recent: RecentLines) -> list[Entry]:
-    return list({entry.original: entry for entry in entries if entry.original not in recent}.values())
+    async def close(self, delay: float, timeout: float) -> None:
+        await self._stopping_pods.outlast(delay)
+        self._closed = True
+        closing = self._turn.run(lambda: defer.Deferred.fromCoroutine(self._storage.close(timeout)))
+        await at_most(self._clock, timeout + _TURN_SECONDS, closing)  # the disk may hang

@@ -25,7 +25,8 @@ SHORTEST_WAIT_SECONDS: Final = 0.5
 # A write that an audited server carried out has a sidecar's event too, which may be waiting out a back-off.
 WAIT_FOR_DELAYED_SIDECAR_SECONDS: Final = 15.0
 
-MAX_HELD_BYTES: Final = 64 << 20
+MAX_HELD_BYTES: Final = 128 << 20
+_BYTES_PER_VALUE: Final = 60  # once it is decoded
 _LONGEST_WAIT_SECONDS: Final = 4.5
 _CLOCK_SKEW_SECONDS: Final = 5.0
 _REMEMBERED_UNJOINED: Final = 100_000
@@ -88,7 +89,7 @@ class LiveJoin:
         elif not due:
             due = now + _rest_of_wait(age)
         held.entries.append(entry)
-        self._held_bytes += len(entry.line)
+        self._held_bytes += _memory_of(entry)
         if due != held.due:
             held.due = due
             heapq.heappush(self._deadlines, (due, next(self._arrivals), key))
@@ -102,7 +103,7 @@ class LiveJoin:
             due, _, key = heapq.heappop(self._deadlines)
             if key in self._held and self._held[key].due == due:
                 look_alikes = self._held.pop(key).entries
-                self._held_bytes -= sum(len(entry.line) for entry in look_alikes)
+                self._held_bytes -= sum(map(_memory_of, look_alikes))
                 entries += look_alikes
                 outcomes += self._decide(key, look_alikes)
         outcomes.sort(key=lambda outcome: outcome[0].time)
@@ -142,6 +143,10 @@ class LiveJoin:
                 unjoined[request] -= 1
                 return True
         return False
+
+
+def _memory_of(entry: Entry) -> int:
+    return len(entry.line) + _BYTES_PER_VALUE * entry.line.count(b",")
 
 
 def _rest_of_wait(waited: float) -> float:

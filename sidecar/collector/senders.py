@@ -1,70 +1,151 @@
-"""Decides who may send events: the holder of a client certificate, or a service account that RBAC lists."""
+"""Decides who may send events, and in whose name.
 
+A sender holds a client certificate, or is a service account that RBAC lists.
+"""
+
+import hashlib
 import time
+from collections.abc import Collection, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Final
 
+import msgspec
+from cryptography.x509 import NameOID, load_der_x509_certificate
 from OpenSSL import SSL
 from twisted.internet.defer import Deferred
 
+from sidecar.audit.annotations import POD
 from sidecar.audit.event import User
 from sidecar.authn.tokens import Tokens
 from sidecar.collector.batches import BatchRefused
 from sidecar.config.reloading import Reloading
 from sidecar.kube.client import ApiClient
-from sidecar.kube.collector import AUDIENCE, SENDER_PATH
+from sidecar.kube.collector import AUDIENCE, SENDER_HEADER, SENDER_PATH
 from sidecar.net.reactor import Reactor
 from sidecar.tls.certificates import Certificates, client_chain, parse_authorities
 from sidecar.tls.chains import CLIENT_AUTH, chain_problem
+from sidecar.trail.digests import Sender
+from sidecar.trail.entry import Entry
 
-_REVIEW_SECONDS: Final = 60.0  # how long a sender goes on after its binding or its pod is gone
+# A rollback removes a binding, or a service account, while the old pod still has events to send. So a token
+# is taken for this long after the API last vouched for it. An idle sidecar uses its own more often than that.
+GRACE_SECONDS: Final = 900.0
+
+_REVIEW_SECONDS: Final = 60.0
+_MAX_REMEMBERED_TOKENS: Final = 10_000
 _SERVICE_ACCOUNT: Final = "system:serviceaccount:"
+_POD_NAME: Final = "authentication.kubernetes.io/pod-name"
+_POD_UID: Final = "authentication.kubernetes.io/pod-uid"
 
 
 class SenderCheck:
-    def __init__(self, reactor: Reactor, client_ca_file: Path | None, api: ApiClient | None) -> None:
+    """`forwarders` are the senders that pass on the events of others, such as the standby."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        client_ca_file: Path | None,
+        api: ApiClient | None,
+        forwarders: Collection[str],
+    ) -> None:
+        self._reactor, self._forwarders = reactor, forwarders
         self._authorities: Reloading[Certificates] | None = None
         self._tokens: Tokens | None = None
+        self._vouched_for: dict[bytes, tuple[Sender, float]] = {}  # by a token's hash, the oldest first
         if client_ca_file:
             parse = partial(parse_authorities, source=str(client_ca_file))
             self._authorities = Reloading("client-ca", [client_ca_file], parse)
             self._authorities.follow(reactor)
         if api:
-            allows = partial(_is_listed, api)
+            allows = partial(_is_listed, api, forwarders)
             self._tokens = Tokens(reactor, api, _REVIEW_SECONDS, audiences=[AUDIENCE], allows=allows)
 
-    async def require_sender(self, tls: SSL.Connection, authorization: bytes | None) -> None:
-        """Raises BatchRefused for anyone else."""
-        problem = self._certificate_problem(tls)
-        if problem is None:
-            return
+    async def authenticate(self, tls: SSL.Connection, authorization: bytes | None) -> Sender:
+        """Raises BatchRefused for anyone who may not send."""
+        problem = "the request has no credential of a kind that this collector takes"
+        if self._authorities and (chain := client_chain(tls)):
+            fault = chain_problem(self._authorities.current, chain, CLIENT_AUTH, time.time())
+            if not fault:
+                subject = load_der_x509_certificate(chain[0]).subject
+                names = subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+                return Sender(str(names[-1].value) if names else subject.rfc4514_string())
+            problem = f"the client certificate {fault}"
         scheme, _, token = (authorization or b"").partition(b" ")
         if not (self._tokens and scheme.lower() == b"bearer" and token):
             raise BatchRefused(401, problem)
-        answer = self._tokens.review(token)
+        return await self._holder_of(token, self._tokens)
+
+    def is_forwarder(self, sender: Sender) -> bool:
+        return sender.name in self._forwarders
+
+    def original_sender(self, caller: Sender, header: bytes | None) -> Sender:
+        """Whose events `caller` brings, given its SENDER_HEADER."""
+        if header is None:
+            return caller
+        if not self.is_forwarder(caller):
+            raise BatchRefused(403, f"{caller.name} is not among --forwarder-names")
+        try:
+            return msgspec.json.decode(header, type=Sender)
+        except ValueError:
+            raise BatchRefused(400, f"{SENDER_HEADER.decode()} does not name a sender") from None
+
+    def require_author(self, sender: Sender, entries: Iterable[Entry]) -> None:
+        """A service account may send only the events of the pod that its token names."""
+        if not is_service_account(sender) or self.is_forwarder(sender):
+            return
+        for number, entry in enumerate(entries):
+            if not entry.event_id:
+                reason = "is not a sidecar's event, and kube-apiserver's need a client certificate"
+            elif not _is_own_pod(entry.annotations.get(POD, ""), sender):
+                reason = f"has an {POD} that is not the token's pod, {sender.pod or 'which is none'}"
+            else:
+                continue
+            raise BatchRefused(403, f"item {number} from {sender.name} {reason}")
+
+    async def _holder_of(self, token: bytes, tokens: Tokens) -> Sender:
+        answer = tokens.review(token)
         review = await answer if isinstance(answer, Deferred) else answer
+        key, now = hashlib.sha256(token).digest(), self._reactor.seconds()
+        if review.user and not review.forbidden:
+            self._vouched_for.pop(key, None)
+            self._vouched_for[key] = _as_sender(review.user), now
+            if len(self._vouched_for) > _MAX_REMEMBERED_TOKENS:
+                del self._vouched_for[next(iter(self._vouched_for))]
+        if (known := self._vouched_for.get(key)) and now - known[1] < GRACE_SECONDS:
+            return known[0]
         if review.failed:
             raise BatchRefused(503, "the token cannot be reviewed at present")
         if not review.user:
             raise BatchRefused(401, f"the token is not valid for the audience {AUDIENCE}")
-        if review.forbidden:
-            raise BatchRefused(
-                403, f"{review.user.username} is not a service account that may post to {SENDER_PATH}"
-            )
-
-    def _certificate_problem(self, tls: SSL.Connection) -> str | None:
-        chain = client_chain(tls)
-        if not chain or self._authorities is None:
-            return "the request has no credential of a kind that this collector takes"
-        problem = chain_problem(self._authorities.current, chain, CLIENT_AUTH, time.time())
-        return problem and f"the client certificate {problem}"
+        raise BatchRefused(
+            403, f"{review.user.username} is not a service account that may post to {SENDER_PATH}"
+        )
 
 
-def _is_listed(api: ApiClient, user: User) -> bool:
+def is_service_account(sender: Sender) -> bool:
+    return sender.name.startswith(_SERVICE_ACCOUNT)
+
+
+def _as_sender(account: User) -> Sender:
+    namespace = account.username.removeprefix(_SERVICE_ACCOUNT).partition(":")[0]
+    name, uid = ("".join(account.extra.get(key, ())) for key in (_POD_NAME, _POD_UID))
+    return Sender(account.username, name and f"{namespace}/{name}", uid)
+
+
+def _is_own_pod(annotation: str, sender: Sender) -> bool:
+    """A sidecar that is not told its namespace gives its host's name, and one outside a pod always does."""
+    if not sender.pod:
+        return "/" not in annotation
+    return annotation in (sender.pod, sender.pod.partition("/")[2])
+
+
+def _is_listed(api: ApiClient, forwarders: Collection[str], user: User) -> bool:
     """Asks without the user's groups, so that only a binding that names the service account counts."""
     if not user.username.startswith(_SERVICE_ACCOUNT):
         return False
+    if user.username in forwarders:
+        return True
     review = {
         "apiVersion": "authorization.k8s.io/v1",
         "kind": "SubjectAccessReview",

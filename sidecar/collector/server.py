@@ -12,21 +12,26 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.web import http
 from zope.interface import implementer
 
-from sidecar.admin.stranger_channel import StrangerChannel
-from sidecar.collector.batches import BatchRefused, parse_batch
+from sidecar.admin.limited_channel import LimitedChannel
+from sidecar.collector.batches import MAX_BATCH_BYTES, BatchRefused, too_large
+from sidecar.collector.fingerprint_keys import FingerprintKeys
 from sidecar.collector.intake import Intake
-from sidecar.collector.senders import SenderCheck
+from sidecar.collector.senders import SenderCheck, is_service_account
+from sidecar.kube.collector import FINGERPRINT_KEY_HEADER, SENDER_HEADER
 from sidecar.net.connection_limiter import ConnectionLimiter
 from sidecar.net.reactor import Reactor
 from sidecar.support.diagnostics import log_bug
+from sidecar.support.ledger import Account, Charge, Ledger
 from sidecar.support.metrics import Tally
+from sidecar.trail.digests import Sender
 
 log: Final = logging.getLogger(__name__)
 
-MAX_BATCH_BYTES: Final = 64 << 20  # an event can have two bodies of 20 MiB
-_MAX_BUFFERED_BYTES: Final = 96 << 20  # for all batches together
-_MAX_STRANGERS: Final = 256
-_STRANGER_SECONDS: Final = 30
+# For all uploads together. One sender gets half, and another half of the rest, which is a batch of any size.
+_UPLOAD_BYTES: Final = 4 * MAX_BATCH_BYTES + (4 << 20)
+_MAX_UNAUTHENTICATED: Final = 256
+_UNAUTHENTICATED_SECONDS: Final = 30
+_MAX_AUTHENTICATED: Final = 512
 _IDLE_SECONDS: Final = 120  # over Go's 90, so that kube-apiserver closes first
 
 _POSTS: Final = Tally("audit_sidecar_collector_requests", "Requests answered, by status.", ["code"]).counts
@@ -38,40 +43,42 @@ def serve_batches(
     tls: Callable[[], SSL.Context],
     senders: SenderCheck,
     intake: Intake,
+    keys: FingerprintKeys,
 ) -> None:
-    factory = TLSMemoryBIOFactory(_CurrentTls(tls), False, _Factory(reactor, senders, intake))
+    factory = TLSMemoryBIOFactory(_CurrentTls(tls), False, _Factory(reactor, senders, intake, keys))
     factory.noisy = False
     reactor.adoptStreamPort(sock.fileno(), sock.family, factory)
     sock.close()
 
 
 class _Post(http.Request):
-    """Reading pauses until the sender is known. The body of a refused request is read and thrown away."""
+    """Reading pauses until the caller is known. The body of a refused request is read and thrown away."""
 
     def __init__(self, channel: Any, *_: object) -> None:
         super().__init__(channel, parsePOSTFormSubmission=False)
         self._connection: _Connection = channel
         self._factory: _Factory = channel.factory
         self._body = bytearray()
+        self._charge: Charge | None = None  # until the caller is known, the body is what one read brought
         self._refusal: BatchRefused | None = None
         self._complete = self._gone = False
 
     def gotLength(self, length: int | None) -> None:
         super().gotLength(0)  # type: ignore[no-untyped-call]
-        self._checked = Deferred.fromCoroutine(self._check_sender())
         if length and length > MAX_BATCH_BYTES:
-            self._refuse(_too_large())
+            self._refuse(too_large())
+        self._caller = Deferred.fromCoroutine(self._authenticate())
 
     def handleContentChunk(self, data: bytes) -> None:
+        size = len(self._body) + len(data)
         if self._refusal:
             return
-        if len(self._body) + len(data) > MAX_BATCH_BYTES:
-            self._refuse(_too_large())
-        elif self._factory.buffered + len(data) > _MAX_BUFFERED_BYTES:
-            self._refuse(BatchRefused(503, "too many large batches at once"))
+        if size > MAX_BATCH_BYTES:
+            self._refuse(too_large())
+        elif self._charge and not self._charge.try_resize(size):
+            self._refuse(BatchRefused(503, f"{self._charge.owner} has too many large batches under way"))
         else:
             self._body += data
-            self._factory.buffered += len(data)
 
     def process(self) -> None:
         self._complete = True
@@ -79,30 +86,30 @@ class _Post(http.Request):
 
     def connectionLost(self, reason: Any) -> None:
         self._gone = True
-        if not self._complete:  # a whole batch counts as buffered until it is stored
+        if not self._complete:  # a whole batch is charged for until it is stored
             self._refuse(BatchRefused(400, "the connection was lost"))
         super().connectionLost(reason)  # type: ignore[no-untyped-call]
 
-    async def _check_sender(self) -> None:
+    async def _authenticate(self) -> Sender | BatchRefused:
         transport = self._connection.transport
         transport.pauseProducing()
         try:
-            await self._factory.senders.require_sender(
-                transport.getHandle(), self.getHeader(b"authorization")
-            )
-            self._connection.trust()
+            authorization = self.getHeader(b"authorization")
+            caller = await self._factory.senders.authenticate(transport.getHandle(), authorization)
         except BatchRefused as refusal:
-            self._refusal = None  # a stranger learns nothing else
             self._refuse(refusal)
+            return refusal
         finally:
             if not self._gone:
                 transport.resumeProducing()
+        if not self._gone:
+            self._connection.authenticate_as(caller.name, self._factory.authenticated)
+            self._charge = Charge(self._factory.uploads, caller.name, len(self._body))
+        return caller
 
     async def _answer(self) -> None:
-        code, message = 200, "stored"
         try:
-            await self._checked
-            await self._store()
+            code, message = await self._take(), "stored"
         except BatchRefused as refusal:
             code, message = refusal.code, str(refusal)
             log.warning("refused a batch from %s: %s", self._connection.address, message)
@@ -122,41 +129,45 @@ class _Post(http.Request):
             self.write(body)  # type: ignore[no-untyped-call]
             self.finish()  # type: ignore[no-untyped-call]
 
-    async def _store(self) -> None:
+    async def _take(self) -> int:
+        caller, senders, keys = await self._caller, self._factory.senders, self._factory.keys
+        if isinstance(caller, BatchRefused):
+            raise caller  # before any other refusal, so that an unknown caller learns nothing else
         if self._refusal:
             raise self._refusal
         if self.method != b"POST":
             raise BatchRefused(405, "only POST is allowed")
-        if not await self._factory.intake.store(parse_batch(self._body)):
-            raise BatchRefused(503, "the batch cannot be stored at present")
+        if keys.root and is_service_account(caller):
+            key = keys.root if senders.is_forwarder(caller) else keys.key_of(caller.name)
+            self.responseHeaders.setRawHeaders(FINGERPRINT_KEY_HEADER, [key.hex()])
+        sender = senders.original_sender(caller, self.getHeader(SENDER_HEADER))
+        return await self._factory.intake.take(self._body, sender)
 
     def _refuse(self, refusal: BatchRefused) -> None:
         self._refusal = self._refusal or refusal
         self._drop_body()
 
     def _drop_body(self) -> None:
-        self._factory.buffered -= len(self._body)
         self._body = bytearray()
+        if self._charge:
+            self._charge.release()
 
 
-def _too_large() -> BatchRefused:
-    return BatchRefused(413, f"a batch may take at most {MAX_BATCH_BYTES >> 20} MiB")
-
-
-class _Connection(StrangerChannel):
+class _Connection(LimitedChannel):
     requestFactory = _Post  # type: ignore[assignment]
 
 
 class _Factory(http.HTTPFactory):
     protocol = _Connection  # type: ignore[assignment]
     noisy = False
-    stranger_seconds = _STRANGER_SECONDS
+    unauthenticated_seconds = _UNAUTHENTICATED_SECONDS
 
-    def __init__(self, reactor: Reactor, senders: SenderCheck, intake: Intake) -> None:
+    def __init__(self, reactor: Reactor, senders: SenderCheck, intake: Intake, keys: FingerprintKeys) -> None:
         super().__init__(timeout=_IDLE_SECONDS, reactor=cast(IReactorTime, reactor))
-        self.senders, self.intake = senders, intake
-        self.strangers = ConnectionLimiter(_MAX_STRANGERS)
-        self.buffered = 0
+        self.senders, self.intake, self.keys = senders, intake, keys
+        self.unauthenticated = ConnectionLimiter(_MAX_UNAUTHENTICATED)
+        self.authenticated = ConnectionLimiter(_MAX_AUTHENTICATED)
+        self.uploads = Account(Ledger(_UPLOAD_BYTES))
 
     def log(self, request: http.Request) -> None:
         """Only refusals are logged."""

@@ -1,6 +1,6 @@
 """What a collector and its senders agree on, in order to find and trust each other through the cluster."""
 
-from typing import Final
+from typing import Final, NamedTuple
 
 # The audience of a sender's token. Neither the API nor any other service takes such a token.
 AUDIENCE: Final = "audit-collector"
@@ -11,9 +11,27 @@ SENDER_PATH: Final = "/audit-collector/events"
 # Where `--cluster` expects the collector's --read-port.
 READ_PORT: Final = 9441
 
-# The keys of the ConfigMap in which a collector announces its URL and the certificate to trust there.
-SERVER_KEY: Final = "server"
-CA_KEY: Final = "ca.crt"
+# The status with which the standby says that it has a batch, and that the collector does not have it yet.
+HELD: Final = 202
+# Of a POST by the standby: the sender from which it had the batch, in JSON.
+SENDER_HEADER: Final = b"Audit-Sender"
+# Of an answer: the key, in hex, with which all pods of the sender's service account make fingerprints.
+FINGERPRINT_KEY_HEADER: Final = b"Audit-Fingerprint-Key"
+
+
+class Announcement(NamedTuple):
+    """A port of the collector's Service, and the ConfigMap's keys for its URL and for what to trust there."""
+
+    port_name: str
+    server_key: str
+    ca_key: str
+
+
+COLLECTOR: Final = Announcement("https", "server", "ca.crt")
+STANDBY: Final = Announcement("standby", "standby-server", "standby-ca.crt")
+
+# The ConfigMap's key for the digests' first public key and the newest digest's hash, as KEY:HASH.
+ANCHOR_KEY: Final = "anchor"
 
 
 def server_name(namespace_and_name: str) -> str:

@@ -47,6 +47,12 @@ def in_thread(reactor: ThreadedClock, job: Callable[[], T]) -> Deferred[T]:
     return result.addCallback(_raise_if_error)
 
 
+def sleep(clock: Clock, seconds: float) -> Deferred[None]:
+    woken: Deferred[None] = Deferred()
+    clock.callLater(seconds, woken.callback, None)
+    return woken
+
+
 async def at_most(clock: Clock, seconds: float, work: Deferred[Any]) -> None:
     """Waits for `work`, but no longer than this. It is not cancelled, since a job cannot be."""
     expired: Deferred[None] = Deferred()

@@ -38,7 +38,11 @@ def test_the_page_lists_every_metric_with_its_type_and_labels(start_pod, receive
     collector = Collector(tmp_path / "collector").start()
     try:
         collector.post(ours())
-        families = {name: each for name, each in exported(collector).items() if "_collector_" in name}
+        families = {
+            name: each
+            for name, each in exported(collector).items()
+            if re.search("_collector_|_standby_", name)
+        }
     finally:
         collector.kill()
     families |= exported(pod.sidecar)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.collector.repeats import RecentLines
-from sidecar.collector.server import MAX_BATCH_BYTES
+from sidecar.collector.batches import MAX_BATCH_BYTES
+from sidecar.collector.logs import RecentLines
 from tests.rig.client import Client, bearer, receive
 from tests.rig.collector import Collector, event_list, ours, theirs
 from tests.rig.pki import Authority
@@ -100,17 +100,16 @@ def test_nobody_else_can_write(collector, tmp_path):
 
 
 def test_repeats_and_the_certificate_are_remembered_across_a_kill(start_collector):
-    collector = start_collector("--audit-log-maxsize=1", "--audit-log-compress")
+    collector = start_collector("--audit-log-maxsize=1", "--audit-log-maxbackup=0")
     batch, certificate = (
         [ours(n, padding=10_000) for n in range(150)],
         (collector.pki_dir / "ca.crt").read_bytes(),
     )
     assert collector.post(*batch) == 200
-    wait_until(
-        lambda: [p.suffix for p in collector.log_path.parent.glob("audit.log.*")] == [".gz"], "compression"
-    )
+    assert collector.post(ours(150)) == 200
+    assert list(collector.log_path.parent.glob("*.zst"))
     collector.restart(signal.SIGKILL)
-    assert collector.post(*batch, ours(150)) == 200
+    assert collector.post(*batch, ours(150), ours(151)) == 200
     assert collector.metric("audit_sidecar_collector_events_total", result="stored") == 1
     assert (collector.pki_dir / "ca.crt").read_bytes() == certificate
 

@@ -4,16 +4,20 @@ import pytest
 import yaml
 
 from sidecar.cli.main import build_parser
-from tests.install.bases import COMPONENTS, build, one, serve_args, wardle
+from tests.install.bases import COMPONENTS, build, serve_args, wardle
 from tests.rig.sinks import documented
 
 pytestmark = pytest.mark.cluster
 
 
+def stateful_sets(built):
+    return {each["metadata"]["name"]: each for each in built if each["kind"] == "StatefulSet"}
+
+
 def test_the_documented_patch_makes_the_collector_forward(tmp_path):
     patches = yaml.safe_load(documented("collector.md", "Forwarding"))
     built = build(tmp_path, wardle(), COMPONENTS / "wardle", COMPONENTS / "collector", **patches)
-    pod = one(built, "StatefulSet")["spec"]["template"]["spec"]
+    pod = stateful_sets(built)["audit-collector"]["spec"]["template"]["spec"]
     words = [word for word in pod["containers"][0]["args"] if "$(" not in word]
     kubeconfig = build_parser("collect").parse_args(words).audit_webhook_config_file
     mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
@@ -23,5 +27,5 @@ def test_the_documented_patch_makes_the_collector_forward(tmp_path):
 def test_senders_follow_a_collector_that_is_renamed_and_moved(tmp_path):
     components = COMPONENTS / "collector", COMPONENTS / "wardle"
     built = build(tmp_path, wardle(), *components, namespace="shop", namePrefix="eu-")
-    assert one(built, "StatefulSet")["metadata"]["name"] == "eu-audit-collector"
+    assert stateful_sets(built).keys() == {"eu-audit-collector", "eu-audit-collector-standby"}
     assert serve_args(built).audit_collector == "shop/eu-audit-collector"

@@ -14,12 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
+from msgspec import Raw
 
 from sidecar.audit.annotations import OWN_EVENT
 from tests.rig.collector import ours
 from tests.rig.server import FLUNDERS, flunder
 from tests.rig.sidecar import Pod
-from tests.rig.sinks import create, numbers
+from tests.rig.sinks import numbers
 from tests.rig.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -124,10 +125,8 @@ def test_every_acknowledged_write_is_kept_once_through_kills_a_full_claim_and_a_
             writer.result()
             assert replica.pod.sidecar.stop() == 0
 
-    events = []
-    for line in collector.lines():
-        with contextlib.suppress(ValueError):  # a line that was torn is stored again, whole
-            events.append(json.loads(line))
+    assert collector.stop() == 0
+    events = map(json.loads, collector.lines())
     final = [e for e in events if e["stage"] == "ResponseComplete" and OWN_EVENT not in e["annotations"]]
     kept = Counter(each["objectRef"].get("name") for each in final)
     assert [name for name in first.acknowledged + second.acknowledged if kept[name] != 1] == []
@@ -135,44 +134,41 @@ def test_every_acknowledged_write_is_kept_once_through_kills_a_full_claim_and_a_
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_the_oldest_events_make_room_after_an_alert(collector):
-    assert collector.metric(USED) < 0.1
-    alerted_while_whole = False
-    for number in range(40):
-        wait_until(lambda number=number: collector.post(ours(number, padding=500_000)) == 200, "room")
-        if number == 21:
-            wait_until(lambda: collector.metric(USED) > 0.8, "the alert's threshold")
-            alerted_while_whole = numbers(b"".join(collector.lines())) == list(range(22))
-    wait_until(lambda: shutil.disk_usage(collector.log_path).free > 4 << 20, "the reserve")
-    kept = numbers(b"".join(line for line in collector.lines() if line.endswith(b"}}\n")))
-    assert alerted_while_whole
-    assert kept == list(range(kept[0], 40))
-    assert 20 <= len(kept) < 30
+def test_the_oldest_writes_make_room_within_the_volume(collector, claim):
+    def write(number):
+        return ours(number, response_object=Raw(b'"%b"' % os.urandom(400_000).hex().encode()))
+
+    assert collector.metric(USED) == 0
+    assert [collector.post(write(number)) for number in range(60)] == [200] * 60
+    collector.wait_for_stderr("deleted")
+    assert shutil.disk_usage(claim).free > 2 << 20
+    assert write(59)[:200] in [line[:200] for line in collector.lines()]
+    expected, goal = (f"audit_sidecar_collector_retention_{name}_seconds" for name in ("expected", "goal"))
+    assert collector.metric(goal) == 365 * 86400
+    assert collector.metric(expected) > 0
 
 
 def test_other_data_on_the_volume_erases_no_event(collector, claim):
     batch = [ours(number, padding=500_000) for number in range(6)]
-    assert collector.post(*batch) == 200
+    assert [collector.post(line) for line in batch] == [200] * 6
     fill(claim / "other")
-    wait_until(lambda: collector.metric(USED) == 1, "the alert")
     assert collector.post(ours(6, padding=500_000)) == 503
-    assert numbers(b"".join(collector.lines()[:6])) == list(range(6))
-
-
-def test_a_trail_verifies_after_a_torn_line_and_the_deletion_of_its_oldest_files(collector, claim, start_pod):
-    pod = start_pod("--audit-log-path=", f"--audit-webhook-config-file={collector.write_kubeconfig()}")
-    fill(claim / "other")
-    os.truncate(claim / "other", (claim / "other").stat().st_size - 8192)
-    create(pod, 1, padding=100_000)
-    wait_until(lambda: collector.log_path.stat().st_size >= 8192, "part of a line")
     (claim / "other").unlink()
-    wait_until(lambda: not pod.sidecar.metric("audit_sidecar_spool_events"), "delivery")
-    result = verify("--running", collector.log_path.parent)
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert collector.post(ours(6, padding=500_000)) == 200
+    assert sorted(numbers(b"".join(collector.lines()))) == list(range(7))
 
-    create(pod, 80, padding=100_000)
-    assert pod.sidecar.stop() == 0
-    collector.wait_for_stderr("deleted")
-    wait_until(lambda: shutil.disk_usage(claim).free > 4 << 20, "the reserve")
-    result = verify(collector.log_path.parent)
-    assert result.returncode == 0, result.stdout + result.stderr
+
+def test_a_collector_whose_disk_hangs_says_so_and_recovers(start_collector):
+    collector = start_collector()
+    os.mkfifo(pipe := collector.log_path.with_name("pipe"))
+    probe = pipe.rename(pipe.with_name(".disk-probe"))
+    collector.wait_for_stderr("the volume hangs")
+    ready = collector.admin("/readyz")
+    assert (ready.status, ready.body.startswith(b"the volume hangs")) == (503, True)
+    assert (collector.admin("/livez").status, collector.post(ours())) == (200, 503)
+    assert collector.metric("audit_sidecar_collector_disk_hung") == 1
+
+    with probe.open("rb"):
+        probe.unlink()
+        wait_until(lambda: collector.admin("/readyz").status == 200, "readiness")
+    assert collector.post(ours()) == 200

@@ -117,6 +117,6 @@ def test_however_late_kube_apiserver_is_each_request_leaves_once():
 def test_the_oldest_leave_early_when_too_much_is_held():
     join = LiveJoin()
     for number in range(9):
-        join.add(decode_event(ours(number, padding=MAX_HELD_BYTES // 8 - 1000)), number / 100)
+        join.add(decode_event(ours(number, padding=MAX_HELD_BYTES // 8 - 4000)), number / 100)
     assert [entry.audit_id for entry in join.release(0.1)[0]] == ["audit-0"]
     assert len(join.release(math.inf)[0]) == 8

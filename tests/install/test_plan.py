@@ -207,8 +207,8 @@ def test_events_on_stdout_stay_out_of_the_pods_status(patched):
 
 def test_the_collector_can_come_along(patched):
     built = patched("plain", "--with-collector", "--image=team/auditor:2")
-    [container] = one(built, "StatefulSet")["spec"]["template"]["spec"]["containers"]
-    assert container["image"] == "team/auditor:2"
+    pods = [each["spec"]["template"]["spec"] for each in built if each["kind"] == "StatefulSet"]
+    assert [container["image"] for pod in pods for container in pod["containers"]] == ["team/auditor:2"] * 2
     binding = next(each for each in built if each["metadata"]["name"].startswith("audit-sender"))
     assert binding["roleRef"]["name"] == one(built, "ClusterRole")["metadata"]["name"]
 

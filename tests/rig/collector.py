@@ -6,10 +6,11 @@ import sys
 
 from sidecar.audit.event import User
 from sidecar.audit.event_line import encode_line
+from sidecar.trail.blocks import unpacked
 from tests.rig.client import Client
 from tests.rig.pki import Authority
 from tests.rig.sidecar import Sidecar
-from tests.rig.sinks import event, log_lines
+from tests.rig.sinks import event
 
 
 def ours(number=0, padding=0, **fields):
@@ -61,7 +62,10 @@ class Collector(Sidecar):
             return client.request("POST", "/", event_list(lines)).status
 
     def lines(self):
-        return [line + b"\n" for line in log_lines(self.log_path)]
+        """Those of the closed files, and then of the open one."""
+        closed = sorted(self.log_path.parent.glob("*.zst"))
+        text = b"".join(piece for path in closed for piece in unpacked([path.read_bytes()]))
+        return (text + self.log_path.read_bytes()).splitlines(keepends=True)
 
     def write_kubeconfig(self, server_name=None):
         """For a sender that verifies the collector."""

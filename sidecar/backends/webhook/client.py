@@ -1,5 +1,6 @@
 """One POST of events to the receiver, and what came of it."""
 
+import re
 import time
 from dataclasses import dataclass
 from http.client import responses
@@ -19,12 +20,14 @@ from sidecar.backends.webhook.formats import WebhookFormat
 from sidecar.backends.webhook.pacing import parse_retry_after
 from sidecar.backends.webhook.streaming import AnswerReader, BodyProducer
 from sidecar.config.reloading import Reloading
+from sidecar.kube.collector import FINGERPRINT_KEY_HEADER
 from sidecar.kube.destination import Destination
 from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
 
 TIMEOUT_SECONDS: Final = 30.0
 _IDLE_CONNECTION_SECONDS: Final = 60  # under Go's usual 90, so that we close first
+_KEY: Final = re.compile(b"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,7 @@ class PostResult:
     retry_after: float = 0.0
     hung_up: bool = False
     timed_out: bool = False
+    fingerprint_key: bytes = b""
 
     @property
     def accepted(self) -> bool:
@@ -56,25 +60,24 @@ class WebhookClient:
         self._source, self._headers = source, headers
         self._destination: Destination | None = None
         self._content_types = format.content_types()
-        self._failed = False
         self._pool: Any = HTTPConnectionPool(reactor)  # type: ignore[no-untyped-call]
         self._pool.cachedConnectionTimeout = _IDLE_CONNECTION_SECONDS
 
-    async def post(self, lines: bytes) -> PostResult:
+    async def post(self, lines: bytes, headers: dict[bytes, bytes] | None = None) -> PostResult:
         """Sends events, given one to a line. Fails only when cancelled."""
         for content_type in self._content_types:
-            result = await self._post_as(content_type, lines)
+            result = await self._post_with({b"content-type": content_type, **(headers or {})}, lines)
             if result.accepted:
                 self._content_types = [content_type]
             if result.status not in (400, 415):
                 break
         return result
 
-    async def _post_as(self, content_type: bytes, lines: bytes) -> PostResult:
+    async def _post_with(self, headers: dict[bytes, bytes], lines: bytes) -> PostResult:
         # Twisted turns a cancel into other errors, such as a failed name lookup. So the caller waits on
         # a Deferred of its own, which ends the same way however far the exchange has come.
         answer: Deferred[PostResult] = Deferred()
-        exchange = Deferred.fromCoroutine(self._exchange(content_type, lines))
+        exchange = Deferred.fromCoroutine(self._exchange(headers, lines))
         exchange.addBoth(_fire_once, answer)
         try:
             result = await answer.addTimeout(TIMEOUT_SECONDS, cast(Any, self._reactor))
@@ -83,15 +86,15 @@ class WebhookClient:
             result = PostResult(description=description, timed_out=True)
         finally:
             exchange.cancel()
-        self._failed = not result.accepted
+        self._source.answered(result.status, result.fingerprint_key)
         return result
 
     def close(self) -> None:
         self._pool.closeCachedConnections()
 
-    async def _exchange(self, content_type: bytes, lines: bytes) -> PostResult:
+    async def _exchange(self, headers: dict[bytes, bytes], lines: bytes) -> PostResult:
         try:
-            destination = await self._source.find(after_failure=self._failed)
+            destination = await self._source.find()
         except ConfigError as unusable:  # in a coroutine, mypyc allows a name only one type
             return PostResult(description=str(unusable))
         if self._destination != destination:
@@ -99,16 +102,18 @@ class WebhookClient:
             self.close()  # open connections were made with the old certificates
         body = BodyProducer(self.format.encode(lines))
         try:
-            return await self._send(destination, content_type, body)
+            return await self._send(destination, headers, body)
         except Exception as error:
             return _explain(error, destination)
         finally:
             body.stopProducing()
 
-    async def _send(self, destination: Destination, content_type: bytes, body: BodyProducer) -> PostResult:
+    async def _send(
+        self, destination: Destination, given: dict[bytes, bytes], body: BodyProducer
+    ) -> PostResult:
         headers: dict[Any, Any] = {
             b"host": destination.url.netloc.encode(),
-            b"content-type": content_type,
+            **given,
             b"accept": b"application/json, */*",
             b"user-agent": b"audit-sidecar",
         }
@@ -128,11 +133,13 @@ class WebhookClient:
         reader = AnswerReader()
         response.deliverBody(reader)
         retry_after = response.headers.getRawHeaders(b"Retry-After", [b""])[0].decode("latin-1")
+        key = response.headers.getRawHeaders(FINGERPRINT_KEY_HEADER, [b""])[0]
         return PostResult(
             description=f"{destination} answered {response.code} {responses.get(response.code, '')}",
             status=response.code,
             body=await reader.finished,
             retry_after=parse_retry_after(retry_after, time.time()),
+            fingerprint_key=bytes.fromhex(key.decode()) if _KEY.fullmatch(key) else b"",
         )
 
 

@@ -1,13 +1,14 @@
 """The two ways to learn where the webhook POSTs: from a kubeconfig, or from a collector's ConfigMap."""
 
 import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any, Final, Protocol, cast
 
 from twisted.internet import defer
 
 from sidecar.config.reloading import Reloading
 from sidecar.kube.client import ApiClient, ApiError
-from sidecar.kube.collector import CA_KEY, SERVER_KEY, object_path, server_name
+from sidecar.kube.collector import COLLECTOR, HELD, STANDBY, Announcement, object_path, server_name
 from sidecar.kube.destination import Destination, parse_server
 from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
@@ -21,55 +22,100 @@ COLLECTOR_BACKOFF_SECONDS: Final = 1.0
 _CONNECT_SECONDS: Final = 1.0
 _REREAD_SECONDS: Final = 0.5
 
+# Is told the key of fingerprints with every answer of a collector.
+KeyListener = Callable[[bytes], None]
+
 
 class DestinationSource(Protocol):
-    async def find(self, after_failure: bool) -> Destination:
+    async def find(self) -> Destination:
         """Raises ConfigError while there is no destination."""
+
+    def answered(self, status: int, fingerprint_key: bytes) -> None:
+        """What came of a POST to the destination that was found last. The status is 0 if nothing did."""
 
 
 class FromKubeconfig:
     def __init__(self, destination: Reloading[Destination]) -> None:
         self._destination = destination
 
-    async def find(self, after_failure: bool) -> Destination:
+    async def find(self) -> Destination:
         return self._destination.current
+
+    def answered(self, status: int, fingerprint_key: bytes) -> None:
+        pass
 
 
 class FromCollector:
-    """Reads the ConfigMap for the first POST, and again after a failure: the collector may be new."""
+    """The collector, or its standby while it is away.
 
-    def __init__(self, reactor: Reactor, api: ApiClient, name: str, authorization: Reloading[bytes]) -> None:
+    Reads the ConfigMap for the first POST, and again after a failure: the collector may be new.
+    """
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        api: ApiClient,
+        name: str,
+        authorization: Reloading[bytes],
+        on_fingerprint_key: KeyListener | None,
+        candidates: Sequence[Announcement],
+    ) -> None:
         self._reactor, self._api, self._name, self._authorization = reactor, api, name, authorization
-        self._found: Destination | None = None
-        self._reading = False
+        self._on_fingerprint_key, self._candidates = on_fingerprint_key, candidates
+        self._found: dict[Announcement, Destination] = {}
+        self._chosen = COLLECTOR
+        self._failed = self._reading = False
+        self._sent_authorization = self._accepted_authorization = b""
+        self._repeat_accepted = False
 
-    async def find(self, after_failure: bool) -> Destination:
-        if self._found is None:
+    async def find(self) -> Destination:
+        if not self._found:
             self._found = await in_thread(self._reactor, self._read)
-        elif after_failure and not self._reading:
+        elif self._failed and not self._reading:
             self._reading = True
             read: defer.Deferred[None] = defer.Deferred()
-            in_thread(self._reactor, self._read).addBoth(self._replace).chainDeferred(read)
+            in_thread(self._reactor, self._read).addBoth(self._update).chainDeferred(read)
             with contextlib.suppress(defer.TimeoutError):  # a known collector is reached without the API
                 await read.addTimeout(_REREAD_SECONDS, cast(Any, self._reactor))
-        assert self._found is not None
-        return self._found._replace(authorization=self._authorization.current)
+        if self._chosen not in self._found:
+            self._chosen = next(iter(self._found))
+        accepted = self._accepted_authorization if self._repeat_accepted else b""
+        self._sent_authorization = accepted or self._authorization.current
+        return self._found[self._chosen]._replace(authorization=self._sent_authorization)
 
-    def _replace(self, outcome: object) -> None:
+    def answered(self, status: int, fingerprint_key: bytes) -> None:
+        self._failed = status not in (200, HELD)
+        if not self._failed:
+            self._accepted_authorization = self._sent_authorization
+            # While the standby holds earlier events, later ones must not overtake them.
+            self._chosen = STANDBY if status == HELD else COLLECTOR
+        elif status in (401, 403):
+            # Once the binding is gone, the collector takes only a token that it has taken before.
+            self._chosen, self._repeat_accepted = COLLECTOR, not self._repeat_accepted
+        elif status not in (400, 413):  # which are about the events
+            self._chosen = STANDBY if self._chosen == COLLECTOR else COLLECTOR
+        if fingerprint_key and self._on_fingerprint_key:
+            self._on_fingerprint_key(fingerprint_key)
+
+    def _update(self, outcome: object) -> None:
         self._reading = False
-        if isinstance(outcome, Destination):
-            self._found = outcome
+        if isinstance(outcome, dict):
+            self._found.update(outcome)
 
-    def _read(self) -> Destination:
+    def _read(self) -> dict[Announcement, Destination]:
         try:
             data = self._api.get(object_path("configmaps", self._name)).get("data") or {}
         except ApiError as error:
             raise ConfigError(f"cannot find the collector {self._name}: {error}") from None
-        if not (data.get(SERVER_KEY) and data.get(CA_KEY)):
+        announced = [each for each in self._candidates if data.get(each.server_key) and data.get(each.ca_key)]
+        if not announced:
             raise ConfigError(f"the collector has not announced itself in the ConfigMap {self._name} yet")
-        url, _ = parse_server(data[SERVER_KEY])
+        return {each: self._destination(each, data) for each in announced}
+
+    def _destination(self, keys: Announcement, data: dict[str, str]) -> Destination:
+        url, _ = parse_server(data[keys.server_key])
         if url.scheme != "https":
-            raise ConfigError(f"ConfigMap {self._name}: {SERVER_KEY} must begin with https://")
-        authorities = parse_authorities(data[CA_KEY].encode(), f"ConfigMap {self._name}: {CA_KEY}")
+            raise ConfigError(f"ConfigMap {self._name}: {keys.server_key} must begin with https://")
+        authorities = parse_authorities(data[keys.ca_key].encode(), f"ConfigMap {self._name}: {keys.ca_key}")
         tls = ClientTls(server_name(self._name), authorities, None, verify=True)
         return Destination(url, tls, None, _CONNECT_SECONDS)

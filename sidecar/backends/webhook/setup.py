@@ -1,6 +1,7 @@
 """Builds the webhook's spool, and the sender that empties it."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from sidecar.backends.losses import Losses
@@ -10,6 +11,7 @@ from sidecar.backends.webhook.destinations import (
     DestinationSource,
     FromCollector,
     FromKubeconfig,
+    KeyListener,
 )
 from sidecar.backends.webhook.formats import ENVELOPE_BYTES, EventListFormat, WebhookFormat
 from sidecar.backends.webhook.headers import parse_headers
@@ -22,6 +24,7 @@ from sidecar.config.memory import MIB
 from sidecar.config.reloading import Reloading
 from sidecar.config.settings import CollectorSettings, WebhookSettings
 from sidecar.kube.client import in_cluster
+from sidecar.kube.collector import COLLECTOR, STANDBY, Announcement
 from sidecar.kube.destination import bearer
 from sidecar.kube.kubeconfig import load_kubeconfig
 from sidecar.kube.own_cluster import own_cluster
@@ -34,9 +37,9 @@ from sidecar.support.token_bucket import TokenBucket
 
 
 def open_sender(
-    settings: WebhookSettings, reactor: Reactor, worker: Worker, losses: Losses
+    settings: WebhookSettings, reactor: Reactor, worker: Worker, losses: Losses, on_key: KeyListener | None
 ) -> tuple[Spool, Sender]:
-    batches = BatchSender(build_client(settings, reactor), losses)
+    batches = BatchSender(build_client(settings, reactor, on_key), losses)
     directory, total = settings.spool_dir, MIB * settings.spool_maxsize
     try:
         spool = Spool(directory, total - total // 8)
@@ -60,10 +63,19 @@ def _pacing(settings: WebhookSettings) -> Pacing:
     )
 
 
-def build_client(settings: WebhookSettings, reactor: Reactor) -> WebhookClient:
+def build_client(
+    settings: WebhookSettings,
+    reactor: Reactor,
+    on_key: KeyListener | None,
+    candidates: Sequence[Announcement] = (COLLECTOR, STANDBY),
+) -> WebhookClient:
     formats = {"eventlist": EventListFormat(), "ndjson": WebhookFormat(), "otlp": OtlpFormat()}
     receiver = settings.receiver
-    source = _kubeconfig(receiver, reactor) if isinstance(receiver, Path) else _collector(receiver, reactor)
+    source = (
+        _kubeconfig(receiver, reactor)
+        if isinstance(receiver, Path)
+        else _collector(receiver, reactor, on_key, candidates)
+    )
     headers = _headers(settings.headers_file)
     headers.follow(reactor)
     return WebhookClient(reactor, source, formats[settings.output.format], headers)
@@ -75,7 +87,12 @@ def _kubeconfig(path: Path, reactor: Reactor) -> DestinationSource:
     return FromKubeconfig(destination)
 
 
-def _collector(collector: CollectorSettings, reactor: Reactor) -> DestinationSource:
+def _collector(
+    collector: CollectorSettings,
+    reactor: Reactor,
+    on_key: KeyListener | None,
+    candidates: Sequence[Announcement],
+) -> DestinationSource:
     token_file = collector.token_file
     # The token is the pod's, although the server may authenticate its callers with another cluster.
     in_pod = in_cluster() and Path(SERVICE_ACCOUNT_DIR, "token").exists()
@@ -84,7 +101,7 @@ def _collector(collector: CollectorSettings, reactor: Reactor) -> DestinationSou
         raise ConfigError("outside a pod, --audit-collector needs --authentication-kubeconfig")
     authorization = Reloading("collector-token", [token_file], lambda data: bearer(data, str(token_file)))
     authorization.follow(reactor)
-    return FromCollector(reactor, api, collector.name, authorization)
+    return FromCollector(reactor, api, collector.name, authorization, on_key, candidates)
 
 
 def _headers(path: Path | None) -> Reloading[dict[bytes, bytes]]:

@@ -134,7 +134,8 @@ def _collector(installation: Installation, name: str) -> Finding:
             "add kustomize/collector, or choose another destination",
         )
     config_map = cluster.get_if_present(client, collector.object_path("configmaps", name))
-    announced = all(value_at(config_map, ("data", key)) for key in (collector.SERVER_KEY, collector.CA_KEY))
+    keys = collector.COLLECTOR
+    announced = all(value_at(config_map, ("data", key)) for key in (keys.server_key, keys.ca_key))
     if not (announced and value_at(stateful_set, ("status", "readyReplicas"))):
         return failed(
             f"events wait in the pod, because the collector {name} is not ready",
