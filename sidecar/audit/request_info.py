@@ -100,6 +100,11 @@ def parse_request(method: str, target: str) -> RequestInfo:
     return RequestInfo(True, path, verb, group, version, namespace, rest[0], subresource, name, long_running)
 
 
+def is_proxied(info: RequestInfo) -> bool:
+    """Whether the server passes the request on, as to a member cluster."""
+    return info.subresource == "proxy" or info.verb == "proxy"
+
+
 def parse_query(query: str) -> dict[str, list[str]]:
     """The parameters that Go's url.ParseQuery yields: it drops what it dislikes and reads the rest."""
     parameters: dict[str, list[str]] = {}

@@ -7,7 +7,7 @@ from typing import Any, Final
 import msgspec
 from msgspec.structs import replace
 
-from sidecar.audit.annotations import TRUNCATED
+from sidecar.audit.annotations import ESCROW, TRUNCATED
 from sidecar.audit.event import NO_OBJECT, Event
 from sidecar.audit.event_line import encode_line
 from sidecar.audit.levels import Stage
@@ -33,9 +33,10 @@ def smaller_forms(event: Event) -> Iterator[Event]:
         event,
         request_object=NO_OBJECT,
         response_object=NO_OBJECT,
-        annotations={**event.annotations, TRUNCATED: "true"},
+        annotations={key: each for key, each in event.annotations.items() if key != ESCROW}
+        | {TRUNCATED: "true"},
     )
-    if event.request_object or event.response_object:
+    if event.request_object or event.response_object or ESCROW in event.annotations:
         yield bare
     status = bare.response_status and replace(bare.response_status, details=None)
     fields = msgspec.to_builtins(replace(bare, response_status=status))

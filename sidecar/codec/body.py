@@ -75,7 +75,7 @@ def read(body: Body, budget: CpuBudget, limit: int = MAX_BODY_BYTES, default_kin
     try:
         # A Kubernetes server ignores a request's Content-Encoding, so the header alone proves nothing.
         if body.content_encoding and data.startswith(_GZIP_MAGIC):
-            data = _gunzip(data, budget, BEGINNING_BYTES if body.cut else limit, body.cut)
+            data = gunzip(data, budget, BEGINNING_BYTES if body.cut else limit, body.cut)
         if body.cut or len(data) > limit:
             raise TooLarge(larger_than(limit))
         _load(document, data, _ENCODINGS.get(body.content_type), limit, default_kind)
@@ -142,7 +142,7 @@ def _load_yaml(document: BodyDocument, data: bytes, limit: int) -> None:
     document.load(text)
 
 
-def _gunzip(packed: bytes, budget: CpuBudget, limit: int, is_beginning: bool) -> bytes:
+def gunzip(packed: bytes, budget: CpuBudget, limit: int, is_beginning: bool) -> bytes:
     """The content of all members, or more than `limit` bytes of it. Raises Invalid."""
     pieces: list[bytes] = []
     size = 0

@@ -58,6 +58,7 @@ class BodyDocument:
     def __init__(self, reader: JsonReader) -> None:
         self.reader = reader
         self.text = b""
+        self.source = b""  # the JSON as it was loaded, before anything was cut
         # Each is a Raw, except that "metadata" is a dict of them if it is an object. A list has none.
         self.members: dict[str, Any] = {}
         self.problem: Problem | None = None
@@ -76,6 +77,7 @@ class BodyDocument:
 
     def load(self, text: bytes) -> None:
         """Takes its content from JSON of any depth. Raises ValueError."""
+        self.source = text
         if not self._load_common(text):
             self._load_any(self._upper_levels(text) if may_be_too_deep(text) else text)
 

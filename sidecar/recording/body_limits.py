@@ -5,14 +5,14 @@ Reads and refused requests are cheap to repeat, so without a limit their bodies 
 
 from typing import Final
 
-from sidecar.audit.annotations import BODY_OMITTED, CONTENT_MISSING
+from sidecar.audit.annotations import BODY_OMITTED, CONTENT_HIDDEN, CONTENT_MISSING, ESCROW
 from sidecar.audit.event import NO_OBJECT, Event
 from sidecar.audit.event_line import encode_line
 from sidecar.codec.body import MAX_BODY_BYTES, larger_than
 from sidecar.codec.document import Cause, Problem
 from sidecar.recording.capture import Captures
 from sidecar.recording.findings import answers_with_an_object
-from sidecar.recording.job import Findings, Job, Priority
+from sidecar.recording.job import UNANSWERABLE, Findings, Job, Priority
 from sidecar.support.cache import Cache
 from sidecar.support.clock import Clock
 from sidecar.support.metrics import Tally
@@ -23,9 +23,8 @@ SMALL_REFUSED_BYTES: Final = 8 << 10
 REFUSED_BURST_BYTES: Final = 1 << 20
 REFUSED_BYTES_PER_SECOND: Final = 4 << 10
 
-# Only an authorized write gets 409 or 422. It can get 400 or 406 after it has been carried out, by asking for
-# an answer in a form that the server cannot give.
-_AUTHORIZED_CODES: Final = (400, 406, 409, 422)
+# Only an authorized write gets these.
+_AUTHORIZED_CODES: Final = (*UNANSWERABLE, 409, 422)
 
 _NO_CREDENTIALS: Final = Problem("the caller has no credentials")
 _LIMITED: Final = {Priority.READ: "reads", Priority.REFUSED: "refused requests"}
@@ -37,6 +36,10 @@ _OMITTED: Final = Tally(
 ).counts
 _CONTENT_MISSING: Final = Tally(
     "audit_sidecar_writes_missing_content", "Successful writes of which neither body is recorded in full."
+).counts
+_CONTENT_HIDDEN: Final = Tally(
+    "audit_sidecar_writes_with_hidden_content",
+    "Writes in which a value is hidden for a reason other than its own name or format.",
 ).counts
 
 
@@ -81,6 +84,8 @@ def withhold_bodies(job: Job) -> list[str]:
 def annotate_omissions(found: Findings, captures: Captures, withheld: list[str], priority: Priority) -> None:
     if CONTENT_MISSING in found.annotations:
         _CONTENT_MISSING[()] += 1
+    if CONTENT_HIDDEN in found.annotations:
+        _CONTENT_HIDDEN[()] += 1
     if not found.omitted and not withheld:
         return
     for side, capture in ("request", captures.request), ("response", captures.response):
@@ -99,6 +104,8 @@ def fit_event(event: Event, limit: int, priority: Priority) -> None:
     while event.request_object is not NO_OBJECT or event.response_object is not NO_OBJECT:
         if len(encode_line(event)) + _SPARE_BYTES <= limit:
             return
+        if event.annotations.pop(ESCROW, None):  # which is of no use without the bodies
+            continue
         size = max(len(event.request_object), len(event.response_object))
         if size == len(event.request_object):
             side, event.request_object = "request", NO_OBJECT

@@ -83,6 +83,7 @@ class Captures:
         self._flow: BodyFlow | None = None  # while the bodies are on their way
         self.request: Capture | None = None
         self.response: Capture | None = None
+        self.read_back: Capture | None = None
 
     def add(self, capture: Capture | None, piece: bytes, flow: BodyFlow) -> bool:
         """False asks for no more of this body until `flow.resume` is called."""
@@ -106,6 +107,13 @@ class Captures:
         if not self._memory.try_reserve(reservation, size):
             capture.cut(_NO_MEMORY)
         return True
+
+    def try_to_hold(self) -> bool:
+        """Reserves what `read_back` has grown to, if there is room now."""
+        if self.read_back is None or self.read_back.kept <= FREE_BYTES:
+            return True
+        self._reservation = self._reservation or Reservation(self._user, self)
+        return self._memory.try_reserve(self._reservation, self.filled())
 
     def take(self, request_whole: bool, response_whole: bool) -> tuple[Body | None, Body | None]:
         """Both bodies, which stay reserved until `release`."""
@@ -131,8 +139,10 @@ class Captures:
     # What BodyMemory asks of the holder of a reservation.
 
     def filled(self) -> int:
-        request, response = self.request, self.response
-        return (0 if request is None else request.kept) + (0 if response is None else response.kept)
+        filled = 0
+        for capture in self.request, self.response, self.read_back:
+            filled += 0 if capture is None else capture.kept
+        return filled
 
     def waits_for_caller(self) -> bool:
         return self._flow is not None and self._flow.waits_for_caller()

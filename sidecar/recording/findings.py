@@ -9,16 +9,25 @@ from sidecar.audit.annotations import (
     BODY_PARTIAL,
     CONTENT_MISSING,
     DUPLICATE_KEYS,
+    FINGERPRINTS,
     OBJECT_REF_INCOMPLETE,
+    OTHER_VERSION,
+    READ_BACK,
+    READ_FAILED,
+    SAME_VERSION,
+    UNKNOWN_VERSION,
 )
+from sidecar.audit.escrow import differences
 from sidecar.audit.event import NO_OBJECT, ObjectRef
-from sidecar.audit.request_info import RequestInfo
+from sidecar.audit.request_info import RequestInfo, asks_for_dry_run
 from sidecar.codec.body import Body, read, read_beginning
 from sidecar.codec.cpu_budget import SEARCHING, CpuBudget
 from sidecar.codec.document import FAILURES, BodyDocument, Problem, problem_of
+from sidecar.codec.json_text import encode, string
 from sidecar.codec.objects import described_metadata, drop_managed_fields, is_status, is_summary
 from sidecar.recording.job import (
     REFUSED_UNREAD,
+    UNANSWERABLE,
     Findings,
     Job,
     complete_ref,
@@ -26,10 +35,8 @@ from sidecar.recording.job import (
     why_unnamed,
     writes_one_object,
 )
-from sidecar.recording.redacting import EventRedactor
-from sidecar.redaction.finder import may_need_redaction
 from sidecar.redaction.model import Redaction
-from sidecar.redaction.rules import scope_of
+from sidecar.redaction.redactor import EventRedactor, Stored, may_hold_secrets
 from sidecar.redaction.status import response_status
 
 _NOT_API_OBJECTS: Final = ("/healthz", "/livez", "/readyz", "/metrics", "/openapi/", "/version")
@@ -52,7 +59,6 @@ class FindingsBuilder:
         self._job = job
         self._redaction = redaction
         self._budget = budget
-        self._scope = scope_of(redaction, job.info)
         self._found = Findings(job)
         self._request: BodyDocument | None = None
 
@@ -65,17 +71,51 @@ class FindingsBuilder:
             else:
                 request = self._read_request(job.request)
         response = None if job.response is None else read(job.response, self._budget, job.body_limit)
-        self._take_bodies(request, response)
+        # The object as it is after the request, as far as anything shows it.
+        result = self._read_back(response) or response
+        self._take_bodies(request, response, result)
         if found.object_ref is not None and writes_one_object(job.info):
             try:
                 self._name_object(found.object_ref, response)
             except FAILURES as failure:
                 found.annotations[OBJECT_REF_INCOMPLETE] = problem_of(failure).text
-        if not _in_full(self._request) and not (
-            job.record_response and response is not None and _in_full(response) and not is_summary(response)
-        ):
-            note_missing_content(job, found)
+        if not (job.record_response and self._is_what_was_stored(result)):
+            if not _in_full(self._request):
+                note_missing_content(job, found)
+            found.needs_read_back = self._needs_read_back(response)
         return found
+
+    def _read_back(self, response: BodyDocument | None) -> BodyDocument | None:
+        job = self._job
+        if job.read_back is None:
+            return None
+        document = read(job.read_back, self._budget, job.body_limit)
+        if not _is_an_object(document):
+            self._found.annotations[READ_BACK] = READ_FAILED
+            return None
+        verdict = UNKNOWN_VERSION
+        if response is not None and not job.outcome_unknown:
+            written, current = described_metadata(response), document.metadata()
+            is_same = all(
+                written.get(key) == current.get(key) for key in ("uid", "resourceVersion") if key in written
+            )
+            verdict = SAME_VERSION if is_same else OTHER_VERSION
+        self._found.annotations[READ_BACK] = verdict
+        return document
+
+    def _is_what_was_stored(self, result: BodyDocument | None) -> bool:
+        is_later = self._found.annotations.get(READ_BACK) in (OTHER_VERSION, UNKNOWN_VERSION)
+        return _is_an_object(result) and not is_later
+
+    def _needs_read_back(self, response: BodyDocument | None) -> bool:
+        """Whether a GET of the object would show what the bodies do not."""
+        job, ref = self._job, self._found.object_ref
+        if not job.record_response or ref is None or not ref.name or ref.subresource:
+            return False
+        if job.info.verb not in ("create", "update", "patch") or asks_for_dry_run(job.target):
+            return False
+        is_abridged = response is not None and (response.partial or is_summary(response))
+        return job.outcome_unknown or (is_abridged and bool(ref.resource_version))
 
     def _read_request(self, body: Body) -> BodyDocument:
         if self._request is None:
@@ -93,8 +133,7 @@ class FindingsBuilder:
             if self._job.omit_managed_fields and may_drop_managed_fields:
                 drop_managed_fields(document)
             unseen = document.unseen(known)
-            # A list is a JSON Patch, whose paths name keys in a notation of their own.
-            has_clue = unseen.startswith(b"[") or may_need_redaction(unseen, self._scope)
+            has_clue = may_hold_secrets(unseen, self._redaction, self._job.info)
             if has_clue:  # paid in advance, so that a large job moves on to a decoder at once
                 self._budget.spend(len(unseen) * SEARCHING)
             document.limit_depth(unseen)
@@ -103,26 +142,28 @@ class FindingsBuilder:
             document.problem = problem_of(failure)
             return False
 
-    def _take_bodies(self, request: BodyDocument | None, response: BodyDocument | None) -> None:
+    def _take_bodies(
+        self, request: BodyDocument | None, response: BodyDocument | None, result: BodyDocument | None
+    ) -> None:
         """`request` is given only if it is to be recorded."""
         job, found = self._job, self._found
-        recorded = response if job.record_response and answers_with_an_object(job.info, job.code) else None
+        recorded = result if job.record_response and answers_with_an_object(job.info, job.code) else None
         status = response if response is not None and not response.problem and is_status(response) else None
-        # Even a response that is not recorded may show that a value in the request is a secret.
-        searched = response if recorded or status or request else None
+        # Even a result that is not recorded may show that a value in the request is a secret.
+        searched = result if result is not status and (recorded or request) else None
         clue_in_request = self._trim_and_scan(request, job.info.verb != "patch")
-        clue_in_response = self._trim_and_scan(searched, searched is recorded, request)
+        clue_in_result = self._trim_and_scan(searched, searched is recorded, request)
+        self._trim_and_scan(status, status is recorded)
 
-        redactor: EventRedactor | None = None
-        if status or job.secrets or clue_in_request or clue_in_response:
-            redactor = EventRedactor(job, self._redaction, self._scope, self._budget)
-            if status is None:
-                redactor.redact_objects(request, searched)
-            else:
-                self._take_status(redactor, status)
-            redactor.hide_repeats(request, recorded or status, found)
-        if status is not None and not status.problem:
-            found.response_status = response_status(status.text, job.code)
+        bodies = (("requestObject", request), ("responseObject", recorded))
+        sent = [(name, each, each.text) for name, each in bodies if each] if job.keep_originals else []
+        if status or job.secrets or clue_in_request or clue_in_result:
+            self._redact(request, status, searched, recorded)
+        for name, document, text in sent:
+            if document.cut and not document.problem:
+                found.originals.append(([name], document.source.decode(errors="replace")))
+            elif not document.problem:
+                found.originals += differences([name], text, document.text)
 
         if request is not None:
             found.request_object = self._record("request", request)
@@ -130,16 +171,61 @@ class FindingsBuilder:
             found.response_object = self._record("response", recorded)
         elif response is not None and job.code >= 400 and response.problem and not response.invalid:
             found.omitted["response"] = response.problem  # and with it the Status
-        if redactor is not None:
-            redactor.annotate(request, response, found)
 
-    def _take_status(self, redactor: EventRedactor, status: BodyDocument) -> None:
-        """A message may quote the request, so that is searched for secrets even if it is not recorded."""
-        body, request = self._job.request, self._request
-        if body is not None and request is None and "message" in status.members:
-            request = self._read_request(body)
-            self._trim_and_scan(request, False)
-        redactor.redact_status(request, status)
+    def _redact(
+        self,
+        request: BodyDocument | None,
+        status: BodyDocument | None,
+        result: BodyDocument | None,
+        recorded: BodyDocument | None,
+    ) -> None:
+        job, found = self._job, self._found
+        redactor = EventRedactor(self._redaction, job.info, job.secrets, self._budget)
+        stored, status_as_sent = self._stored(result), b"" if status is None else status.text
+        searched = request
+        if job.request is not None and request is None and status is not None and "message" in status.members:
+            # A message may quote the request, so that is searched for secrets even if it is not recorded.
+            searched = self._read_request(job.request)
+            self._trim_and_scan(searched, False)
+        redactor.redact_objects(searched, result)
+        if status is not None:
+            is_read = searched is not None and not (searched.problem or searched.cut)
+            redactor.redact_status(status, b"" if job.request is None or is_read else job.request.data)
+        if result is not None and not (result is recorded and self._is_what_was_stored(result)):
+            redactor.doubt_request()
+        redactor.hide_repeats(request, status, result if result is recorded else None, stored)
+
+        found.request_uri = redactor.uri(job.target)
+        found.user_agent = redactor.without_repeats(job.user_agent)
+        if status is not None and not status.problem:
+            found.response_status = response_status(status.text, job.code)
+            if job.keep_originals and status.text != status_as_sent:
+                original = encode(response_status(status_as_sent, job.code))
+                found.originals.append((["responseStatus"], original.decode()))
+        has_request, has_response = (each is not None and not each.problem for each in (request, recorded))
+        found.annotations |= redactor.annotations(has_request, has_response, recorded is status, stored)
+        if job.fingerprint_key and recorded is not None and has_response and self._took_effect():
+            uid = string(recorded.metadata().get("uid"))
+            if uid and (fingerprints := redactor.fingerprints(job.fingerprint_key, uid)):
+                found.annotations[FINGERPRINTS] = fingerprints
+
+    def _stored(self, result: BodyDocument | None) -> Stored:
+        job = self._job
+        is_refused = job.code >= 400 and job.code not in UNANSWERABLE and not job.outcome_unknown
+        if is_refused or job.info.verb in ("get", "list", "watch"):
+            return Stored.NOTHING
+        return Stored.RESPONSE if self._is_what_was_stored(result) else Stored.UNKNOWN
+
+    def _took_effect(self) -> bool:
+        """A fingerprint for a write that changed nothing would let its author test guesses unnoticed."""
+        job, request = self._job, self._request
+        options = request.text if request is not None and job.info.verb == "delete" else b""
+        is_later = self._found.annotations.get(READ_BACK) == OTHER_VERSION
+        return (
+            writes_one_object(job.info)
+            and 200 <= job.code < 300
+            and not (is_later or asks_for_dry_run(job.target, options))
+        )
 
     def _record(self, side: str, document: BodyDocument) -> Raw:
         """The body as the event holds it, or NO_OBJECT."""
@@ -177,6 +263,10 @@ class FindingsBuilder:
                 found.annotations.setdefault(
                     OBJECT_REF_INCOMPLETE, why_unnamed("request", job.request, request)
                 )
+
+
+def _is_an_object(document: BodyDocument | None) -> bool:
+    return document is not None and _in_full(document) and not is_summary(document)
 
 
 def _in_full(document: BodyDocument | None) -> bool:

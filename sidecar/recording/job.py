@@ -10,6 +10,7 @@ from typing import Final
 import msgspec
 from msgspec import Raw
 
+from sidecar.audit.escrow import Original
 from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus
 from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo, object_ref_of
 from sidecar.codec.body import MAX_BODY_BYTES, Body
@@ -18,6 +19,8 @@ from sidecar.codec.json_text import string
 from sidecar.codec.model import NamedObject
 from sidecar.redaction.model import FingerprintKey
 
+# A write can get these after it has been carried out, by asking for an answer that the server cannot give.
+UNANSWERABLE: Final = (400, 406)
 # With these codes the server has not decoded the request's body.
 REFUSED_UNREAD: Final = frozenset({401, 413, 415, 429})
 
@@ -48,6 +51,9 @@ class Job:
         self.secrets: tuple[bytes, ...] = ()  # that the target and the user agent have lost
         self.request: Body | None = None
         self.response: Body | None = None
+        self.read_back: Body | None = None  # the answer to a GET of the object, made after the write
+        self.outcome_unknown = False
+        self.keep_originals = False  # for the escrow
         self.record_request = False
         self.record_response = False
         self.omit_managed_fields = False
@@ -55,8 +61,10 @@ class Job:
         self.fingerprint_key: FingerprintKey | None = None
 
     def size(self) -> int:
-        request, response = self.request, self.response
-        return (0 if request is None else len(request.data)) + (0 if response is None else len(response.data))
+        size = 0
+        for body in self.request, self.response, self.read_back:
+            size += 0 if body is None else len(body.data)
+        return size
 
 
 class Findings:
@@ -72,6 +80,8 @@ class Findings:
         self.annotations: dict[str, str] = {}
         self.request_uri = job.target
         self.user_agent = job.user_agent
+        self.originals: list[Original] = []  # of what was hidden or cut, if the job keeps them
+        self.needs_read_back = False
 
 
 def writes_one_object(info: RequestInfo) -> bool:

@@ -20,7 +20,7 @@ from sidecar.recording.body_limits import BodyLimits
 from sidecar.recording.body_memory import BodyMemory
 from sidecar.recording.scheduler import DecodeScheduler
 from sidecar.redaction.model import FingerprintKey, Redaction
-from sidecar.redaction.uri import OriginRedactor
+from sidecar.redaction.redactor import Redactor
 from sidecar.support.metrics import Tally
 from sidecar.support.token_bucket import TokenBucket
 
@@ -48,11 +48,13 @@ class Recorder:
         *,
         memory: MemoryBudget,
         read_event_bytes: int,
+        escrow_key: bytes = b"",
     ) -> None:
+        self.escrow_key = escrow_key
         self._policy, self._redaction, self.backends = policy, redaction, backends
         self.decoder = DecodeScheduler(reactor, redaction, memory.decoder_bytes)
         self.fingerprint_key = FingerprintKey(audit_key.id, audit_key.fingerprint_key)
-        self._origins = OriginRedactor(redaction.current)
+        self._redactor = Redactor(redaction.current)
         self.body_memory = BodyMemory(memory.body_bytes, reactor)
         self.body_limits = BodyLimits(read_event_bytes, reactor)
         self._run_id = os.urandom(12).hex()
@@ -70,10 +72,10 @@ class Recorder:
         _LEVELS[decision.level,] += 1
         return decision
 
-    def origin_redactor(self) -> OriginRedactor:
-        if self._origins.redaction is not self._redaction.current:
-            self._origins = OriginRedactor(self._redaction.current)
-        return self._origins
+    def redactor(self) -> Redactor:
+        if self._redactor.rules is not self._redaction.current:
+            self._redactor = Redactor(self._redaction.current)
+        return self._redactor
 
     def next_event_id(self) -> str:
         self._events_made += 1

@@ -12,18 +12,34 @@ Whatever may have to wait takes a callback and calls it exactly once, before it 
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Final, Protocol
+from urllib.parse import unquote
 
-from sidecar.audit.annotations import EVENT_ID, INCOMPLETE, USER_UNKNOWN
+from msgspec.structs import replace
+
+from sidecar.audit.annotations import (
+    ESCROW,
+    EVENT_ID,
+    INCOMPLETE,
+    NOT_FOUND,
+    OUTCOME_UNKNOWN,
+    READ_BACK,
+    READ_FAILED,
+    USER_UNKNOWN,
+)
+from sidecar.audit.escrow import Original, seal
 from sidecar.audit.event import API_VERSION, Event, ObjectRef, ResponseStatus, User
 from sidecar.audit.levels import Level, Stage
 from sidecar.audit.policy import Decision
-from sidecar.audit.request_info import RequestInfo
+from sidecar.audit.request_info import RequestInfo, is_proxied
 from sidecar.authn.callers import Caller
 from sidecar.authn.impersonation import refuses_impersonation
 from sidecar.authn.users import NOBODY
 from sidecar.backends.journal import JournalEntry
-from sidecar.codec.body import MAX_BODY_BYTES
+from sidecar.codec.body import MAX_BODY_BYTES, Body
+from sidecar.codec.json_text import encode
+from sidecar.http.refusals import UNREACHABLE
 from sidecar.http.responses import ResponseHead
 from sidecar.recording.body_limits import annotate_omissions, fit_event, priority_of, withhold_bodies
 from sidecar.recording.capture import FREE_BYTES, BodyFlow, Capture, Captures
@@ -34,6 +50,11 @@ from sidecar.support.diagnostics import log_bug
 
 # The code that nginx logs for it. An event without a code would be taken for a success.
 CALLER_LEFT_CODE: Final = 499
+
+_STREAMS: Final = (b"application/grpc", b"text/event-stream")
+
+# Reads an object from the server, as proxy/read_back.py describes.
+ReadObject = Callable[[ObjectRef, bool, Captures, Callable[[int, Body | None], None]], object]
 
 
 class Audit(Protocol):
@@ -58,6 +79,7 @@ class RequestAudit(Audit):
         caller: Caller,
         impersonated: User | None,
         origin: RequestOrigin,
+        read_object: ReadObject | None = None,
     ) -> None:
         self._recorder = recorder
         self._decision = decision
@@ -66,7 +88,8 @@ class RequestAudit(Audit):
         self._caller = caller
         self._impersonated = impersonated
         self._origin = origin
-        redactor = recorder.origin_redactor()
+        self._read_object = read_object
+        self._redactor = redactor = recorder.redactor()
         self._uri, in_uri = redactor.uri(origin.target, info)
         self._user_agent, in_user_agent = redactor.user_agent(origin.user_agent)
         self._secrets = in_uri + in_user_agent
@@ -76,6 +99,8 @@ class RequestAudit(Audit):
         self._journal_entry: JournalEntry | None = None  # until its final event takes it over
         self._journal_on_first_chunk = False
         self._incomplete = ""
+        self._outcome_unknown = ""  # why
+        self._decoding: Job | None = None
         self._withheld: list[str] | None = None
         self._done: Callable[[], None] | None = None
         self._ended = False  # the last event is with the backends
@@ -111,7 +136,7 @@ class RequestAudit(Audit):
         info = self._info
         if not self._writes:
             return
-        if info.is_resource and not info.long_running:
+        if info.is_resource and (not info.long_running or self._is_proxied_write(content_type)):
             self._captures.request = Capture(content_type, content_encoding, length, self._capture_limit())
         if self._caller.refusal is None and Stage.RESPONSE_COMPLETE not in self._decision.omit_stages:
             # A create has its name in its body, without which the server can do nothing.
@@ -143,10 +168,16 @@ class RequestAudit(Audit):
         self._code = code = head.code
         if code < 400 and self._info.long_running:
             self._submit(Stage.RESPONSE_STARTED, self._without_bodies(), None)
-        elif code != 101 and (self._writes or code >= 400 or self._decision.level is Level.REQUEST_RESPONSE):
+            if not self._is_proxied_write(head.content_type):
+                return
+        if code != 101 and (self._writes or code >= 400 or self._decision.level is Level.REQUEST_RESPONSE):
             self._captures.response = Capture(
                 head.content_type, head.content_encoding, head.content_length(), self._capture_limit()
             )
+
+    def _is_proxied_write(self, content_type: bytes) -> bool:
+        """Kubernetes calls every request through a proxy long-running, though most have ordinary bodies."""
+        return self._writes and is_proxied(self._info) and not content_type.startswith(_STREAMS)
 
     def add_response_body(self, piece: bytes, flow: BodyFlow) -> bool:
         """False asks for no more of this body until `flow.resume` is called."""
@@ -158,9 +189,14 @@ class RequestAudit(Audit):
         """The response's last bytes must wait for `done`. For a write, that is when its event is stored."""
         self._code = self._code or CALLER_LEFT_CODE
         self._incomplete = incomplete
-        self._priority = priority = priority_of(self._writes, self._code)
         user = self._caller.user.username
-        job = self._job(request_whole, response_whole)
+        self._decoding = job = self._job(request_whole, response_whole)
+        if self._writes and self._code >= 400 and request_whole:
+            self._outcome_unknown = _why_it_may_be_stored(job)
+            job.outcome_unknown = bool(self._outcome_unknown)
+        self._priority = priority = priority_of(self._writes, self._code)
+        if self._code == CALLER_LEFT_CODE and job.outcome_unknown:
+            self._priority = priority = Priority.WRITE
         if not self._authenticated():
             self._withheld = withhold_bodies(job)
         if priority is not Priority.WRITE:
@@ -183,6 +219,8 @@ class RequestAudit(Audit):
             findings.annotations[INCOMPLETE] = "an internal error in the sidecar"
             if self._code == 500:
                 findings.response_status = ResponseStatus({}, "Failure", "", "InternalError", None, 500)
+                if self._writes:
+                    findings.annotations[OUTCOME_UNKNOWN] = "the server gave no answer"
             event = self._event(Stage.PANIC, findings)
             if self._is_always_recorded() or self._recorder.allows_anonymous(event):
                 self._recorder.backends.record(event, None, self._take_journal_entry())
@@ -199,10 +237,17 @@ class RequestAudit(Audit):
         job.record_request = self._decision.level is not Level.METADATA
         job.record_response = self._decision.level is Level.REQUEST_RESPONSE
         job.omit_managed_fields = self._decision.omit_managed_fields
+        job.keep_originals = bool(self._recorder.escrow_key)
         return job
 
     def _on_decoded(self, findings: Findings) -> None:
+        job, self._decoding = self._decoding, None
+        read_object, self._read_object = self._read_object, None
         try:
+            if findings.needs_read_back and read_object and job and findings.object_ref and not self._ended:
+                ref = replace(findings.object_ref, namespace=self._info.namespace)
+                read_object(ref, job.outcome_unknown, self._captures, partial(self._on_read, job, findings))
+                return
             is_settled = self._ended or self._conclude(findings)
         except Exception:
             log_bug("recording a request")
@@ -211,11 +256,21 @@ class RequestAudit(Audit):
         if is_settled:
             self._on_stored()
 
+    def _on_read(self, job: Job, findings: Findings, code: int, body: Body | None) -> None:
+        if code == 200 and body is not None:
+            job.read_back = body
+            self._recorder.decoder.decode(job, self._caller.user.username, self._priority, self._on_decoded)
+        else:
+            findings.annotations[READ_BACK] = NOT_FOUND if code == 404 else READ_FAILED
+            self._on_decoded(findings)
+
     def _conclude(self, findings: Findings) -> bool:
         """Hands over the last event. False if `_on_stored` will be called for it."""
         annotate_omissions(findings, self._captures, self._withheld or [], self._priority)
         if self._incomplete:
             findings.annotations[INCOMPLETE] = self._incomplete
+        if self._outcome_unknown:
+            findings.annotations[OUTCOME_UNKNOWN] = self._outcome_unknown
 
         stage = Stage.RESPONSE_COMPLETE
         if self._impersonated is not None and refuses_impersonation(findings.response_status):
@@ -277,7 +332,18 @@ class RequestAudit(Audit):
         event.response_status = findings.response_status
         event.request_object, event.response_object = findings.request_object, findings.response_object
         event.stage_timestamp = timestamp(time.time())
+        if self._recorder.escrow_key and (originals := findings.originals + self._lost_from_head(event)):
+            annotations[ESCROW] = seal(originals, self._recorder.escrow_key)
         return event
+
+    def _lost_from_head(self, event: Event) -> list[Original]:
+        fields: list[tuple[str, object, object]] = [
+            ("requestURI", self._origin.target, event.request_uri),
+            ("userAgent", self._origin.user_agent, event.user_agent),
+            ("user", self._caller.user, event.user),
+            ("impersonatedUser", self._impersonated, event.impersonated_user),
+        ]
+        return [([name], encode(sent).decode()) for name, sent, recorded in fields if sent != recorded]
 
     def _as_received(self, stage: Stage, ref: ObjectRef | None, annotations: dict[str, str]) -> Event:
         """An event with what was known when the request came."""
@@ -292,8 +358,8 @@ class RequestAudit(Audit):
             stage=stage,
             request_uri=self._uri,
             verb=self._info.verb,
-            user=self._caller.user,
-            impersonated_user=self._impersonated,
+            user=self._redactor.user(self._caller.user),
+            impersonated_user=None if self._impersonated is None else self._redactor.user(self._impersonated),
             source_ips=origin.source_ips,
             user_agent=self._user_agent,
             object_ref=ref,
@@ -301,3 +367,14 @@ class RequestAudit(Audit):
             stage_timestamp=origin.received_at,
             annotations=annotations,
         )
+
+
+def _why_it_may_be_stored(job: Job) -> str:
+    """For a write that was sent whole and did not succeed. Empty if it has certainly failed."""
+    if job.code == CALLER_LEFT_CODE:
+        return "the server gave no answer"
+    # A server looks at the form in which the answer is wanted only once it has stored the object.
+    if job.code == 406 or (job.code == 400 and "includeObject" in unquote(job.target)):
+        return "the server could not answer in the form that was asked for"
+    was_sent = job.response is None or job.response.data != UNREACHABLE.status
+    return "an error or a timeout does not undo a write" if job.code >= 500 and was_sent else ""

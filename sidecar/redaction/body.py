@@ -9,9 +9,9 @@ from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
 from sidecar.codec.json_text import JsonReader, TooWide, encode, opens_with, string
 from sidecar.codec.nesting import MAX_DEPTH
-from sidecar.redaction.finder import Finder
+from sidecar.redaction.finder import Finder, RuleFinder
 from sidecar.redaction.formats import secrets_in_arguments
-from sidecar.redaction.hidden import HiddenValues, Span, Step, hide_spans, merged
+from sidecar.redaction.hidden import NOTHING, Found, HiddenValues, Span, Step, hide_spans, merged
 from sidecar.redaction.model import Action, PathRule, Place, Scope
 from sidecar.redaction.names import (
     NameKind,
@@ -58,6 +58,7 @@ class BodyRedactor:
     """Applies the rules for paths and names, and hides what `finder` finds in each string and key."""
 
     def __init__(self, reader: JsonReader, scope: Scope, finder: Finder, hidden: HiddenValues) -> None:
+        self._finds_repeats = not isinstance(finder, RuleFinder)
         self._reader = reader
         self._scope = scope
         self._finder = finder
@@ -66,6 +67,8 @@ class BodyRedactor:
         self._depth_left = _DEEPEST
         self._searching = True  # false in a part where no string needs a search of its own
         self._clean_keys: set[str] = set()
+        self._is_body = True  # false for JSON in a string, unless it is kubectl's copy of the object
+        self._in_doubt = False  # in a part that is hidden only because a member beside it calls it a Secret
 
     def redact(self, text: bytes, earlier: RedactedSpec | None = None) -> bytes:
         """Pass the same `earlier` for both bodies, and a `spec` that is the same in both is walked once."""
@@ -112,8 +115,8 @@ class BodyRedactor:
         text = encode(value)  # a number or a boolean
         whole = [(0, len(text))]
         secret = place.action is Action.REDACT or is_secret_number(kind, text.decode())
-        if secret or (self._searching and self._finder.spans(text) == whole):
-            return self._hide(text, whole)
+        if secret or (self._searching and not self._finds_repeats and self._finder.find(text).spans == whole):
+            return self._hide_whole(text, False)
         return value
 
     def _undecoded(self, raw: Raw, name: str, kind: NameKind, place: Place) -> Raw:
@@ -149,17 +152,34 @@ class BodyRedactor:
             return value
         text = value.encode()
         if place.action is Action.REDACT or is_secret(kind, value):
-            return self._hide(text, [(0, len(text))])
+            return self._hide_whole(text, False)
         if name == LAST_APPLIED or text.lstrip()[:1] in (b"{", b"["):
             copy = self._embedded(text, name)
             if copy is not None:
                 return copy
-        spans = self._finder.spans(text) if self._searching else []
-        return self._hide(text, merged(spans + given)) if spans or given else value
+        found = self._finder.find(text, self._label()) if self._searching else NOTHING
+        if given:  # which goes to the end of the argument
+            before = [span for span in found.spans if span[1] <= given[0][0]]
+            spans = merged(before + given)
+            found = Found(spans, [text[start:end] for start, end in spans], found.in_doubt and bool(before))
+        if not found.spans:
+            return value
+        self._hidden.add(self._path, found.secrets, found.in_doubt)
+        return hide_spans(text, found.spans)
 
-    def _hide(self, text: bytes, spans: list[Span]) -> str:
-        self._hidden.add(self._path, [text[start:end] for start, end in spans])
-        return hide_spans(text, spans)
+    def _hide_whole(self, text: bytes, in_doubt: bool) -> str:
+        self._hidden.add(self._path, [text], in_doubt or self._in_doubt)
+        return MARKER
+
+    def _label(self) -> str:
+        """The last names on the path. That of a pair, as in `env`, stands in for its `value`."""
+        label = ""
+        for step in self._path[-3:]:
+            if isinstance(step, tuple):
+                label += f" {step[1]}"
+            elif isinstance(step, str) and step != "value":
+                label += f" {step[-_LONGEST_NAME:]}"
+        return label
 
     def _list(
         self, items: list[Any], name: str, kind: NameKind, place: Place, command: list[Any]
@@ -183,6 +203,11 @@ class BodyRedactor:
 
     def _object(self, members: dict[str, Any], parent: str, place: Place) -> dict[str, Any]:
         names = MemberNames(members, parent)
+        was_in_doubt = self._in_doubt
+        # The server checks the kind of the object itself. Further in, a caller can write what it likes.
+        unchecked = (
+            place.action is None and not (self._is_body and not self._path) and parent.lower() != "secret"
+        )
         if names.lists_secrets:  # whose items need not have a kind
             place = place_of(place.pending | _SECRET_ITEMS, place.action)
         step = self._path[-1] if self._path else ""
@@ -193,6 +218,8 @@ class BodyRedactor:
             inner = child_of(place, key)
             if names.secret_fields and inner.action is None and key.lower() in names.secret_fields:
                 inner = Place(Action.REDACT, inner.pending, inner.awaited)
+            if unchecked and (inner.action is Action.REDACT or names.lists_secrets):
+                self._in_doubt = was_in_doubt or names.lists_secrets or key.lower() in names.secret_fields
             shown = self._key(key, inner)
             self._path.append(shown)
             if key == "value" and "op" in members and type(members.get("path")) is str:
@@ -203,6 +230,7 @@ class BodyRedactor:
                 name, kind = names.describe(key, value)
                 value = self._visit(value, name, kind, inner)
             self._path.pop()
+            self._in_doubt = was_in_doubt
             result[f"{shown} {len(result)}" if shown in result else shown] = value
         return result
 
@@ -213,14 +241,14 @@ class BodyRedactor:
         """A key can hold a secret too: managedFields has one for each member of a set."""
         if not self._searching or key in self._clean_keys or place.action is Action.KEEP:
             return key
+        # The name of a field is never hidden as a repeat, which would let a caller hide that it set it.
         text = key.encode()
-        # A weak password may well be the name of a field.
-        spans = [span for span in self._finder.spans(text) if not text[span[0] : span[1]].isalpha()]
-        if not spans:
+        found = NOTHING if self._finds_repeats and '"' not in key else self._finder.find(text)
+        if not found.spans:
             self._clean_keys.add(key)
             return key
-        shown = hide_spans(text, spans)
-        self._hidden.add([*self._path, shown], [text[start:end] for start, end in spans])
+        shown = hide_spans(text, found.spans)
+        self._hidden.add([*self._path, shown], found.secrets, found.in_doubt)
         return shown
 
     def _patch_value(self, value: Any, pointer: str) -> Any:
@@ -242,16 +270,17 @@ class BodyRedactor:
         reader, hidden = JsonReader(self._reader.budget), HiddenValues()
         inner = BodyRedactor(reader, self._scope, self._finder, hidden)
         inner._depth_left = self._depth_left - len(self._path) - 4
+        inner._is_body = name == LAST_APPLIED
         try:
             copy = inner._document(reader.document(text), None)
         except (RecursionError, TooWide):
-            return self._hide(text, [(0, len(text))])
+            return self._hide_whole(text, True)
         except ValueError:
             # Only JSON can be searched for the paths that the object itself would lose.
             has_paths = name == LAST_APPLIED and bool(self._scope.last_keys)
-            return self._hide(text, [(0, len(text))]) if has_paths else None
+            return self._hide_whole(text, True) if has_paths else None
         if hidden.values:
-            self._hidden.add(self._path, hidden.values)
+            self._hidden.add(self._path, hidden.values, hidden.in_doubt.count() > 0)
         if reader.saw_duplicates:
             return (copy + text[len(text.rstrip()) :]).decode()
         return (_in_layout_of(text, copy) if hidden.values else text).decode()
@@ -372,7 +401,7 @@ def hide_unnamed_values(patch: bytes, result: bytes, reader: JsonReader, hidden:
         outcome = _follow(tree, steps)
         unknown = outcome != value and steps[-1] == "value"
         if (outcome == MARKER or unknown) and is_secret(NameKind.PASSWORD, text):
-            hidden.add([index, "value"], [text.encode()])
+            hidden.add([index, "value"], [text.encode()], outcome != MARKER)
             operation["value"] = MARKER
     return encode(operations)
 

@@ -1,13 +1,16 @@
 """The one Hyperscan pass that shows where the built-in rules could find something, in a text or in JSON."""
 
 import re
+from functools import cache
 from typing import Final
 
 from sidecar.codec.cpu_budget import CpuBudget
-from sidecar.redaction.encoded import TEXT_IN_BASE64
+from sidecar.redaction.encoded import BASE64_CLUES
 from sidecar.redaction.formats import FORMATS
+from sidecar.redaction.generated import WORD_CLUES, generated_in_word
+from sidecar.redaction.model import Scope
 from sidecar.redaction.names import ENDINGS, SUFFIXES, NameKind, is_secret, kind_of
-from sidecar.redaction.scanner import ANY_CASE, ONCE, Hit, Scanner
+from sidecar.redaction.scanner import ANY_CASE, ONCE, Hit, Scanner, scanner_of
 
 # A hit has the number of a format, or one of these.
 NAME: Final = len(FORMATS)
@@ -15,23 +18,23 @@ BASE64: Final = NAME + 1
 SECRET_KIND: Final = NAME + 2  # always comes with a NAME
 ESCAPE: Final = NAME + 3
 PERCENT: Final = NAME + 4
+WORD: Final = NAME + 5  # that may look generated
 
 NANOSECONDS_PER_CLUE: Final = 10_000
 
 _ANY_ENDING: Final = "|".join(endings for _, endings in ENDINGS).replace(" ", "").replace("_", "[_.-]?")
-_BASE64_CLUE: Final = (BASE64, TEXT_IN_BASE64.encode(), ONCE)
-_SCANNER: Final = Scanner(
-    [
-        *((number, clue.encode(), ONCE) for number, (clues, _) in enumerate(FORMATS) for clue in clues),
-        (NAME, rf"(?:{_ANY_ENDING})(?:{SUFFIXES}|[0-9_.-])*[^a-z0-9_./-]".encode(), ANY_CASE),
-        _BASE64_CLUE,
-        (SECRET_KIND, rb"Secret(?:List)?[^A-Za-z]", ONCE),
-        (PERCENT, rb"%(?:25)?(?:20|3[ad]|5d)", ONCE | ANY_CASE),  # what may stand between a name and a value
-        # An escape in JSON can spell any other clue. Go itself writes only those of &, < and >.
-        (ESCAPE, rb"\\u00(?:2[0-57-9a-f]|3[0-9abdf]|[4-7])|\\/", ONCE | ANY_CASE),
-    ]
-)
-_BASE64_SCANNER: Final = Scanner([_BASE64_CLUE])
+_BASE64_CLUES: Final = [(BASE64, clue.encode(), ONCE) for clue in BASE64_CLUES]
+_CLUES: Final = [
+    *((number, clue.encode(), ONCE) for number, (clues, _) in enumerate(FORMATS) for clue in clues),
+    (NAME, rf"(?:{_ANY_ENDING})(?:{SUFFIXES}|[0-9_.-])*[^a-z0-9_./-]".encode(), ANY_CASE),
+    *_BASE64_CLUES,
+    (SECRET_KIND, rb"Secret(?:List)?[^A-Za-z]", ONCE),
+    (PERCENT, rb"%(?:25)?(?:20|3[ad]|5d)", ONCE | ANY_CASE),  # what may stand between a name and a value
+    # An escape in JSON can spell any other clue. Go itself writes only those of &, < and >.
+    (ESCAPE, rb"\\u00(?:2[0-57-9a-f]|3[0-9abdf]|[4-7])|\\/", ONCE | ANY_CASE),
+]
+_SCANNER: Final = Scanner([*_CLUES, *((WORD, clue.encode(), 0) for clue in WORD_CLUES)])
+_BASE64_SCANNER: Final = Scanner(_BASE64_CLUES)
 
 _LONGEST_NAME: Final = 96
 _NAME_BACKWARDS: Final = re.compile(rb"[\w./-]*+")
@@ -46,13 +49,24 @@ def clues_in(text: bytes, budget: CpuBudget) -> list[Hit]:
     return _SCANNER.all_hits(text + b"\n", budget, NANOSECONDS_PER_CLUE)
 
 
-def may_hold_secrets(json: bytes) -> bool:
-    """False only if the built-in rules would find nothing in this JSON text."""
-    return _SCANNER.finds(json, _is_clue_to_a_secret, _most_worth_checking(json))
+def may_need_redaction(json: bytes, scope: Scope) -> bool:
+    """False only if no rule would find anything in this JSON text, which can then pass undecoded."""
+    if _SCANNER.finds(json, _is_clue_to_a_secret, _most_worth_checking(json)):
+        return True
+    if scope.path_words and any(map(json.lower().__contains__, scope.path_words)):
+        return True
+    if not scope.patterns:
+        return False
+    # An operator's pattern is written for a whole, unescaped string.
+    return scope.anchored or b"\\" in json or bool(scanner_of(scope.patterns).hits(json, 1))
 
 
 def _is_clue_to_a_secret(json: bytes, clue: int, end: int) -> bool:
-    return _may_name_a_secret(json, end - 1) if clue == NAME else clue != SECRET_KIND
+    return _may_name_a_secret(json, end - 1) if clue == NAME else _is_other_clue(json, clue, end)
+
+
+def _is_other_clue(json: bytes, clue: int, end: int) -> bool:
+    return bool(generated_in_word(json, end)) if clue == WORD else clue != SECRET_KIND
 
 
 def may_hold_secrets_in_strings(json: bytes) -> bool:
@@ -62,18 +76,23 @@ def may_hold_secrets_in_strings(json: bytes) -> bool:
 
 def _is_clue_within_a_string(json: bytes, clue: int, end: int) -> bool:
     if clue != NAME:
-        return clue != SECRET_KIND
+        return _is_other_clue(json, clue, end)
     return not _WHOLE_STRING_BACKWARDS.match(json[max(0, end - _LONGEST_NAME) : end][::-1])
 
 
 def _most_worth_checking(json: bytes) -> int:
     """Where clues are denser than this, it is quicker to decode the text than to rule each one out."""
-    return 64 + len(json) // 512
+    return 64 + len(json) // 128
 
 
 def mentions_secrets(data: bytes) -> bool:
-    """Whether there is any clue in bytes whose format is not known."""
-    return bool(_SCANNER.hits(data + b"\n", 1))
+    """Whether bytes of unknown format have a clue to a secret that a search of a quotation could miss."""
+    return bool(_scanner_without_words().hits(data + b"\n", 1))
+
+
+@cache
+def _scanner_without_words() -> Scanner:
+    return Scanner(_CLUES)
 
 
 def may_hold_base64(text: bytes) -> bool:

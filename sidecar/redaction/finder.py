@@ -1,5 +1,7 @@
 """Finds the secrets inside one text, by all the rules that need no path."""
 
+import re
+from bisect import bisect_left
 from typing import Final, Protocol
 from urllib.parse import unquote_to_bytes
 
@@ -10,23 +12,30 @@ from sidecar.redaction.clues import (
     NAME,
     PERCENT,
     SECRET_KIND,
+    WORD,
     clues_in,
-    may_hold_secrets,
     may_hold_secrets_in_strings,
+    may_need_redaction,
 )
-from sidecar.redaction.encoded import base64_texts, before_unquoting
+from sidecar.redaction.encoded import base64_runs, before_unquoting
 from sidecar.redaction.formats import spans_of_format
-from sidecar.redaction.hidden import MARKER_BYTES, Span, merged
+from sidecar.redaction.generated import generated_in_word, is_harmless, public_data, with_padding
+from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
 from sidecar.redaction.model import Scope
-from sidecar.redaction.rules import scanner_of
+from sidecar.redaction.scanner import scanner_of
 from sidecar.redaction.text_values import secret_data
 
 # Nanoseconds for each match of an operator's pattern, and for each byte that `re` has to search.
 _PER_MATCH: Final = 1000
 _PER_BYTE: Final = 20
+_PER_GENERATED_BYTE: Final = 200
 _SHORTEST: Final = 4
-# A URL in a parameter of another URL is percent-encoded twice.
-_PERCENT_LAYERS: Final = 2
+_FLAG: Final = 1  # the letter of a flag that is joined to its secret, as in -p…
+# Encodings inside each other: a URL in a parameter of another, or a key in a kubeconfig in a script.
+_LAYERS: Final = 3
+
+# A single value, which unlike several words or a substitution cannot be a command of its own.
+_ONE_VALUE: Final = re.compile(rb"-----BEGIN |(?:(?i:bearer|basic|token) )?(?!.*\$\()[^\s`]*+\Z")
 
 
 class Finder(Protocol):
@@ -34,22 +43,10 @@ class Finder(Protocol):
         """False only if there is nothing to find in any part of this JSON text."""
 
     def may_find_in_strings(self, json: bytes) -> bool:
-        """False only if `spans` is empty for every string and key in this JSON text."""
+        """False only if nothing is found in any string or key of this JSON text."""
 
-    def spans(self, text: bytes) -> list[Span]:
-        """What is to be hidden in one string, merged."""
-
-
-def may_need_redaction(json: bytes, scope: Scope) -> bool:
-    """The test that lets a body without secrets pass undecoded."""
-    if may_hold_secrets(json):
-        return True
-    if scope.path_words and any(map(json.lower().__contains__, scope.path_words)):
-        return True
-    if not scope.patterns:
-        return False
-    # An operator's pattern is written for a whole, unescaped string.
-    return scope.anchored or b"\\" in json or bool(scanner_of(scope.patterns).hits(json, 1))
+    def find(self, text: bytes, label: str = "") -> Found:
+        """What is to be hidden in one string. `label` has the last names that it stands under."""
 
 
 class RuleFinder:
@@ -57,7 +54,7 @@ class RuleFinder:
         self._scope = scope
         self._budget = budget
         # A response repeats the texts of its request.
-        self._remembered: dict[bytes, list[Span]] = {}
+        self._remembered: dict[tuple[bytes, str], Found] = {}
         self._room = 4 << 20
 
     def may_find(self, json: bytes) -> bool:
@@ -66,38 +63,86 @@ class RuleFinder:
     def may_find_in_strings(self, json: bytes) -> bool:
         return bool(self._scope.patterns) or may_hold_secrets_in_strings(json)
 
-    def spans(self, text: bytes) -> list[Span]:
-        return self._spans(text, True, _PERCENT_LAYERS)
+    def find(self, text: bytes, label: str = "") -> Found:
+        found = self._remembered.get((text, label))
+        if found is None:
+            found = self._search(text, label, _LAYERS, True)
+            if self._room >= len(text):
+                self._room -= len(text) + 200
+                self._remembered[text, label] = found
+        return found
 
-    def _spans(self, text: bytes, through_base64: bool, percent_layers: int) -> list[Span]:
+    def _search(self, text: bytes, label: str, layers: int, may_unpack: bool) -> Found:
         budget, patterns = self._budget, self._scope.patterns
-        if text in self._remembered:
-            return self._remembered[text]
         matches = scanner_of(patterns).all_hits(text, budget, _PER_MATCH) if patterns else []
         clues = clues_in(text, budget) if len(text) >= _SHORTEST else []
         if not clues and not matches:
-            return []
-        budget.spend(sum(clue != NAME for clue, _, _ in clues) * len(text) * _PER_BYTE)
+            return NOTHING
+        budget.spend(sum(clue not in (NAME, WORD) for clue, _, _ in clues) * len(text) * _PER_BYTE)
 
-        spans = [(start, end) for _, start, end in matches]
+        named: list[Span] = []  # by a name or a format
+        guessed: list[Span] = []
+        encoded: list[Span] = []
+        encoded_secrets: list[bytes] = []
+        searched: list[Span] = []  # base64 that has been judged by the text that it stands for
+        word_ends: list[int] = []
+        in_doubt = False
         assignments = Assignments(text, budget)
         for clue, _, end in clues:
             if clue < NAME:
-                spans += spans_of_format(clue, text)
+                named += spans_of_format(clue, text)
             elif clue == NAME:
                 assignments.read(end - 1)
+            elif clue == WORD:
+                word_ends.append(end)
             elif clue == SECRET_KIND and b"kind" in text:
-                spans += secret_data(text)
-            elif clue == BASE64 and through_base64:
-                spans += [run for run, decoded in base64_texts(text) if self._spans(decoded, False, 1)]
-            elif clue == PERCENT and percent_layers:
+                guessed += secret_data(text)
+            elif clue == BASE64 and layers:
+                for run in base64_runs(text, budget, may_unpack):
+                    inner = self._search(run.decoded, label, layers - 1, may_unpack and not run.was_packed)
+                    encoded += run.before_decoding(text, inner.spans)
+                    encoded_secrets += inner.secrets
+                    in_doubt = in_doubt or inner.in_doubt or (run.was_packed and bool(inner.spans))
+                    if run.is_text():
+                        searched.append(run.span)
+            elif clue == PERCENT and layers:
                 budget.spend(text.count(b"%") * _PER_MATCH)
-                unquoted = self._spans(unquote_to_bytes(text), through_base64, percent_layers - 1)
-                spans += before_unquoting(text, unquoted)
-        spans = [
-            span for span in merged(spans + assignments.spans) if text[span[0] : span[1]] != MARKER_BYTES
+                inner = self._search(unquote_to_bytes(text), label, layers - 1, may_unpack)
+                encoded += before_unquoting(text, inner.spans)
+                encoded_secrets += inner.secrets
+                in_doubt = in_doubt or inner.in_doubt
+        named = _without_markers(text, merged(named + assignments.spans))
+        certain = merged(named + [(start, end) for _, start, end in matches])
+        if word_ends:
+            guessed += self._generated(text, label, word_ends, certain + searched + encoded)
+        guessed = [span for span in guessed if not _covers(certain, span)]
+        plain = _without_markers(text, merged(certain + guessed))
+        in_doubt = in_doubt or bool(guessed) or not all(_ONE_VALUE.match(text, *span) for span in named)
+        secrets = [text[start:end] for start, end in plain] + encoded_secrets
+        return Found(merged(plain + encoded), secrets, in_doubt)
+
+    def _generated(self, text: bytes, label: str, word_ends: list[int], settled: list[Span]) -> list[Span]:
+        """The words that look generated, except where an earlier rule has `settled` what they are."""
+        words: list[Span] = []
+        for end in word_ends:
+            found = generated_in_word(text, end)
+            self._budget.spend(sum(last - first for first, last in found) * _PER_GENERATED_BYTE)
+            words += found
+        if not words:
+            return []
+        settled = merged(settled + public_data(text))
+        return [
+            with_padding(text, span)
+            for span in words
+            if not _covers(settled, (span[0] + _FLAG, span[1])) and not is_harmless(text, span, label)
         ]
-        if percent_layers == _PERCENT_LAYERS and self._room >= len(text):
-            self._room -= len(text) + 100
-            self._remembered[text] = spans
-        return spans
+
+
+def _covers(spans: list[Span], span: Span) -> bool:
+    """`spans` must be merged."""
+    index = bisect_left(spans, (span[0] + 1, 0))
+    return index > 0 and spans[index - 1][1] >= span[1]
+
+
+def _without_markers(text: bytes, spans: list[Span]) -> list[Span]:
+    return [span for span in spans if text[span[0] : span[1]] != MARKER_BYTES]

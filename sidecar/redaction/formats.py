@@ -1,9 +1,11 @@
 """Values that show what they are: private keys, providers' tokens, passwords in URLs and on command lines.
 
-The prefixes and lengths are those that the providers publish and that gitleaks lists. Each format has a clue
-for Hyperscan, which is almost literal because all else is slow to compile. It also has an exact pattern for
-`re`, which runs only on text with the clue, and must take linear time: it consumes what it reads, or has a
-bound.
+Most tokens need no entry, since they look generated. Those here are common enough that a write with one
+should not count as doubtful, or have parts that a search for generated words would leave.
+
+Each format has a clue for Hyperscan, which is almost literal because all else is slow to compile. It also has
+an exact pattern for `re`, which runs only on text with the clue, and must take linear time: it consumes what
+it reads, or has a bound.
 """
 
 import re
@@ -21,35 +23,13 @@ _TOKENS: Final = (
     (r"gh[pousr]_ github_pat_", r"\w{30,}"),  # GitHub
     (r"gl(?:pat|dt|rt|ptt|cbt|ft|imt|agent|oas|soat|ffct)- GR1348941", r"[\w-]{20,}(?:\.\w+)*"),  # GitLab
     (r"xox[abeoprs]- xapp-", r"\d[\w-]{16,}"),  # Slack
-    (r"AKIA ASIA ABIA ACCA", r"[A-Z0-9]{16}(?![A-Za-z0-9+/])"),  # AWS
-    (r"ABSK", r"(?<![\w+/]ABSK)[\w+/]{100,}=*"),  # Amazon Bedrock
-    (r"AIza", r"[\w-]{35}(?![\w+/])"),  # Google
-    (r"ya29\. GOCSPX-", r"[\w.-]{24,}"),  # Google OAuth
-    (r"LTAI", r"[A-Za-z0-9]{12,20}(?![\w+/])(?<![\w+/]{25})"),  # Alibaba Cloud
-    (r"do[opr]_v1_", r"[a-f0-9]{64}"),  # DigitalOcean
-    (r"[sr]k_(?:live|test|prod)_ whsec_", r"[A-Za-z0-9]{16,}"),  # Stripe
-    (r"sk-(?:ant|proj|svcacct|admin|or-v1)-", r"[\w-]{40,}"),  # Anthropic, OpenAI, OpenRouter
-    (r"hf_ api_org_ gsk_ pplx- r8_", r"[A-Za-z0-9]{34,}"),  # Hugging Face, Groq, Perplexity, Replicate
-    (r"npm_ rubygems_ CLOJARS_", r"[A-Za-z0-9]{36,}"),  # package registries
-    (r"pypi-AgE dckr_[op]at_", r"[\w-]{24,}"),  # PyPI, Docker Hub
-    (r"AKCp cmVmdGtu", r"[A-Za-z0-9]{56,69}(?![\w+/])"),  # Artifactory
     (r"hv[sbr]\.", r"[\w-]{24,}"),  # Vault
-    (r"AGE-SECRET-KEY-1", r"[A-Z0-9]{58}"),  # age
-    (r"ops_eyJ glc_ sntry[su]_ eyJrIjoi fm2_", r"[\w+/=-]{32,}"),  # 1Password, Grafana, Sentry, Fly.io
-    (r"glsa_ lin_api_ ntn_ pnu_ fo1_ sgp_", r"\w{36,}"),  # Grafana, Linear, Notion, Prefect, Sourcegraph
-    (r"SG\.", r"[\w-]{16,32}\.[\w-]{32,}"),  # SendGrid
-    (r"shp(?:at|ca|pa|ss)_ dapi pul-", r"[a-fA-F0-9]{32,}"),  # Shopify, Databricks, Pulumi
-    (r"xkeysib- PMAK- HRKU- ATATT3", r"[\w=-]{36,}"),  # Brevo, Postman, Heroku, Atlassian
-    (r"dp\.(?:pt|st|sa|ct)\. dt0c01\. pscale_", r"[\w.=-]{40,}"),  # Doppler, Dynatrace, PlanetScale
-    (r"sq0(?:atp|csp)- NRAK- tskey-", r"[\w-]{22,}"),  # Square, New Relic, Tailscale
     (r"sha256~", r"[\w-]{43}"),  # OpenShift
     (r"\$(?:2[abxy]|[156y]|apr1|argon2id?)\$", r"[\w./$=,+]{20,}"),  # password hashes, which can be cracked
-    # Private keys in DER, without the lines of PEM around them: RSA, P-256 and Ed25519.
-    (r"IBADANBgkqhkiG9w0BAQEFAAS IBAAKCA MHcCAQEE MIGHAgEAMBMG MC4CAQAwBQYDK2V", r"[\w+/]{40,}=*"),
 )
 
 _ARGUMENT: Final = r"""(?P<secret>(?<=")[^"\n]++|(?<=')[^'\n]++|[^\s"']++)"""
-_USER_IN_URL: Final = r"://[^\s\"]*@"
+_GAP: Final = r"(?:\s|\\{1,4}[nr])*+"
 _OPTIONS: Final = r"[^\n|;&]{0,200}? "
 
 # A clue, and a pattern whose group `secret` is hidden. A match without that group only skips text.
@@ -76,22 +56,19 @@ _OTHERS: Final = (
     (
         r"PRIVATE KEY|OpenVPN Static",
         r"(?P<secret>-----BEGIN [A-Z0-9 ]{0,20}(?:PRIVATE KEY|OpenVPN Static key)[ A-Z1]{0,6}-----"
-        r"(?:(?:[^-]++|-(?!----))*+-----END [\w ]{1,40}-----"
-        # A key that was cut short goes as far as its lines do.
-        r"|(?:\s++[A-Z]\w++-\w++: .*+)*+(?:(?:\s|\\n)*+[\w+/=]{16,}+)++(?:\s++[\w+/=]++(?!:))?))",
+        # It goes only as far as lines of base64 do, so that nothing else can be hidden between the two marks.
+        rf"(?:{_GAP}(?:Proc-Type|DEK-Info): [\w,-]++)*+(?:{_GAP}[\w+/=]{{16,}}+)++"
+        rf"(?:(?:{_GAP}[\w+/=]++)?(?:{_GAP}=[\w+/]{{4}})?(?:{_GAP}-----END [\w ]{{1,40}}-----|(?=\s*+\Z)))?)",
     ),
-    (r"Private-Lines: ", r"Private-Lines: \d++\s++(?P<secret>[\w+/=\s]+?)(?=\s?Private-|[^\w+/=\s]|\Z)"),
-    (r"kty[\\\"':]", r"""(?<![\w-])(?:[dpqk]|d[pq]|qi)[\\"']*+: ?[\\"']*+(?P<secret>[\w-]{20,})"""),  # JWK
     # JWT and JWE
     (r"eyJ|eyAi|ewo", r"(?P<secret>(?:eyJ|eyAi|ewo)[\w-]{8,}+(?:\.[\w=-]*+){2,4})|(?:eyJ|eyAi|ewo)[\w-]*+"),
     # The password in a URL may have any character unescaped, so only a port is told from it.
     (
-        _USER_IN_URL,
+        r"://[^\s\"]*@",
         r"""://[^\s/:"\[]{0,128}+:(?!\d{1,5}[/,;'][^@]{0,256}(?:@sha256:|[?=/])|\d{2,5}/)"""
         r"""(?P<secret>[^\s@"]{1,512}+"""
         r"""(?:@(?:[^\s@/.:,;"']{0,64}+/)?[^\s@/,;"']{0,64}+(?=@(?!sha256:))){0,8})@""",
     ),
-    (_USER_IN_URL, r"://(?P<secret>[A-Za-z0-9_]{20,}+)@"),  # a token in place of the user
     (r"@(?:tcp|unix)\(", r"(?<![\w.-])[\w.-]++:(?P<secret>\S{1,128}?)@(?:tcp|unix)\("),  # Go's MySQL driver
     (r"chpasswd", r"""echo ["']?[\w.-]{1,32}+:(?P<secret>[^\n]{1,128}?)["']? ?\| ?(?:sudo )?chpasswd"""),
     (
@@ -113,18 +90,6 @@ _OTHERS: Final = (
         r"(?i:sig|signature)=",
         r"[?&;](?i:(?:x-\w{3,4}-)?sig(?:nature)?)=(?P<secret>[\w%+/=-]++)",
     ),  # signed URLs
-    # Webhook URLs, of which the host stays.
-    (r"hooks\.(?:slack|zapier)\.com", r"hooks\.(?:slack|zapier)\.com/\w++/(?P<secret>[\w/+-]{16,})"),
-    (r"/api/webhooks/", r"discord(?:app)?\.com/api/webhooks/\d++/(?P<secret>[\w-]++)"),
-    (r"\.office\.com/webhook", r"\.office\.com/webhook(?:b2)?/(?P<secret>[\w@/-]++)"),
-    (r"[0-9]:AA", r"(?<!\d)(?P<secret>\d{8,10}:AA[\w-]{33})"),  # Telegram
-    (r"[0-9]Q~", r"(?P<secret>[\w~.-]{3}\dQ~[\w~.-]{31,34})"),  # Microsoft Entra
-    (r"T3BlbkFJ", r"(?P<secret>sk-\w{20}T3BlbkFJ\w{20})"),  # OpenAI's earlier keys
-    (r"\.atlasv1\.", r"(?P<secret>[A-Za-z0-9]{14}\.atlasv1\.[\w=-]{60,})"),  # Terraform
-    (
-        r"token-.....:|kubeconfig-u",
-        r"(?:token|kubeconfig)-[\w-]{5,40}:(?P<secret>\w{54})",
-    ),  # Rancher
 )
 
 # The clues and the pattern of each format. Hyperscan compiles separate prefixes far faster than alternatives.

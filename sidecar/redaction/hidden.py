@@ -1,5 +1,6 @@
 """The stretches of a text that are to be hidden, and what a body has lost."""
 
+import base64
 import hmac
 from collections.abc import Callable
 from typing import Final
@@ -13,6 +14,22 @@ from sidecar.redaction.model import FingerprintKey
 Span = tuple[int, int]
 
 MARKER_BYTES: Final = MARKER.encode()
+
+
+class Found:
+    """What a search has found in one text.
+
+    `in_doubt` says that some of it goes for a reason other than its own name or format. A caller can bring
+    that about for any value, so the event must say that it may lack something that was written.
+    """
+
+    def __init__(self, spans: list[Span], secrets: list[bytes], in_doubt: bool) -> None:
+        self.spans = spans  # merged
+        self.secrets = secrets  # what the spans hold, decoded where they are in base64
+        self.in_doubt = in_doubt
+
+
+NOTHING: Final = Found([], [], False)
 
 
 def merged(spans: list[Span]) -> list[Span]:
@@ -47,42 +64,65 @@ _MOST_FINGERPRINT_BYTES: Final = 32 * 1024
 _FINGERPRINT_DIGITS: Final = 16
 
 
-class HiddenValues:
+class Places:
+    """Places in a body, with what was hidden at each. An annotation has room only for the first."""
+
     def __init__(self) -> None:
-        self.values: list[bytes] = []
-        # Only the first places are kept, since no annotation has room for more.
-        self._places: dict[tuple[Step, ...], list[bytes]] = {}
-        self._further_places = 0
+        self.first: dict[tuple[Step, ...], list[bytes]] = {}
+        self.further = 0
 
-    def add(self, path: list[Step], values: list[bytes]) -> None:
-        self.values += values
-        self._note_place(tuple(path), values)
-
-    def extend(self, other: "HiddenValues") -> None:
-        for path, values in other._places.items():
-            self._note_place(path, values)
-        self.values += other.values
-        self._further_places += other._further_places
-
-    def _note_place(self, path: tuple[Step, ...], values: list[bytes]) -> None:
-        if len(self._places) < _MOST_PLACES:
-            self._places.setdefault(path, []).extend(values)
+    def add(self, path: tuple[Step, ...], values: list[bytes]) -> None:
+        if len(self.first) < _MOST_PLACES:
+            self.first.setdefault(path, []).extend(values)
         else:
-            self._further_places += 1
+            self.further += 1
+
+    def extend(self, other: "Places") -> None:
+        for path, values in other.first.items():
+            self.add(path, values)
+        self.further += other.further
 
     def count(self) -> int:
-        return len(self._places) + self._further_places
+        return len(self.first) + self.further
 
     def paths(self, most: int, hide: Callable[[str], str]) -> list[list[str | int]]:
         """The first places. A key on the way may itself hold a secret, which `hide` takes out."""
-        return [_with_indexes(path, hide) for path in list(self._places)[:most]]
+        return [_with_indexes(path, hide) for path in list(self.first)[:most]]
+
+
+class HiddenValues:
+    """The secrets that one body has lost, and their places."""
+
+    def __init__(self) -> None:
+        self.values: list[bytes] = []
+        self.all = Places()
+        self.in_doubt = Places()
+
+    def add(self, path: list[Step], values: list[bytes], in_doubt: bool) -> None:
+        self.values += values
+        self.all.add(tuple(path), values)
+        if in_doubt:
+            self.in_doubt.add(tuple(path), values)
+
+    def extend(self, other: "HiddenValues") -> None:
+        self.values += other.values
+        self.all.extend(other.all)
+        self.in_doubt.extend(other.in_doubt)
+
+    def doubt_unless_among(self, confirmed: list[bytes]) -> None:
+        """A Secret is sent with `stringData`, and stored in base64."""
+        known = set(confirmed)
+        for path, values in self.all.first.items():
+            if not all(each in known or base64.b64encode(each) in known for each in values):
+                self.in_doubt.add(path, values)
+        self.in_doubt.further = max(self.in_doubt.further, self.all.further)
 
     def fingerprints(self, key: FingerprintKey, owner: list[str], hide: Callable[[str], str]) -> str:
         """The annotation. Each fingerprint is bound to `owner` and its path, so it equals no other one."""
         values: dict[str, str] = {}
         bound_to: set[bytes] = set()
         room = _MOST_FINGERPRINT_BYTES
-        for path, secrets in self._places.items():
+        for path, secrets in self.all.first.items():
             spelled = spell_path(_with_indexes(path, hide))
             room -= len(spelled) + _FINGERPRINT_DIGITS + 10
             if room < 0:

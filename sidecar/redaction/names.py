@@ -57,8 +57,14 @@ _NOT_SECRET: Final = re.compile(
 )
 _NAMES_A_SECRET: Final = re.compile(
     r" existing(?: \w+)* (?:secrets?|key)\Z| (?:password|user|username|token|key) secret(?: \w+)* key\Z"
-    r"| (?:pull|push|tls|ssl|ca|certs?|certificates?|bundle|credentials?|env|vars|from|config|configuration"
-    r"|scripts|keystore|truststore|kubeconfig|registry|io auth) ?secrets?\Z"
+    r"| (?:pull|push|tls|ssl|https|ca|certs?|certificates?|bundle|credentials?|env|vars|from|config"
+    r"|configuration|scripts|keystore|truststore|kubeconfig|registry|io auth) ?secrets?\Z"
+)
+_PUBLIC_VALUE: Final = re.compile(
+    r"^(?!.* (?:token|secret|pass|session)).* (?:u?u?ids?|guid|ref|arn|version|tag|serial(?: number)?)\Z"
+    r"|(?<!user)(?<!user )name(?:space)?s?\Z"
+    r"| (?:continue|etag|integrity|revision|commit|(?:finger|thumb)print)\Z"
+    r"|^(?!.* (?:token|secret|pass|key)).* hash(?:es)?\Z"
 )
 _PLURAL: Final = re.compile(r"(?:passwords|tokens|secrets|keys|stringdata|secretdata)\Z", re.IGNORECASE)
 
@@ -82,9 +88,12 @@ _NESTED_NAMES: Final = {
 }
 
 
+def _spaced(name: str) -> str:
+    return "".join(f" {word.lower()}" for word in _WORD.findall(name[-_LONGEST_NAME:]))
+
+
 def _judge(name: str) -> NameKind:
-    words = [word.lower() for word in _WORD.findall(name[-_LONGEST_NAME:])]
-    spaced = "".join(f" {word}" for word in words)
+    spaced = _spaced(name)
     if _NOT_SECRET.search(spaced):
         return NameKind.ORDINARY
     if _NAMES_A_SECRET.search(spaced):
@@ -104,11 +113,19 @@ def _judge(name: str) -> NameKind:
 
 
 _KINDS: Final[Cache[str, NameKind]] = Cache(_judge)
+_IS_PUBLIC: Final[Cache[str, bool]] = Cache(
+    lambda name: bool(_PUBLIC_VALUE.search(_spaced(name)) or _NOT_SECRET.search(_spaced(name)))
+)
 _HOLDS_VALUE: Final[Cache[str, bool]] = Cache(lambda member: bool(_VALUE_KEY.fullmatch(member)))
 
 
 def kind_of(name: str) -> NameKind:
     return _KINDS.get(name)
+
+
+def names_public_value(name: str) -> bool:
+    """Whether what stands under this name is no secret even if it looks generated, as an id does."""
+    return _IS_PUBLIC.get(name)
 
 
 def holds_value(member: str) -> bool:
@@ -156,7 +173,7 @@ _SWITCHES: Final = frozenset(
 )
 _REFERENCE: Final = compile_pattern(
     r"""(?:(?i:bearer|basic|token)\ )?
-    (?: \$\([\w.-]+\) | \$\{[\w.]+\} | \$[A-Z][A-Z_]+ | \[REDACTED\]    # a variable
+    (?: \$\([\w.-]+\) | \$\{[\w.]+\} | \$[A-Z]+(?:_[A-Z]+)+ | \[REDACTED\] # a variable
       | \$\{(?:env|file|vault):[\w./:-]+\} | %[A-Z]+_[A-Z_]+% | %\(\w+\)s | <%=\ [^%]+\ %>
       | \$\((?:cat\ |<\ ?)[\w./$-]+\)
       | \$?\{\{(?:[^"'{}]*\.[^"'{}]*|\ [\w |]+\ |[a-z_]+)\}\}             # a template with no literal
@@ -166,11 +183,13 @@ _REFERENCE: Final = compile_pattern(
       | (?:arn:aws|vault:|ref\+\w+://|op://)[\w:/#@.-]*[/:][\w#@.-]+    # an entry in a secret store
       | (?:file://|~|\.\.?)?/(?:etc|var|run|opt|mnt|tmp|home|root|usr|srv|app|data|secrets?)
         (?:/(?:[\w.@/-]|\{\{[\w $.]+\}\})*+)?
-      | (?:file://|~|\.\.?)?(?:/[a-z._][a-z0-9._-]*){2,}
-      | [\w./-]+\.(?:key|pem|crt|json|ya?ml|txt|conf|p12|jks|kubeconfig)
-      | [a-z0-9.-]+-(?:tls|certs?|creds|credentials)                    # the name of a Secret
+      | (?:file://|~|\.\.?)(?:/[a-z._][a-z0-9._-]*)+
     )""",
     re.VERBOSE | re.ASCII,
+)
+# A file or a Secret, or else a password that a person chose. Tokens and keys do not look like this.
+_LIKELY_REFERENCE: Final = compile_pattern(
+    r"(?:/[a-z._-]+){2,}|[a-z./_-]+\.(?:key|pem|crt|json|ya?ml|txt|conf|p12|jks|kubeconfig)|[a-z0-9.-]+-(?:tls|certs?)"
 )
 _URL: Final = compile_pattern(r"[a-z][a-z0-9+:]*://\S*")
 _WORDS: Final = compile_pattern(
@@ -196,8 +215,10 @@ def is_secret(kind: NameKind, value: str) -> bool:
         return False
     value = value.strip()[: LONGEST_HARMLESS + 1]
     if kind is NameKind.MAYBE_KEY:
-        return _looks_generated(value) and not _REFERENCE.fullmatch(value)
+        return _may_be_a_key(value) and not _REFERENCE.fullmatch(value)
     if value.lower() in _SWITCHES or (len(value) <= LONGEST_HARMLESS and _REFERENCE.fullmatch(value)):
+        return False
+    if kind is not NameKind.PASSWORD and _LIKELY_REFERENCE.fullmatch(value):
         return False
     if kind is NameKind.CONNECTION:
         return not (_URL.match(value) or "=" in value.rstrip("=") or "@tcp(" in value)
@@ -220,7 +241,7 @@ def is_secret_pair(name: str, value: str, among_pairs: bool) -> bool:
     return len(value) > LONGEST_HARMLESS or not (_WORDS.fullmatch(value) or _HEADER_NAME.fullmatch(value))
 
 
-def _looks_generated(value: str) -> bool:
+def _may_be_a_key(value: str) -> bool:
     """Whether it is padded base64, or one long token with a stretch in it that is not made of words."""
     if not _KEY_MATERIAL.fullmatch(value):
         return _PADDED_BASE64.fullmatch(value) is not None

@@ -10,9 +10,9 @@ from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.codec.json_text import encode
 from sidecar.gocompat.quoting import go_quote
 from sidecar.redaction.clues import may_hold_base64
-from sidecar.redaction.encoded import SHORTEST_TEXT, base64_texts, text_in
+from sidecar.redaction.encoded import SHORTEST_TEXT, base64_runs, text_in
 from sidecar.redaction.finder import Finder
-from sidecar.redaction.hidden import MARKER_BYTES, Span, merged
+from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
 from sidecar.redaction.scanner import Scanner
 
 # A shorter secret cannot be told from ordinary text.
@@ -31,6 +31,7 @@ _LONGEST_WORD: Final = 12
 
 _NEVER_ESCAPED: Final = re.compile(rb"[\w.~-]*+")
 _ORDINARY_WORD: Final = re.compile(rb"password|secret|default", re.IGNORECASE)
+_REST_OF_NAME: Final = re.compile(rb"[_-][a-z]|:v?\d|:latest")
 _LAST_PART: Final = re.compile(rb"(?:(?i:bearer|basic|token) |[\w.@-]{1,64}:(?!//))(\S+)")
 
 
@@ -41,17 +42,27 @@ class RepeatFinder:
         self, hidden: Iterable[bytes], rules: Finder, budget: CpuBudget, shortest: int = SHORTEST_DISTINCT
     ) -> None:
         self.budget = budget
+        self._rules = rules
+        self._shortest = shortest
+        self._known: set[bytes] = set()
         # The length of the longest spelling that begins with each head.
         self._lengths: dict[bytes, int] = {}
+        self._heads: list[bytes] = []
         self._escapable = False
-        for value in dict.fromkeys(hidden):
-            budget.spend(_NANOSECONDS_EACH + 10 * len(value))
-            for secret in _secrets_within(value, rules):
-                if len(secret.strip()) >= shortest and not _ORDINARY_WORD.fullmatch(secret):
-                    self._add(secret)
-        self._heads = list(self._lengths)
         self._scanners: list[Scanner] = []
         self._bytes_searched = 0
+        self.add(hidden)
+
+    def add(self, hidden: Iterable[bytes]) -> None:
+        for value in hidden:
+            if value not in self._known:
+                self.budget.spend(_NANOSECONDS_EACH + 10 * len(value))
+                for secret in _secrets_within(value, self._rules):
+                    if len(secret.strip()) >= self._shortest and not _ORDINARY_WORD.fullmatch(secret):
+                        self._add_spellings(secret)
+                self._known.add(value)
+        if len(self._heads) < len(self._lengths):
+            self._heads, self._scanners = list(self._lengths), []
 
     def is_empty(self) -> bool:
         return not self._heads
@@ -66,13 +77,18 @@ class RepeatFinder:
     def may_find_in_strings(self, json: bytes) -> bool:
         return True
 
-    def spans(self, text: bytes) -> list[Span]:
+    def find(self, text: bytes, label: str = "") -> Found:
+        # The image is what an investigator needs most, and a weak password is often its name.
+        if label.endswith(" image"):
+            return NOTHING
         spans = self._plain_spans(text)
         if may_hold_base64(text):
-            spans += [run for run, decoded in base64_texts(text) if self._plain_spans(decoded)]
-        return merged(spans)
+            for run in base64_runs(text, self.budget, True):
+                spans += run.before_decoding(text, self._plain_spans(run.decoded))
+        spans = merged(spans)
+        return Found(spans, [text[start:end] for start, end in spans], True) if spans else NOTHING
 
-    def _add(self, secret: bytes) -> None:
+    def _add_spellings(self, secret: bytes) -> None:
         spellings = [secret]
         if len(secret) < SHORTEST_TEXT or not secret.isascii():  # the base64 of others is found by decoding
             spellings.append(binascii.b2a_base64(secret, newline=False))
@@ -136,7 +152,7 @@ def _secrets_within(value: bytes, rules: Finder) -> list[bytes]:
         secrets.append(unquote_to_bytes(value))
     for whole in value, decoded:
         if not _NEVER_ESCAPED.fullmatch(whole):
-            secrets += [whole[start:end] for start, end in rules.spans(whole)]
+            secrets += rules.find(whole).secrets
     return secrets
 
 
@@ -151,11 +167,13 @@ def _escaped(secret: bytes) -> list[bytes]:
 
 
 def _is_part_of_a_word(text: bytes, start: int, secret: bytes) -> bool:
-    """A weak password such as `postgres` is not repeated by `postgresql`."""
+    """A weak password such as `postgres` is not repeated by `postgresql` or `postgres:16`."""
     if len(secret) >= SHORTEST_DISTINCT and (
         len(secret) > _LONGEST_WORD or not (secret.isalpha() or secret.isdigit())
     ):
         return False
     end = start + len(secret)
+    if len(secret) >= SHORTEST_DISTINCT and _REST_OF_NAME.match(text, end):
+        return True
     after_letter = text[start - 1 : start].isalnum() and text[start - 2 : start - 1] != b"\\"
     return after_letter or text[end : end + 1].isalnum()

@@ -1,12 +1,14 @@
 """Which redaction rules apply to a resource."""
 
 import re
+from contextlib import suppress
+from posixpath import normpath
 from typing import Final
+from urllib.parse import quote
 
-from sidecar.audit.request_info import RequestInfo
+from sidecar.audit.request_info import RequestInfo, UnparsableRequest, is_proxied, parse_request
 from sidecar.redaction.model import Action, PathRule, Redaction, ResourceRule, Scope
 from sidecar.redaction.paths import place_of
-from sidecar.redaction.scanner import WITH_START, Scanner
 from sidecar.support.cache import Cache
 
 SECRET_FIELDS: Final = ("data", "stringdata")
@@ -15,28 +17,37 @@ SECRET_FIELDS: Final = ("data", "stringdata")
 _HOLDERS: Final = ((), ("items",), ("rows", "object"))
 _ANCHOR: Final = re.compile(r"(?<!\[)\^|\$|\\[AZz]")
 _LONGEST_NAME: Final = 254
+# Clusternet puts the scheme and the host of the cluster before the path.
+_PROXIED_PATH: Final = re.compile(r"/proxy(?:/[^/]++){0,2}?(/apis?/.*)")
+
+# A group, a resource and a subresource.
+_Resource = tuple[str, str, str]
 
 
 def scope_of(redaction: Redaction, info: RequestInfo) -> Scope:
+    """A request through a proxy also gets the rules of the resource that it names behind it."""
+    resources: tuple[_Resource, ...] = (_resource_of(info),)
+    if is_proxied(info) and (inner := _PROXIED_PATH.search(info.path)):
+        with suppress(UnparsableRequest):
+            resources += (_resource_of(parse_request("POST", quote(normpath(inner[1])))),)
+    return _SCOPES.get((redaction, resources))
+
+
+def _resource_of(info: RequestInfo) -> _Resource:
     # Callers choose these words, so long ones are kept out of the cache. No real name is that long.
-    group, subresource = info.api_group[:_LONGEST_NAME], info.subresource[:_LONGEST_NAME]
-    return _SCOPES.get((redaction, group, info.resource[-_LONGEST_NAME:], subresource))
+    return info.api_group[:_LONGEST_NAME], info.resource[-_LONGEST_NAME:], info.subresource[:_LONGEST_NAME]
 
 
-def scanner_of(patterns: tuple[str, ...]) -> Scanner:
-    """For an operator's patterns. Raises ValueError."""
-    return _SCANNERS.get(patterns)
+def _select(key: tuple[Redaction, tuple[_Resource, ...]]) -> Scope:
+    redaction, resources = key
+    rules = tuple(rule for rule in redaction.rules if any(_applies(rule, each) for each in resources))
+    return _COMBINED.get((rules, resources[-1][1].endswith("secrets")))
 
 
-def _select(key: tuple[Redaction, str, str, str]) -> Scope:
-    redaction, group, resource, subresource = key
+def _applies(rule: ResourceRule, to: _Resource) -> bool:
+    group, resource, subresource = to
     names = {"*", resource, f"{resource}/{subresource}", f"*/{subresource}", f"{resource}/*"}
-    rules = tuple(
-        rule
-        for rule in redaction.rules
-        if rule.group in ("*", group) and not rule.resources.isdisjoint(names)
-    )
-    return _COMBINED.get((rules, resource.endswith("secrets")))
+    return rule.group in ("*", group) and not rule.resources.isdisjoint(names)
 
 
 def _combine(key: tuple[tuple[ResourceRule, ...], bool]) -> Scope:
@@ -66,10 +77,5 @@ def _last_word(steps: tuple[str, ...]) -> bytes:
     return words[-1].encode() if words else b""
 
 
-def _compile(patterns: tuple[str, ...]) -> Scanner:
-    return Scanner([(0, pattern.encode(), WITH_START) for pattern in patterns])
-
-
-_SCOPES: Final[Cache[tuple[Redaction, str, str, str], Scope]] = Cache(_select, capacity=1 << 16)
+_SCOPES: Final[Cache[tuple[Redaction, tuple[_Resource, ...]], Scope]] = Cache(_select, capacity=1 << 16)
 _COMBINED: Final[Cache[tuple[tuple[ResourceRule, ...], bool], Scope]] = Cache(_combine, capacity=1 << 14)
-_SCANNERS: Final[Cache[tuple[str, ...], Scanner]] = Cache(_compile, capacity=1 << 14)

@@ -16,7 +16,7 @@ from sidecar.redaction.model import (
     WrittenRule,
 )
 from sidecar.redaction.paths import parse_path
-from sidecar.redaction.rules import scanner_of
+from sidecar.redaction.scanner import scanner_of
 from sidecar.support.errors import ConfigError
 
 __all__ = ["DEFAULT_REDACTION", "Redaction", "parse_redaction"]
@@ -48,7 +48,7 @@ def _checked(rule: WrittenRule, rank: int) -> ResourceRule:
         raise ValueError(": a rule needs paths under redact or keep, or patterns, or urlSegments")
     for index, pattern in enumerate(rule.patterns or []):
         try:
-            scanner_of((pattern,))
+            _check_pattern(pattern)
         except ValueError as complaint:
             raise ValueError(f".patterns[{index}]: {pattern!r}: {complaint}") from None
     if any(number < 1 for number in rule.url_segments or []):
@@ -60,6 +60,23 @@ def _checked(rule: WrittenRule, rank: int) -> ResourceRule:
         patterns=tuple(rule.patterns or []),
         url_segments=frozenset(rule.url_segments or []),
     )
+
+
+def _check_pattern(pattern: str) -> None:
+    """A pattern that cannot match as it was meant would silently leave its secrets in the log."""
+    if pattern.endswith(("\n", "\r")):
+        raise ValueError(r"it ends with a line break; write |- in place of |, or \n to match one")
+    if re.search(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f\x85\u2028\u2029]", pattern):
+        raise ValueError(
+            r"it holds a control character, as YAML makes of \b in double quotes; use single quotes"
+        )
+    if re.fullmatch(r"/.+/[gimsux]{0,3}", pattern, re.DOTALL):
+        raise ValueError("leave out the slashes around it, or write [/] to match a slash")
+    if re.search(r"(?<!\\)\\\\[bdsw]", pattern, re.IGNORECASE):
+        raise ValueError(
+            r"only double quotes make one backslash of two; write one, or [\\] to match a backslash"
+        )
+    scanner_of((pattern,))
 
 
 def _check_selectors(rule: WrittenRule) -> None:

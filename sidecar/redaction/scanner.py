@@ -6,14 +6,15 @@ from typing import Any, Final
 import hyperscan
 
 from sidecar.codec.cpu_budget import CpuBudget
+from sidecar.support.cache import Cache
 from sidecar.support.cpu import require_sse42
 
-# The number of a pattern, the start of the match (0 unless WITH_START was given) and its end.
+# The number of a pattern, the start of the match (0 but for an operator's patterns) and its end.
 Hit = tuple[int, int, int]
 
 ONCE: Final[int] = hyperscan.HS_FLAG_SINGLEMATCH
 ANY_CASE: Final[int] = hyperscan.HS_FLAG_CASELESS
-WITH_START: Final[int] = hyperscan.HS_FLAG_SOM_LEFTMOST
+_WITH_START: Final[int] = hyperscan.HS_FLAG_SOM_LEFTMOST
 
 
 class Scanner:
@@ -57,6 +58,16 @@ class Scanner:
             if len(found) < limit:
                 return found
             limit, paid = limit * 8, limit
+
+
+def scanner_of(patterns: tuple[str, ...]) -> Scanner:
+    """For an operator's patterns. Raises ValueError."""
+    return _SCANNERS.get(patterns)
+
+
+_SCANNERS: Final[Cache[tuple[str, ...], Scanner]] = Cache(
+    lambda patterns: Scanner([(0, pattern.encode(), _WITH_START) for pattern in patterns]), capacity=1 << 14
+)
 
 
 def _collect(pattern: int, start: int, end: int, _flags: int, context: tuple[list[Hit], int]) -> bool:

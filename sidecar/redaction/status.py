@@ -49,11 +49,13 @@ class MessageRedactor:
         spans, readable = self._invalid_values(text, field)
         secrets = [text[start:end] for start, end in spans]
         if secrets:  # the explanation that follows a value may repeat it
-            spans += RepeatFinder(secrets, self._rules, self._budget, shortest=1).spans(text)
+            spans += RepeatFinder(secrets, self._rules, self._budget, shortest=1).find(text).spans
         readable = min(readable, self._readable_length(text, spans))
-        found = self._rules.spans(text[:readable])
-        secrets += [text[start:end] for start, end in found]
-        spans += found + self._repeats.spans(text) + ([(readable, len(text))] if readable < len(text) else [])
+        found = self._rules.find(text[:readable])
+        secrets += found.secrets
+        spans += found.spans + self._repeats.find(text).spans
+        if readable < len(text):
+            spans.append((readable, len(text)))
         return hide_spans(text, merged(spans)), secrets
 
     def _invalid_values(self, text: bytes, field: str) -> tuple[list[Span], int]:
@@ -109,7 +111,7 @@ def redact_messages(status: dict[str, Any], redactor: MessageRedactor, hidden: H
         if "message" in strings:
             holder["message"], secrets = redactor.redact(strings["message"], strings.get("field", ""))
             if holder["message"] != strings["message"]:
-                hidden.add(path, secrets)
+                hidden.add(path, secrets, False)
 
 
 def response_status(text: bytes, code: int) -> ResponseStatus:

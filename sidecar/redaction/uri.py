@@ -1,65 +1,24 @@
-"""Takes secrets out of a request's URI and user agent. What has none stays exactly as it was written."""
+"""Takes secrets out of a request's URI. What has none stays exactly as it was written."""
 
 import re
 from typing import Final
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from sidecar.audit.fingerprint_model import MARKER
-from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo
-from sidecar.codec.cpu_budget import CpuBudget, OverBudget
-from sidecar.redaction.finder import Finder, RuleFinder
+from sidecar.audit.request_info import RequestInfo
+from sidecar.codec.cpu_budget import OverBudget
+from sidecar.redaction.finder import Finder
 from sidecar.redaction.formats import secrets_in_arguments
 from sidecar.redaction.hidden import Span, hide_spans, merged
-from sidecar.redaction.model import Redaction, Scope
+from sidecar.redaction.model import Redaction
 from sidecar.redaction.names import is_secret, kind_of
-from sidecar.redaction.rules import scope_of
-from sidecar.support.cache import Cache
 
 # These are credentials in a URL, though not as keys of an object.
 PARAMETERS: Final = frozenset({"auth", "jwt", "sig", "signature", "x-amz-signature", "x-goog-signature"})
 
-# This runs on the loop, for any caller. Past this much time, a parameter with a clue in it is hidden whole.
-_NANOSECONDS: Final = 10_000_000
 _SLASH: Final = re.compile("(/|%2[Ff])")
 _FIELD: Final = re.compile(r"[^\[\]]+")
 _SET_TERM: Final = re.compile(rb"(?<![\w./-])([\w./-]++) ++(?:not)?in *+\(([^()]*+)")
-
-# The text as the event has it, and the secrets that it has lost.
-Redacted = tuple[str, tuple[bytes, ...]]
-
-
-class OriginRedactor:
-    """Remembers its results, since a client sends the same few queries and one user agent again and again."""
-
-    def __init__(self, redaction: Redaction) -> None:
-        self.redaction = redaction
-        self._everywhere = scope_of(redaction, UNKNOWN_REQUEST)
-        self._queries: Cache[str, Redacted] = Cache(self._query, 1 << 16)
-        self._agents: Cache[str, Redacted] = Cache(self._agent, 1 << 16)
-
-    def uri(self, target: str, info: RequestInfo) -> Redacted:
-        if info.is_resource and not info.subresource and "?" not in target:
-            return target, ()
-        path, mark, query = target.partition("?")
-        scope = scope_of(self.redaction, info)
-        query, secrets = self._query(query, scope) if scope.patterns else self._queries.get(query)
-        if info.subresource or not info.is_resource:
-            parts = _UriParts(self.redaction, RuleFinder(scope, CpuBudget(_NANOSECONDS)))
-            path = parts.path(path, info, scope.url_segments)
-            secrets = (*secrets, *parts.secrets)
-        return path + mark + query, secrets
-
-    def user_agent(self, agent: str) -> Redacted:
-        return self._agents.get(agent)
-
-    def _query(self, query: str, scope: Scope | None = None) -> Redacted:
-        parts = _UriParts(self.redaction, RuleFinder(scope or self._everywhere, CpuBudget(_NANOSECONDS)))
-        return parts.query(query), tuple(parts.secrets)
-
-    def _agent(self, agent: str) -> Redacted:
-        text = agent.encode()
-        spans = RuleFinder(self._everywhere, CpuBudget()).spans(text)
-        return hide_spans(text, spans), tuple(text[start:end] for start, end in spans)
 
 
 def hide_in_uri(target: str, info: RequestInfo, redaction: Redaction, finder: Finder) -> str:
@@ -67,11 +26,13 @@ def hide_in_uri(target: str, info: RequestInfo, redaction: Redaction, finder: Fi
     if "%" not in target and "+" not in target and not finder.may_find(target.encode()):
         return target
     path, mark, query = target.partition("?")
-    parts = _UriParts(redaction, finder)
+    parts = UriRedactor(redaction, finder)
     return parts.path(path, info, frozenset()) + mark + parts.query(query)
 
 
-class _UriParts:
+class UriRedactor:
+    """Collects the `secrets` of one URI. A part for which its finder has no time is hidden whole."""
+
     def __init__(self, redaction: Redaction, finder: Finder) -> None:
         self._redaction = redaction
         self._finder = finder
@@ -112,7 +73,7 @@ class _UriParts:
             if any(self._is_secret(each, values[index]) for each in _FIELD.findall(name.rpartition(";")[2])):
                 spans = [(0, len(text))]
             else:
-                spans = merged(self._spans(text) + self._in_selector(text) + arguments.get(index, []))
+                spans = merged(self._spans(text, name) + self._in_selector(text) + arguments.get(index, []))
             pairs[index] = (
                 written + equals + (quote_plus(self._hide(text, spans)) if spans else written_value)
             )
@@ -135,9 +96,9 @@ class _UriParts:
             spans += [each.span(1) for each in inner]
         return spans
 
-    def _spans(self, text: bytes) -> list[Span]:
+    def _spans(self, text: bytes, label: str = "") -> list[Span]:
         try:
-            return self._finder.spans(text)
+            return self._finder.find(text, label[-256:]).spans
         except OverBudget:
             return [(0, len(text))]
 

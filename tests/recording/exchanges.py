@@ -16,8 +16,8 @@ from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.recording.findings import FindingsBuilder
 from sidecar.recording.job import Job
 from sidecar.redaction.model import FingerprintKey
+from sidecar.redaction.redactor import Redactor
 from sidecar.redaction.rules_file import DEFAULT_REDACTION, parse_redaction
-from sidecar.redaction.uri import OriginRedactor
 
 CARTS = "/apis/shop.example/v1/namespaces/a/carts"
 SECRETS = "/apis/shop.example/v1/namespaces/a/tenantsecrets"
@@ -133,6 +133,7 @@ def job(
     agent="",
     redaction=DEFAULT_REDACTION,
     key=KEY,
+    **fields,
 ):
     """A body is a Body, the bytes of JSON, or a value. `record` may also be "request"."""
 
@@ -141,12 +142,14 @@ def job(
             return given
         return Body(given, b"application/json") if isinstance(given, bytes) else as_json(given)
 
-    info, redactor = parse_request(method, url), OriginRedactor(redaction)
+    info, redactor = parse_request(method, url), Redactor(redaction)
     (target, in_target), (agent, in_agent) = redactor.uri(url, info), redactor.user_agent(agent)
     made = Job(info, code, target, agent)
     made.request, made.response = body(request), body(response)
     made.record_request, made.record_response, made.omit_managed_fields = bool(record), record is True, omit
     made.secrets, made.fingerprint_key = in_target + in_agent, key
+    for name, value in fields.items():
+        setattr(made, name, body(value) if name == "read_back" else value)
     return made
 
 
@@ -164,6 +167,7 @@ class Outcome:
         self.notes = {key.removeprefix("audit-sidecar/"): text for key, text in found.annotations.items()}
         self.identity = self.ref and tuple(self.ref.get(key) for key in ("name", "uid", "resourceVersion"))
         self.everything = repr(vars(self))
+        self.originals, self.needs_read_back = found.originals, found.needs_read_back
         assert not set(self.text) & set(b"\r\n")
 
 

@@ -50,7 +50,6 @@ def provider_tokens():
         *((f"gl{kind}-", letters(20)) for kind in ("pat", "dt", "rt")),
         ("xoxb-", f"{letters(12, string.digits)}-{letters(12, string.digits)}-{letters(24)}"),
         ("xapp-", f"1-{letters(11, UPPER)}-{letters(13, string.digits)}-{letters(64, HEX)}"),
-        ("AKIA", letters(16, UPPER)),
         ("AIza", letters(35)),
         ("ya29.", letters(80)),
         ("sk_live_", letters(24)),

@@ -56,11 +56,17 @@ def test_a_text_loses_its_secret_and_nothing_else(text):
 
 
 @pytest.mark.parametrize("text", TEXTS[::5])
-def test_base64_that_holds_a_secret_is_hidden_whole(text):
-    encoded = b64(f"# {letters(40)}\n{text}".replace("\ufeff", "").replace("§", SECRET))
+def test_base64_loses_the_letters_of_its_secret_and_the_rest_still_decodes(text):
+    before, after = "# " + "an ordinary line " * 4, "\n---\n# another ordinary line"
+    plain = f"{before}\n{text}{after}".replace("\ufeff", "")
+    encoded = b64(plain.replace("§", SECRET))
     wrapped = "\n  ".join(textwrap.wrap(encoded, 76))
-    assert logged({"blob": encoded}) == {"blob": HIDDEN}
-    assert logged({"f": f"blob: |\n  {wrapped}\nnext: 1"}) == {"f": f"blob: |\n  {HIDDEN}\nnext: 1"}
+    in_yaml = logged({"f": f"blob: |\n  {wrapped}\nnext: 1"})["f"]
+    for result in logged({"blob": encoded})["blob"], in_yaml.removeprefix("blob: |").removesuffix("next: 1"):
+        kept = [base64.b64decode(part).decode() for part in result.split(HIDDEN)]
+        for part, around in zip(kept, plain.split("§"), strict=True):
+            assert part in around
+            assert len(part) >= len(around) - 4
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def exchanges(draw):
             for step in steps[: draw(st.integers(0, len(steps)))]:
                 value, pointer = value[step], f"{pointer}/{step}"
             patch = [{"op": "replace", "path": pointer, "value": value}]
-            return "PATCH", f"{url}/c-1", 200, sent(patch), answered(stored())
+            return "PATCH", f"{url}/c-1", 200, sent(patch), answered(holder)
         case "applied":
             applied = stored(annotations={LAST_APPLIED: copy})
             return "POST", url, 201, sent(applied), answered(applied)

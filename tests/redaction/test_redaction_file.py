@@ -89,7 +89,7 @@ def test_a_rule_reaches_every_place_its_value_can_travel(body):
     ("pattern", "sent", "logged"),
     [
         ("acme_[a-z0-9]{32}", f"use acme_{'k' * 32} now", f"use {HIDDEN} now"),
-        ("acme_[a-z]+", b64("note: acme_abcdef"), HIDDEN),
+        ("acme_[a-z]+", b64("note: acme_abcdef"), b64("note: ") + HIDDEN),
         ('(?i)ticket "\\d+"', 'a Ticket "123".', f"a {HIDDEN}."),
         ("^\\d{16}$", "4111111111111111", HIDDEN),
         ("^\\d{16}$", "order 4111111111111111", "order 4111111111111111"),

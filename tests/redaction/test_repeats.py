@@ -23,7 +23,7 @@ def test_a_secret_leaves_both_bodies_the_uri_and_the_user_agent(secret, encoding
     }
     outcome = examine(
         ENCODINGS[encoding](cart({"password": secret})),
-        ENCODINGS[encoding](stored(copies)),
+        ENCODINGS[encoding](stored(copies | {"password": secret})),
         url=f"{CARTS}/c-1/share/{quote(secret, safe='')}?note={quote(secret)}",
         agent=f"cli {secret}",
     )
@@ -32,7 +32,8 @@ def test_a_secret_leaves_both_bodies_the_uri_and_the_user_agent(secret, encoding
         "quoted": f'["hello {HIDDEN}"]',
         "link": f"https://a.example/{HIDDEN}",
         "encoded": HIDDEN,
-        "script": HIDDEN,
+        "script": b64("#!/bin/sh\necho ") + HIDDEN,
+        "password": HIDDEN,
     }
     assert outcome.uri == f"{CARTS}/c-1/share/%5BREDACTED%5D?note=%5BREDACTED%5D"
     assert outcome.agent == f"cli {HIDDEN}"
@@ -54,11 +55,11 @@ def test_a_secret_inside_a_hidden_value_counts_too(source):
     assert examine(cart({"a": source, "b": "try hunter2"})).request["spec"]["b"] == f"try {HIDDEN}"
 
 
-def test_a_secret_in_the_uri_leaves_the_bodies():
-    for response in stored({"note": "called with hunter2"}), failure("no hook hunter2"):
-        assert (
-            "hunter2" not in examine(cart({"a": "hunter2"}), response, url=f"{WEBHOOK}/hunter2/x").everything
-        )
+def test_a_secret_in_the_uri_leaves_the_bodies_of_a_request_that_stored_nothing():
+    url = f"{WEBHOOK}/hunter2/x"
+    refused = examine(cart({"a": "hunter2"}), failure("no hook hunter2"), url=url, code=403)
+    read = examine(None, stored({"note": "called with hunter2"}), method="GET", url=url, code=200)
+    assert "hunter2" not in refused.everything + read.everything
 
 
 def test_a_response_that_is_not_recorded_still_shows_what_is_secret_in_the_request():

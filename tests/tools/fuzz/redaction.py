@@ -24,7 +24,7 @@ def text_scanner(data):
     """Spans are in order and inside the text, and the tests that spare a body its decoding miss none."""
     text = data.decode(errors="replace")
     finder, as_json = RuleFinder(SCOPE, CpuBudget()), encode({"a": text})
-    edges = [edge for span in finder.spans(text.encode()) for edge in span]
+    edges = [edge for span in finder.find(text.encode()).spans for edge in span]
     assert edges == sorted(set(edges))
     assert all(0 <= edge <= len(text.encode()) for edge in edges)
     assert not edges or (finder.may_find(as_json) and finder.may_find_in_strings(as_json))

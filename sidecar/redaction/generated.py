@@ -1,0 +1,173 @@
+"""Words that look generated, and the harmless shapes among them.
+
+People build names from syllables, so most neighbouring letters in a name are a pair that English has. In
+random text most are not, or change between digits, small letters and capitals. Such a place is a "break".
+"""
+
+import re
+from typing import Final
+
+from sidecar.redaction.hidden import Span, merged
+from sidecar.redaction.names import names_public_value
+from sidecar.support.cache import Cache
+from sidecar.support.patterns import compile_pattern
+
+# A word is made of pieces, which are letters and digits, and of the symbols that generators put between them.
+_SYMBOLS: Final = r"+/_.~!@#$%^&*?-"
+_IN_WORD: Final = f"A-Za-z0-9{_SYMBOLS}"
+_CAPITAL_WITHIN: Final = f"[a-z0-9{_SYMBOLS}][A-Z]"
+# For Hyperscan: the end of each word that is worth judging. A key of JSON, which is often long or in camel
+# case, is worth it only with a digit inside.
+WORD_CLUES: Final = (
+    *(
+        rf'{sign}[{_IN_WORD}]*(?:[^"{_IN_WORD}]|"[^:])'
+        for sign in ("[A-Za-z0-9]{16}", f"{_CAPITAL_WITHIN}[{_IN_WORD}]*{_CAPITAL_WITHIN}")
+    ),
+    rf'[0-9][A-Za-z][{_IN_WORD}]*":',
+)
+
+# Each letter, and those that commonly follow it. These pairs are 96% of all in Kubernetes' API reference and
+# in Python's standard library.
+_FOLLOWERS: Final = (
+    "abcdgiklmnprstuvwxy baeijlorsuy cacehiklmorstu dadeilorstu eabcdefgilmnopqrstvwxy faefilorstu"
+    " gaehilnorsu haeiort iabcdefglmnoprstvxz je keils ladeilnostuy mabdeimopsu nacdefgiklnopstuv"
+    " oabcdfgiklmnoprstuvw padehiloprstuy qu rabcdefgiklmnoprstuvy sacefhiklmoprstuy tacdefhilmoprstuy"
+    " uabcdefgilmnprst vaeio waehinors xceipt yepst ze"
+)
+_USUAL_PAIRS: Final = frozenset(
+    ord(spelled[0]) << 8 | ord(spelled[1])
+    for row in [*_FOLLOWERS.split(), *(f"{digit}0123456789" for digit in range(10))]
+    for pair in (row[0] + follower for follower in row[1:])
+    for spelled in (pair, pair.capitalize(), pair.upper())
+)
+
+_FEWEST_DISTINCT: Final = 8  # letters, which a filler such as xxxx… lacks
+_LONGEST_CACHED: Final = 256
+_CONTEXT: Final = 96
+_WORD_BACKWARDS: Final = re.compile(f"[{_IN_WORD}]*+".encode())
+_ESCAPE: Final = re.compile(rb"u[0-9a-fA-F]{4}|[nrt]|")
+_PIECE: Final = re.compile(rb"%(?:25)?[02-7][0-9A-F]|[A-Za-z0-9]++")
+_HEX: Final = re.compile(rb"[0-9a-f]{20,}|[0-9A-F]{20,}")
+_PADDING: Final = compile_pattern(rb"(?:[+/]*+={1,2}(?![\w\"'$]))?")
+
+# AWS's ids of keys, roles and zones, and ULIDs.
+_CLOUD_ID: Final = re.compile(rb"(?:A[KS]I|ARO|AI[DP]|A[GN]P)A[A-Z0-9]{16,17}|Z\d[A-Z0-9]+|01[A-Z0-9]{24}")
+_IN_IDENTIFIER: Final = re.compile(rb"(?:\bocid1\.|\barn:aws|[Ii]mage[\"']?: [\"']?|/id/)[\w./:@-]*+\Z")
+_REST_OF_HOST: Final = re.compile(rb"[a-z0-9.-]{0,80}\.(?:com|net|org|io|dev|cloud|goog|local|internal)\b")
+_NAME_BEFORE: Final = re.compile(
+    rb"(?<![\w./-])(?:([\w./-]++)[\\\"']*+ ?[:=]|(--[\w-]++) )[\s\\\"']*+[\w./+-]*+\Z"
+)
+_DIGEST_NEARBY: Final = re.compile(
+    rb"(?i)sha(?![a-z])|shasum|md5|digest|checksum|hash(?!i)|commit|revision|(?:finger|thumb)print"
+    rb"|(?:containerd|docker|cri-o)://"
+)
+# Certificates, public keys and pictures, in PEM or known by their first bytes.
+_PUBLIC_DATA: Final = compile_pattern(
+    rb"-----BEGIN [A-Z0-9 ]{0,20}(?:CERTIFICATE|PUBLIC KEY|CRL|SIGNATURE|PARAMETERS)[A-Z ]{0,10}-----"
+    rb"(?:\s*+(?:Version|Comment): .*+)*+[\w+/=\s\\]*+"
+    rb"|(?<![\w+/])(?:MII[\w+/]{2}[DTjz]|MFkwEw|MHYwEA|MCowBQ|AAAA[BC]3NzaC1|AAAAE2VjZHNh|age1|iVBORw0|/9j/|R0lGOD)"
+    rb"[\w+/]*+(?:(?<=[\w+/]{60})\r?\n[ \t]*+[\w+/]++(?![:=]\S))*+"
+)
+
+
+def generated_in_word(text: bytes, clue_end: int) -> list[Span]:
+    """What looks generated in the word that one of WORD_CLUES has matched up to `clue_end`."""
+    end = clue_end - 2 if text[clue_end - 2] == 0x22 else clue_end - 1
+    start, stride = end, _LONGEST_CACHED
+    while start > 0 and stride == _LONGEST_CACHED:
+        backwards = _WORD_BACKWARDS.match(text[max(0, start - stride) : start][::-1])
+        stride = backwards.end() if backwards else 0
+        start -= stride
+    if start > 0 and text[start - 1] == 0x5C and (escape := _ESCAPE.match(text, start, end)):
+        start = escape.end()
+    word = text[start:end]
+    found = _JUDGED.get(word) if len(word) <= _LONGEST_CACHED else _judge(word)
+    return [(start + first, start + last) for first, last in found]
+
+
+def with_padding(text: bytes, span: Span) -> Span:
+    """The span with the end of its base64, if it is that."""
+    padding = _PADDING.match(text, span[1])
+    return span[0], padding.end() if padding else span[1]
+
+
+def public_data(text: bytes) -> list[Span]:
+    return [each.span() for each in _PUBLIC_DATA.finditer(text)]
+
+
+def is_harmless(text: bytes, span: Span, label: str) -> bool:
+    """Whether a generated word is a digest, an id or a name. `label` is what the whole text stands under."""
+    start, end = span
+    word, after = text[start:end], text[end : end + _CONTEXT]
+    before = text[start - _CONTEXT : start] if start > _CONTEXT else f"{label}: ".encode() + text[:start]
+    if after.startswith(b"@") or before.endswith(b"/hooks/"):
+        return False
+    if _CLOUD_ID.fullmatch(word) or _IN_IDENTIFIER.search(before):
+        return True
+    if not _is_mixed(word) and _REST_OF_HOST.match(after):
+        return True
+    if _HEX.fullmatch(word):
+        is_commit = len(word) == 40 and before[-1:] in b"/@#-+"  # in a URL, a tag or a version
+        if is_commit or _DIGEST_NEARBY.search(before) or _DIGEST_NEARBY.search(after.partition(b"\n")[0]):
+            return True
+    named = _NAME_BEFORE.search(before)
+    return named is not None and names_public_value((named[1] or named[2]).decode())
+
+
+def _judge(word: bytes) -> list[Span]:
+    """A piece may look generated alone, or together with its neighbours up to the next that is plain."""
+    found: list[Span] = []
+    neighbours: list[Span] = []
+    breaks = 0
+    for match in _PIECE.finditer(word):
+        piece = match[0]
+        count = _breaks(piece)
+        is_hex = _HEX.search(piece) is not None and not piece.isdigit()
+        if (is_hex or _is_random(piece, len(piece) - 1, count)) and len(set(piece)) >= _FEWEST_DISTINCT:
+            found.append(match.span())
+        if piece.startswith(b"%") or (len(piece) >= 4 and 4 * count < len(piece)):
+            found += _random_together(word, neighbours, breaks)
+            neighbours, breaks = [], 0
+        else:
+            neighbours.append(match.span())
+            breaks += count
+    return merged(found + _random_together(word, neighbours, breaks))
+
+
+_JUDGED: Final[Cache[bytes, list[Span]]] = Cache(_judge, capacity=1 << 18)
+
+
+def _breaks(piece: bytes) -> int:
+    count = 0
+    for index in range(1, len(piece)):
+        if piece[index - 1] << 8 | piece[index] not in _USUAL_PAIRS:
+            count += 1
+    return count
+
+
+def _is_random(text: bytes, pairs: int, breaks: int) -> bool:
+    """Random text has a break at 60% of its pairs, or 76% in mixed case. Names seldom reach 35%."""
+    if pairs >= 15:
+        return breaks >= pairs * (0.45 if _is_mixed(text) else 0.4)
+    return len(text) >= 12 and pairs >= 8 and breaks >= pairs * 0.6 and _is_mixed(text)
+
+
+def _random_together(word: bytes, pieces: list[Span], breaks: int) -> list[Span]:
+    if len(pieces) < 2:
+        return []
+    is_mixed = [_is_mixed(word[start:end]) for start, end in pieces]
+    pairs = sum(end - start - 1 for start, end in pieces)
+    mixed_letters = sum(end - start for (start, end), mixed in zip(pieces, is_mixed, strict=True) if mixed)
+    if 2 * mixed_letters < pairs or not _is_random(word[pieces[0][0] : pieces[-1][1]], pairs, breaks):
+        return []
+    # A short word before or after it, as in `v1/…` or `…@db`, is not part of it.
+    first, last = 0, len(pieces) - 1
+    while not is_mixed[first] and word[pieces[first][1]] in b"/.@&?_-":
+        first += 1
+    while not is_mixed[last] and word[pieces[last][0] - 1] in b"/.@&?":
+        last -= 1
+    return [(pieces[first][0], pieces[last][1])]
+
+
+def _is_mixed(text: bytes) -> bool:
+    return text.lower() != text != text.upper()
