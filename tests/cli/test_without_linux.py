@@ -12,9 +12,11 @@ from tests.rig.sinks import event
 from tests.rig.trail import write_trail
 
 SITECUSTOMIZE = """
-import ctypes, fcntl, mmap, os, re, resource, select, signal, socket, sys, time
-# These have a branch for macOS that cannot run here. The default selector plays the part of kqueue.
+import ctypes, fcntl, mmap, os, re, resource, select, signal, socket, sys, time, types
+# These have a branch for macOS that cannot run here.
 import multiprocessing, selectors, sysconfig, urllib.request, uuid, zoneinfo
+
+selectors.select = types.SimpleNamespace(**vars(select))  # so that its epoll can play the part of kqueue
 
 ONLY_LINUX = {
     fcntl: "F_[GS]ETPIPE_SZ|F_.*SEAL.*",
