@@ -136,7 +136,7 @@ class ApiClient:
                 self._stale_at = time.monotonic() + _CREDENTIALS_MAX_AGE
             rest = self._rest
         headers = import_module("urllib3").HTTPHeaderDict([*self._impersonation, *extra.items()])
-        headers["Accept"] = "application/json"
+        headers.setdefault("Accept", "application/json")
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers["User-Agent"] = "audit-sidecar"
         if authorization := rest.configuration.api_key.get("BearerToken", "").strip():

@@ -26,6 +26,7 @@ class PortForward(io.RawIOBase):
 
     def __init__(self, client: ApiClient, pod_path: str, port: int) -> None:
         headers = {
+            "Accept": "*/*",
             "Connection": "Upgrade",
             "Upgrade": "websocket",
             "Sec-WebSocket-Version": "13",
