@@ -1,5 +1,6 @@
 import pytest
 
+from tests.rig.api import StandInApi
 from tests.rig.collector import Collector
 from tests.rig.receiver import Receiver
 
@@ -22,6 +23,13 @@ def start_collector(tmp_path):
 def receiver():
     with Receiver() as receiver:
         yield receiver
+
+
+@pytest.fixture
+def api(tmp_path):
+    api = StandInApi(tmp_path)
+    yield api
+    api.stop()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from sidecar.collector.logs import RecentLines
 from tests.rig.client import Client, bearer, receive
 from tests.rig.collector import Collector, event_list, ours, theirs
 from tests.rig.pki import Authority
-from tests.rig.sinks import numbers
+from tests.rig.sinks import create, numbers
 from tests.rig.waiting import wait_until
 
 
@@ -154,12 +154,25 @@ def test_with_no_log_stored_batches_and_new_ones_are_forwarded_by_the_exit(
         (["--audit-log-path=-"], "give --pki-dir"),
         (["--audit-log-path=a.log"], "nobody may send"),
         (["--audit-log-path=kube-apiserver.log"], "must differ"),
+        (["--audit-log-path=a.log", "--standby"], "keeps no log of its own"),
     ],
 )
 def test_flags_that_cannot_work_are_refused(tmp_path, flags, complaint):
     command = [sys.executable, "-m", "sidecar", "collect", *flags]
     result = subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, text=True)
     assert (result.returncode, complaint in result.stderr) == (2, True)
+
+
+def test_after_sigterm_it_takes_the_last_events_of_a_pod_that_is_ending(start_collector, start_pod):
+    collector = start_collector("--shutdown-delay-duration=100ms")
+    pod = start_pod(f"--audit-webhook-config-file={collector.write_kubeconfig()}")
+    subprocess.run([sys.executable, "-m", "sidecar", "drain", f"--pki-dir={pod.sidecar.pki_dir}"], check=True)
+    wait_until(lambda: b'"verb":"stopping"' in b"".join(collector.lines()), "the pod's word")
+    collector.signal(signal.SIGTERM)
+    collector.wait_for_stderr("waiting for the last events")
+    [reply] = create(pod, 1)
+    assert (pod.sidecar.stop(), collector.process.wait(30)) == (0, 0)
+    assert reply.audit_id.encode() in b"".join(collector.lines())
 
 
 def test_stdout_takes_both_servers_events(start_collector):

@@ -148,14 +148,18 @@ class Collecting(OurSidecar):
         wait_until(lambda: not self.sidecar.metric("audit_sidecar_spool_events"), "the collector to take all")
 
     def logged_events(self):
-        return read_logs(self.collector.log_path.parent.glob("audit.log*"))
+        return requests_in(self.collector.lines())
 
 
 def read_logs(paths):
     for path in paths:
         with path.open("rb") as log:
-            events = (msgspec.json.decode(line) for line in log if line.endswith(b"\n"))
-            yield from (event for event in events if OWN_EVENT not in event.get("annotations", {}))
+            yield from requests_in(log)
+
+
+def requests_in(lines):
+    events = (msgspec.json.decode(line) for line in lines if line.endswith(b"\n"))
+    return (event for event in events if OWN_EVENT not in event.get("annotations", {}))
 
 
 class Peer(Contender):

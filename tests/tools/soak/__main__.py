@@ -21,6 +21,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
+from sidecar.trail.blocks import unpacked
 from tests.rig.aggregated import flunder_api
 from tests.rig.collector import Collector
 from tests.rig.control_plane import ControlPlane
@@ -70,7 +71,7 @@ def soak(directory, record, seconds, watches):
             record.note_diagnostics(program)
             if status := program.stop():
                 record.fault(f"SIGTERM gave status {status}:\n{program.stderr()[-2000:]}")
-            examine_log(record, sink, sorted(program.log_path.parent.glob("audit.log*")), public_key_file)
+            examine_log(record, sink, program.log_path.parent, public_key_file)
 
 
 def disturb(disturbances, seconds):
@@ -127,12 +128,12 @@ def write_key_pair(directory):
     return paths
 
 
-def examine_log(record, sink, paths, public_key_file):
-    for path in paths:
-        data = path.read_bytes()
+def examine_log(record, sink, folder, public_key_file):
+    for path in sorted([*folder.glob("*.zst"), *folder.glob("audit.log*")]):
+        data = b"".join(unpacked([path.read_bytes()])) if path.suffix == ".zst" else path.read_bytes()
         record.note_events(sink, data, whole_events(data))
         record.done[f"files of the {sink}"] += 1
-    command = [sys.executable, "-P", "-m", "sidecar", "verify", f"--key={public_key_file}", *paths]
+    command = [sys.executable, "-P", "-m", "sidecar", "verify", f"--key={public_key_file}", folder]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     record.verified[sink] = result.returncode, result.stdout
 
