@@ -14,6 +14,7 @@ from twisted.internet.defer import Deferred
 from twisted.logger import STDLibLogObserver, globalLogBeginner
 
 from sidecar.admin.port import serve_admin
+from sidecar.audit.escrow import load_public_key
 from sidecar.audit.key import load_audit_key
 from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, parse_policy
 from sidecar.authn.setup import build_authentication
@@ -72,6 +73,7 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     public = bind(str(args.bind_address), args.secure_port, "--secure-port")
     admin = bind(str(args.bind_address), args.admin_port, "--admin-port")
     authentication = build_authentication(authentication_settings(args), reactor)
+    escrow_key = load_public_key(args.audit_escrow_key_file) if args.audit_escrow_key_file else b""
     audit_key = load_audit_key(args.audit_key_file, args.pki_dir)
     memory = MemoryAccounts(args.memory.ledger_bytes)
     exchanges = OpenExchanges(reactor)
@@ -99,6 +101,7 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
         audit_key,
         memory=args.memory,
         read_event_bytes=args.audit_read_event_limit,
+        escrow_key=escrow_key,
     )
     proxy = Proxy(
         loop, exchanges, public, authentication, recorder, args.backend_url, args.memory.max_watches

@@ -181,6 +181,12 @@ def add_recording_flags(parser: argparse.ArgumentParser) -> None:
         " or a directory that holds one or is empty (default: a key that the pod keeps in --pki-dir)",
     )
     add(
+        "--audit-escrow-key-file",
+        type=flags.optional_path,
+        metavar="FILE",
+        help="an X25519 public key in PEM, to which whatever is hidden or cut is encrypted",
+    )
+    add(
         "--tolerate-invalid-config",
         **flags.SWITCH,
         default=False,

@@ -16,13 +16,13 @@ from sidecar.redaction.clues import (
     clues_in,
     may_hold_secrets_in_strings,
     may_need_redaction,
+    scanner_of,
 )
 from sidecar.redaction.encoded import base64_runs, before_unquoting
 from sidecar.redaction.formats import spans_of_format
 from sidecar.redaction.generated import generated_in_word, is_harmless, public_data, with_padding
 from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
 from sidecar.redaction.model import Scope
-from sidecar.redaction.scanner import scanner_of
 from sidecar.redaction.text_values import secret_data
 
 # Nanoseconds for each match of an operator's pattern, and for each byte that `re` has to search.
@@ -81,45 +81,43 @@ class RuleFinder:
         budget.spend(sum(clue not in (NAME, WORD) for clue, _, _ in clues) * len(text) * _PER_BYTE)
 
         named: list[Span] = []  # by a name or a format
-        guessed: list[Span] = []
-        encoded: list[Span] = []
-        encoded_secrets: list[bytes] = []
-        searched: list[Span] = []  # base64 that has been judged by the text that it stands for
-        word_ends: list[int] = []
-        in_doubt = False
         assignments = Assignments(text, budget)
         for clue, _, end in clues:
             if clue < NAME:
                 named += spans_of_format(clue, text)
             elif clue == NAME:
                 assignments.read(end - 1)
-            elif clue == WORD:
-                word_ends.append(end)
-            elif clue == SECRET_KIND and b"kind" in text:
-                guessed += secret_data(text)
-            elif clue == BASE64 and layers:
-                for run in base64_runs(text, budget, may_unpack):
-                    inner = self._search(run.decoded, label, layers - 1, may_unpack and not run.was_packed)
-                    encoded += run.before_decoding(text, inner.spans)
-                    encoded_secrets += inner.secrets
-                    in_doubt = in_doubt or inner.in_doubt or (run.was_packed and bool(inner.spans))
-                    if run.is_text():
-                        searched.append(run.span)
-            elif clue == PERCENT and layers:
-                budget.spend(text.count(b"%") * _PER_MATCH)
-                inner = self._search(unquote_to_bytes(text), label, layers - 1, may_unpack)
-                encoded += before_unquoting(text, inner.spans)
-                encoded_secrets += inner.secrets
-                in_doubt = in_doubt or inner.in_doubt
         named = _without_markers(text, merged(named + assignments.spans))
         certain = merged(named + [(start, end) for _, start, end in matches])
-        if word_ends:
-            guessed += self._generated(text, label, word_ends, certain + searched + encoded)
+
+        kinds = {clue for clue, _, _ in clues}
+        encoded: list[Found] = []  # with their spans in `text`
+        settled = certain.copy()
+        if BASE64 in kinds and layers:
+            for run in base64_runs(text, budget, may_unpack):
+                if not _covers(certain, run.span):
+                    inner = self._search(run.decoded, label, layers - 1, may_unpack and not run.was_packed)
+                    spans = run.before_decoding(text, inner.spans)
+                    encoded.append(Found(spans, inner.secrets, inner.in_doubt or run.was_packed))
+                    settled += [run.span] if run.is_text() else []
+        if PERCENT in kinds and layers:
+            budget.spend(text.count(b"%") * _PER_MATCH)
+            inner = self._search(unquote_to_bytes(text), label, layers - 1, may_unpack)
+            encoded.append(Found(before_unquoting(text, inner.spans), inner.secrets, inner.in_doubt))
+        in_encodings = [span for each in encoded for span in each.spans]
+
+        guessed = secret_data(text) if SECRET_KIND in kinds and b"kind" in text else []
+        word_ends = [end for clue, _, end in clues if clue == WORD]
+        guessed += self._generated(text, label, word_ends, settled + in_encodings)
         guessed = [span for span in guessed if not _covers(certain, span)]
+
         plain = _without_markers(text, merged(certain + guessed))
-        in_doubt = in_doubt or bool(guessed) or not all(_ONE_VALUE.match(text, *span) for span in named)
-        secrets = [text[start:end] for start, end in plain] + encoded_secrets
-        return Found(merged(plain + encoded), secrets, in_doubt)
+        secrets = [text[start:end] for start, end in plain]
+        in_doubt = bool(guessed) or not all(_ONE_VALUE.match(text, start, end) for start, end in named)
+        for each in encoded:
+            secrets += each.secrets
+            in_doubt = in_doubt or (each.in_doubt and bool(each.spans))
+        return Found(merged(plain + in_encodings), secrets, in_doubt)
 
     def _generated(self, text: bytes, label: str, word_ends: list[int], settled: list[Span]) -> list[Span]:
         """The words that look generated, except where an earlier rule has `settled` what they are."""

@@ -48,6 +48,10 @@ _WORD_BACKWARDS: Final = re.compile(f"[{_IN_WORD}]*+".encode())
 _ESCAPE: Final = re.compile(rb"u[0-9a-fA-F]{4}|[nrt]|")
 _PIECE: Final = re.compile(rb"%(?:25)?[02-7][0-9A-F]|[A-Za-z0-9]++")
 _HEX: Final = re.compile(rb"[0-9a-f]{20,}|[0-9A-F]{20,}")
+_SHORT_HEX: Final = re.compile(rb"[0-9a-f]{,19}")  # an id, as of a volume or an image
+# Short words beside a generated one that are not part of it, as in `v1/…` and `…@db`.
+_WORDS_BEFORE: Final = re.compile(rb"(?:[a-z0-9]++[/._-]|[A-Z0-9]++[/._-]|[a-z]++[@&?])+")
+_WORDS_AFTER_BACKWARDS: Final = re.compile(rb"(?:[a-z0-9]++[/.]|[a-z0-9]{1,3}+[@&?])+")
 _PADDING: Final = compile_pattern(rb"(?:[+/]*+={1,2}(?![\w\"'$]))?")
 
 # AWS's ids of keys, roles and zones, and ULIDs.
@@ -122,8 +126,7 @@ def _judge(word: bytes) -> list[Span]:
     for match in _PIECE.finditer(word):
         piece = match[0]
         count = _breaks(piece)
-        is_hex = _HEX.search(piece) is not None and not piece.isdigit()
-        if (is_hex or _is_random(piece, len(piece) - 1, count)) and len(set(piece)) >= _FEWEST_DISTINCT:
+        if len(piece) >= 12 and _looks_generated(piece, count):
             found.append(match.span())
         if piece.startswith(b"%") or (len(piece) >= 4 and 4 * count < len(piece)):
             found += _random_together(word, neighbours, breaks)
@@ -145,9 +148,15 @@ def _breaks(piece: bytes) -> int:
     return count
 
 
+def _looks_generated(piece: bytes, breaks: int) -> bool:
+    if piece.isdigit() or len(set(piece)) < _FEWEST_DISTINCT or _SHORT_HEX.fullmatch(piece):
+        return False
+    return _HEX.search(piece) is not None or _is_random(piece, len(piece) - 1, breaks)
+
+
 def _is_random(text: bytes, pairs: int, breaks: int) -> bool:
     """Random text has a break at 60% of its pairs, or 76% in mixed case. Names seldom reach 35%."""
-    if pairs >= 15:
+    if len(text) >= 16 and pairs >= 11:
         return breaks >= pairs * (0.45 if _is_mixed(text) else 0.4)
     return len(text) >= 12 and pairs >= 8 and breaks >= pairs * 0.6 and _is_mixed(text)
 
@@ -155,18 +164,15 @@ def _is_random(text: bytes, pairs: int, breaks: int) -> bool:
 def _random_together(word: bytes, pieces: list[Span], breaks: int) -> list[Span]:
     if len(pieces) < 2:
         return []
-    is_mixed = [_is_mixed(word[start:end]) for start, end in pieces]
-    pairs = sum(end - start - 1 for start, end in pieces)
-    mixed_letters = sum(end - start for (start, end), mixed in zip(pieces, is_mixed, strict=True) if mixed)
-    if 2 * mixed_letters < pairs or not _is_random(word[pieces[0][0] : pieces[-1][1]], pairs, breaks):
+    text = word[pieces[0][0] : pieces[-1][1]]
+    symbols = len(text) - len(text.translate(None, b"!#$%^*"))  # which names do not have
+    pairs = symbols + sum(end - start - 1 for start, end in pieces)
+    mixed_letters = sum(end - start for start, end in pieces if _is_mixed(word[start:end]))
+    if 3 * mixed_letters <= pairs or not _is_random(text, pairs, breaks + symbols):
         return []
-    # A short word before or after it, as in `v1/…` or `…@db`, is not part of it.
-    first, last = 0, len(pieces) - 1
-    while not is_mixed[first] and word[pieces[first][1]] in b"/.@&?_-":
-        first += 1
-    while not is_mixed[last] and word[pieces[last][0] - 1] in b"/.@&?":
-        last -= 1
-    return [(pieces[first][0], pieces[last][1])]
+    start, end = pieces[0][0], pieces[-1][1]
+    before, after = _WORDS_BEFORE.match(text), _WORDS_AFTER_BACKWARDS.match(text[::-1])
+    return [(start + (before.end() if before else 0), end - (after.end() if after else 0))]
 
 
 def _is_mixed(text: bytes) -> bool:

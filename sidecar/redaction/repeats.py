@@ -9,11 +9,10 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.codec.json_text import encode
 from sidecar.gocompat.quoting import go_quote
-from sidecar.redaction.clues import may_hold_base64
+from sidecar.redaction.clues import Scanner, may_hold_base64
 from sidecar.redaction.encoded import SHORTEST_TEXT, base64_runs, text_in
 from sidecar.redaction.finder import Finder
 from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
-from sidecar.redaction.scanner import Scanner
 
 # A shorter secret cannot be told from ordinary text.
 SHORTEST_DISTINCT: Final = 6

@@ -6,6 +6,7 @@ from typing import Final
 
 from sidecar.audit.list_options import is_dns_subdomain
 from sidecar.config.parsing import parse_config
+from sidecar.redaction.clues import scanner_of
 from sidecar.redaction.model import (
     Action,
     PathRule,
@@ -16,7 +17,6 @@ from sidecar.redaction.model import (
     WrittenRule,
 )
 from sidecar.redaction.paths import parse_path
-from sidecar.redaction.scanner import scanner_of
 from sidecar.support.errors import ConfigError
 
 __all__ = ["DEFAULT_REDACTION", "Redaction", "parse_redaction"]
