@@ -28,18 +28,18 @@ patch: |
   metadata:
     name: any
 ---
-# Fail on any other container than the server.
+# Change nothing, but have the workload written in the style of YAML that the patterns below read.
 apiVersion: builtin
 kind: PatchTransformer
 metadata:
-  name: container
+  name: normalize
 target:
   kind: Deployment
   name: metrics-server
 patch: |
   - op: test
-    path: /spec/template/spec/containers/0/name
-    value: metrics-server
+    path: /kind
+    value: Deployment
 ---
 # Fail if the aggregator verifies the certificate, because the sidecar signs its own.
 apiVersion: builtin
@@ -70,15 +70,8 @@ replacements:
       kind: AuditSidecarGuard
     fieldPaths:
     - pods.0.workload
-- source:
-    kind: Deployment
-    name: metrics-server
-    fieldPath: spec.template.spec
-  targets:
-  - select:
-      kind: AuditSidecarGuard
-    fieldPaths:
-    - pods.0.pod
+    options:
+      create: true
 - source:
     kind: Deployment
     name: metrics-server
@@ -87,7 +80,9 @@ replacements:
   - select:
       kind: AuditSidecarGuard
     fieldPaths:
-    - pods.0.template
+    - pods.0.pod
+    options:
+      create: true
 - source:
     kind: Deployment
     name: metrics-server
@@ -97,15 +92,19 @@ replacements:
       kind: AuditSidecarGuard
     fieldPaths:
     - pods.0.server
+    options:
+      create: true
 - source:
     kind: Deployment
     name: metrics-server
-    fieldPath: spec.template.spec.containers.0.args
+    fieldPath: spec.template.spec.containers.0
   targets:
   - select:
       kind: AuditSidecarGuard
     fieldPaths:
-    - pods.0.words.args
+    - pods.0.<1, container 0 is not metrics-server; write a component for this base with audit-sidecar overlay>
+    options:
+      create: true
 - source:
     kind: AuditSidecarGuard
     fieldPath: mark
@@ -113,25 +112,36 @@ replacements:
   - select:
       kind: AuditSidecarGuard
     fieldPaths:
-    - pods.[server=(?m)^command:\s+-|(?m)^fallback:].<the server's command is not empty; write a component for this base with audit-sidecar overlay>
-    - pods.[words=(?ms)- ["']?--cert-dir=/tmp["']?$|(?m)^fallback:].<--cert-dir has changed; write a component for this base with audit-sidecar overlay>
-    - pods.[words=(?ms)- ["']?--secure-port=10250["']?$|(?m)^fallback:].<--secure-port has changed; write a component for this base with audit-sidecar overlay>
-    - pods.[words=(?ms)(- ["']?(--(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|anonymous.auth|authorization.always.allow.paths)|\$\(|--$).*){3}|(?m)^fallback:].<the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
-    - 'pods.[server=(?ms)(name: (KUBERNETES_SERVICE_|TLS_MIN_VERSION|TLS_CIPHER_SUITES).*){1}|(?m)^fallback:].<the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>'
-    - pods.[server=(?ms)((configMap|secret)Ref:.*){1}|(?m)^fallback:].<the server has further envFrom sources; write a component for this base with audit-sidecar overlay>
-    - 'pods.[server=(?ms)(mountPath: (/var)?/run/secrets(/kubernetes.io(/serviceaccount(/\S*)?)?)?/?$.*){1}|(?m)^fallback:].<the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=automountServiceAccountToken: false|(?m)^fallback:].<the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>'
-    - pods.[pod=\b(9440|9441)\b|(?m)^fallback:].<the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
-    - 'pods.[pod=hostNetwork: true|(?m)^fallback:].<the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=limits:\s+(cpu: \S+\s+)?ephemeral-storage:|(?m)^fallback:].<the pod''s ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>'
-    - pods.[pod=metrics-server:v0.[0-7]\b|(?m)^fallback:].<the server is too old to take users' UIDs; write a component for this base with audit-sidecar overlay>
-    - pods.[server=(?ms)(tcpSocket:.*){1}|(?m)^fallback:].<the server has further tcpSocket probes; write a component for this base with audit-sidecar overlay>
-    - 'pods.[template=(?m)sidecar.istio.io/inject: .true|istio.io/rev:|name: istio-proxy$|(?m)^fallback:].<the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^ *terminationGracePeriodSeconds: (90|9[1-9]|\d{3,})$|(?m)^fallback:].keep-terminationGracePeriodSeconds'
-    - 'pods.[pod=(?m)^ *fsGroup: \d+$|(?m)^fallback:].keep-fsGroup'
-    - pods.[pod=(?m)^serviceAccountName:|(?m)^fallback:].keep-account
-    - 'pods.[server=limits:\s+cpu: \S+\s+(ephemeral-storage: \S+\s+)?memory:|(?m)^fallback:].keep-guaranteed'
-    - 'pods.[workload=(?m)^ {2}type: Recreate$|(?m)^fallback:].keep-recreate'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:terminationGracePeriodSeconds): ?["'']?(?:(90|9[1-9]|\d{3,}))["'']?$|^fallback:].has-terminationGracePeriodSeconds'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:securityContext):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:fsGroup): ?["'']?(?:|[^n ](?:).*|n[^u](?:).*)["'']?$|^fallback:].has-fsGroup'
+    - 'pods.[server=(?m)^(?:lifecycle):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:preStop): ?["'']?(?:|[^n ](?:).*|n[^u](?:).*)["'']?$|^fallback:].has-preStop'
+    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:cluster-autoscaler\x{2e}kubernetes\x{2e}io/safe-to-evict-local-volumes): ?["'']?(?:|[^n ](?:).*|n[^u](?:).*)["'']?$|^fallback:].has-safe-to-evict-local-volumes'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:serviceAccountName): ?["'']?(?:.+)["'']?$|^fallback:].has-account'
+    - 'pods.[pod=(?m)^ {2}containers:(?:\n {2}- .*(?:\n+ {4}.*)*\n {4}resources:(?:(?:\n {6}limits:.*(?:\n {8}[^cm](?:).*)*\n {8}cpu: ["'']?\S+["'']?(?:\n {8}[^cm](?:).*)*\n {8}memory: ["'']?\S+["'']?(?:\n {8}[^cm](?:).*)*)(?:\n {6}requests:.*(?:\n {8}[^cm](?:).*)*)?)(?:\n {4}\S.*(?:\n+ {4}.*)*)?)+(?:\n {2}\w|\z)|^fallback:].is-guaranteed'
+    - 'pods.[workload=(?m)^ {2}type: Recreate$|^fallback:].is-recreated'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:audit-sidecar)["'']?$|^fallback:].<2, the pod has the sidecar already; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:volumes):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:audit-sidecar-.*)["'']?$|^fallback:].<3, the pod has the sidecar''s volumes; write a component for this base with audit-sidecar overlay>'
+    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?--cert-dir=/tmp["']?$|^fallback:].<4, --cert-dir has changed; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?--secure-port=10250["']?$|^fallback:].<5, --secure-port has changed; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$|^fallback:].<6, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:args):(?:(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$){3}|^fallback:].<7, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:(\S*/)?(a|ba|da|z)?sh)["']?$|^fallback:].<8, the server is started by a shell; write a component for this base with audit-sidecar overlay>
+    - 'pods.[server=(?m)^(?:env):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:name): ?["'']?(?:KUBERNETES_SERVICE_\w*|TLS_MIN_VERSION|TLS_CIPHER_SUITES|KUBECONFIG)["'']?$|^fallback:].<9, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:envFrom):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:configMapRef|secretRef):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:.*)["'']?$|^fallback:].<10, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:volumeMounts):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:mountPath): ?["'']?(?:(/var)?/run/secrets(/kubernetes.io(/serviceaccount(/\S*)?)?)?/?)["'']?$|^fallback:].<11, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:automountServiceAccountToken): ?["'']?(?:false)["'']?$|^fallback:].<12, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>'
+    - pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:command|args):(?:\n+[ -]{6}.*)*\n+ {4}- ["']?(?:(?:.*\n+ {6})*.*\b(9440|9441)\b.*)["']?$|^fallback:].<13, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:env|ports):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:value|containerPort): ?["'']?(?:(?:.*\n+ {8})*.*\b(9440|9441)\b.*)["'']?$|^fallback:].<14, the sidecar''s ports are taken; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:hostNetwork): ?["'']?(?:true)["'']?$|^fallback:].<15, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:image): ?["'']?(?:(?:.*\n+ {2})*.*metrics-server:v0.[0-7]\b.*)["'']?$|^fallback:].<16, the server is too old to take users'' UIDs; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:startupProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<17, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:livenessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<18, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:readinessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<19, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:istio-proxy)["'']?$|^fallback:].<20, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sidecar\x{2e}istio\x{2e}io/inject): ?["'']?(?:true)["'']?$|^fallback:].<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:istio\x{2e}io/rev): ?["'']?(?:.*)["'']?$|^fallback:].<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:resources):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:limits):(?:\n+[ -]{8}.*)*\n+[ -]{8}(?:ephemeral-storage): ?["'']?(?:.*)["'']?$|^fallback:].<23, the pod''s ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>'
+    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:.*)["']?$|^fallback:].<24, the pod has no args; write a component for this base with audit-sidecar overlay>
     - metadata.labels.finished
     options:
       create: true
@@ -145,47 +155,77 @@ target:
   kind: AuditSidecarGuard
 patch: |
   - op: test
-    path: /pods/0/<the server's command is not empty; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<1, container 0 is not metrics-server; write a component for this base with audit-sidecar overlay>/name
+    value: metrics-server
+  - op: test
+    path: /pods/0/<2, the pod has the sidecar already; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<--cert-dir has changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<3, the pod has the sidecar's volumes; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<4, --cert-dir has changed; write a component for this base with audit-sidecar overlay>
     value: matched
   - op: test
-    path: /pods/0/<--secure-port has changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<5, --secure-port has changed; write a component for this base with audit-sidecar overlay>
     value: matched
   - op: test
-    path: /pods/0/<the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<6, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<7, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the server has further envFrom sources; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<8, the server is started by a shell; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<9, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<10, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<11, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<12, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the pod's ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<13, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the server is too old to take users' UIDs; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<14, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the server has further tcpSocket probes; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<15, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<16, the server is too old to take users' UIDs; write a component for this base with audit-sidecar overlay>
     value: null
+  - op: test
+    path: /pods/0/<17, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<18, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<19, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<20, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<23, the pod's ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<24, the pod has no args; write a component for this base with audit-sidecar overlay>
+    value: matched
 ---
 # Add the sidecar.
 apiVersion: builtin
@@ -207,7 +247,7 @@ target:
   name: metrics-server
 path: server.yaml
 ---
-# Follow the base's fsGroup, grace period, strategy, QoS class, service account and namespace.
+# Follow the base's fsGroup, grace period, hook, strategy, QoS class, service account and namespace.
 apiVersion: builtin
 kind: ReplacementTransformer
 metadata:
@@ -215,7 +255,7 @@ metadata:
 replacements:
 - source:
     kind: AuditSidecarGuard
-    fieldPath: pods.[keep-terminationGracePeriodSeconds=matched].pod.terminationGracePeriodSeconds
+    fieldPath: pods.[has-terminationGracePeriodSeconds=matched].pod.spec.terminationGracePeriodSeconds
   targets:
   - select:
       kind: Deployment
@@ -224,7 +264,7 @@ replacements:
     - spec.template.spec.terminationGracePeriodSeconds
 - source:
     kind: AuditSidecarGuard
-    fieldPath: pods.[keep-fsGroup=matched].pod.securityContext.fsGroup
+    fieldPath: pods.[has-fsGroup=matched].pod.spec.securityContext.fsGroup
   targets:
   - select:
       kind: Deployment
@@ -233,7 +273,25 @@ replacements:
     - spec.template.spec.securityContext.fsGroup
 - source:
     kind: AuditSidecarGuard
-    fieldPath: pods.[keep-account=matched].pod.serviceAccountName
+    fieldPath: pods.[has-preStop=matched].server.lifecycle.preStop
+  targets:
+  - select:
+      kind: Deployment
+      name: metrics-server
+    fieldPaths:
+    - spec.template.spec.containers.0.lifecycle.preStop
+- source:
+    kind: AuditSidecarGuard
+    fieldPath: pods.[has-safe-to-evict-local-volumes=matched].pod.metadata.annotations.[cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes]
+  targets:
+  - select:
+      kind: Deployment
+      name: metrics-server
+    fieldPaths:
+    - spec.template.metadata.annotations.[cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes]
+- source:
+    kind: AuditSidecarGuard
+    fieldPath: pods.[has-account=matched].pod.spec.serviceAccountName
   targets:
   - select:
       kind: ClusterRoleBinding
@@ -242,7 +300,7 @@ replacements:
     - subjects.0.name
 - source:
     kind: AuditSidecarGuard
-    fieldPath: pods.[keep-guaranteed=matched].resources
+    fieldPath: pods.[is-guaranteed=matched].resources
   targets:
   - select:
       kind: Deployment
@@ -251,13 +309,13 @@ replacements:
     - spec.template.spec.initContainers.[name=^audit-sidecar$].resources
 - source:
     kind: AuditSidecarGuard
-    fieldPath: pods.[keep-recreate=matched].shutdown
+    fieldPath: pods.[is-recreated=matched].shutdown
   targets:
   - select:
       kind: Deployment
       name: metrics-server
     fieldPaths:
-    - spec.template.spec.initContainers.[name=^audit-sidecar$].args.[=^--shutdown-timeout]
+    - spec.template.spec.initContainers.[name=^audit-sidecar$].args.[=^--shutdown-timeout=80s$]
 - source:
     kind: Deployment
     name: metrics-server

@@ -11,10 +11,7 @@ mark: matched
 pods:
 - workload: {}
   pod: {}
-  template: {}
   server: {}
-  words:
-    args: []
   resources:
     requests:
       cpu: 500m
@@ -28,16 +25,20 @@ pods:
     fallback: true
   pod:
     fallback: true
-    terminationGracePeriodSeconds: 90
-    securityContext:
-      fsGroup: 65532
-    serviceAccountName: default
-  template:
-    fallback: true
+    spec:
+      terminationGracePeriodSeconds: 90
+      securityContext:
+        fsGroup: 65532
+      serviceAccountName: default
+    metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: audit-sidecar-pki,audit-sidecar-backend-pki,audit-sidecar-log,audit-sidecar-collector-spool,audit-sidecar-spool
   server:
     fallback: true
-  words:
-    fallback: true
+    lifecycle:
+      preStop:
+        sleep:
+          seconds: 5
   resources:
     requests:
       cpu: 50m

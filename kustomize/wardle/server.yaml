@@ -1,4 +1,4 @@
-# Restores the order of containers, which the merge of sidecar.yaml changes, and moves the
+# Makes the sidecar the last init container, where the merge made it the first, and moves the
 # server behind the sidecar. Its own args stay: the last occurrence of a flag wins.
 # Written by `audit-sidecar overlay`, which overwrites this file.
 - op: move

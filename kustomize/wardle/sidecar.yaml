@@ -17,6 +17,16 @@ spec:
         audit-sidecar/collector-name: audit-collector
         cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: audit-sidecar-pki,audit-sidecar-backend-pki,audit-sidecar-log,audit-sidecar-collector-spool,audit-sidecar-spool
     spec:
+      containers:
+      - name: wardle-server
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 5
+        volumeMounts:
+        - name: audit-sidecar-backend-pki
+          mountPath: /run/audit-sidecar/backend-pki
+          readOnly: true
       terminationGracePeriodSeconds: 90
       securityContext:
         fsGroup: 65532
@@ -180,13 +190,3 @@ spec:
       - name: audit-sidecar-collector-spool
         emptyDir:
           sizeLimit: 320Mi
-      containers:
-      - name: wardle-server
-        volumeMounts:
-        - name: audit-sidecar-backend-pki
-          mountPath: /run/audit-sidecar/backend-pki
-          readOnly: true
-        lifecycle:
-          preStop:
-            sleep:
-              seconds: 5

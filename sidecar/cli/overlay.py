@@ -1,36 +1,80 @@
-"""`audit-sidecar overlay`: plan the patch for an aggregated server, and write it in one of three forms."""
+"""`audit-sidecar overlay`: its flags, as the settings of sidecar/install/overlay.py."""
 
 import argparse
+import re
 import sys
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable
+from pathlib import Path
 
-from sidecar.cli import overlay_flags
-from sidecar.gocompat.yaml_writing import dump_yaml
-from sidecar.install import layout, rules
-from sidecar.install.choices import Choices
-from sidecar.install.forms import admission, component, files, manifests
-from sidecar.install.objects import Objects, read_objects
-from sidecar.install.plan import Plan, make_plan, manager_of
+from sidecar.gocompat import flags
+from sidecar.install import layout, overlay
+from sidecar.install.objects import read_objects
+from sidecar.install.plan import destination
+from sidecar.install.plan.choices import Choices, read_escrow_key, read_rules
+from sidecar.install.plan.patch import read_patch
 from sidecar.install.relay.profiles import read_profile
-from sidecar.install.server import find_server
 from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
 
-add_flags = overlay_flags.add_flags
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "manifests",
+        nargs="*",
+        metavar="FILE",
+        help="the server's workload, Service and APIService: files, folders, or - for standard input "
+        "(the default)",
+    )
+    add(
+        "--format",
+        choices=("component", "manifests", "admission-policy"),
+        default="component",
+        help="a kustomize component, the patched manifests on standard output, or a folder for "
+        "`kubectl apply -k` that has kube-apiserver patch the server's pods (default: %(default)s)",
+    )
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="the folder to write; a policy.yaml and redaction.yaml that are there already are kept",
+    )
+    add("--image", type=_matching(r"\S+", "an image"), help="the sidecar's image")
+    add(
+        "--patch-file",
+        type=Path,
+        metavar="FILE",
+        help="a strategic merge patch for the pod, applied last; the sidecar's args in it are appended",
+    )
+    add(
+        "--kubernetes-version",
+        type=_release,
+        default="1.36",
+        metavar="VERSION",
+        help="the cluster's, which matters for 1.29 and for an admission policy (default: %(default)s)",
+    )
+    _add_event_flags(parser.add_argument_group("Events"))
+    _add_server_flags(parser.add_argument_group("The server"))
 
 
 def run(args: argparse.Namespace) -> int:
     _check_flags(args)
-    choices = _choices(args)
-    objects = read_objects(args.manifests or ["-"])
-    first, *others = dict.fromkeys(args.workload or [None])
-    plans = [_plan(objects, first, choices, args)]
-    plans += [_plan(objects, name, replace(choices, with_collector=False), args) for name in others]
+    choices, objects = _choices(args), read_objects(args.manifests or ["-"])
+    profile = read_profile(args.relay_profile) if args.relay_profile else None
+    targets = [
+        overlay.Target(name, args.container, args.namespace, profile)
+        for name in dict.fromkeys(args.workload or [None])
+    ]
     if args.format == "manifests":
-        _print_manifests(objects, plans, args)
+        manifests, notes = overlay.patch_manifests(objects, targets, choices)
+        sys.stdout.write(manifests)
     else:
-        _write_folder(plans[0], choices, args)
+        write = overlay.write_component if args.format == "component" else overlay.write_admission_policy
+        notes = write(objects, targets[0], choices, args.output)
+    print(*map(printable, notes), sep="\n", file=sys.stderr if args.format == "manifests" else sys.stdout)
     return 0
 
 
@@ -59,7 +103,9 @@ def _choices(args: argparse.Namespace) -> Choices:
         destination=args.destination,
         collector=args.collector,
         with_collector=args.with_collector,
-        rules={config: rules.read_valid(config, path) for config, path in paths.items() if path},
+        rules={config: read_rules(config, path) for config, path in paths.items() if path},
+        escrow_key=read_escrow_key(args.audit_escrow_key_file) if args.audit_escrow_key_file else "",
+        patch=read_patch(args.patch_file) if args.patch_file else {},
         release=args.kubernetes_version,
         seal=not args.unsealed,
         allow_host_network=args.allow_host_network,
@@ -70,49 +116,89 @@ def _choices(args: argparse.Namespace) -> Choices:
     )
 
 
-def _plan(objects: Objects, workload: str | None, choices: Choices, args: argparse.Namespace) -> Plan:
-    profile = read_profile(args.relay_profile) if args.relay_profile else None
-    server = find_server(objects, workload, args.container, args.namespace, profile)
-    if args.format != "admission-policy" and (manager := manager_of(server)):
-        raise ConfigError(
-            f"{server.workload} is managed by {manager}, which would undo the patch; "
-            "use --format=admission-policy"
-        )
-    return make_plan(server, choices)
-
-
-def _print_manifests(objects: Objects, plans: list[Plan], args: argparse.Namespace) -> None:
-    documents = objects.documents
-    for plan in plans:
-        documents = manifests.patched(documents, plan)
-    sys.stdout.write(dump_yaml(*documents))
-    lines = [line for plan in plans for line in [f"Patched {plan.server}.", *plan.notes]]
-    if not args.image:
-        lines.append(f"Replace the image {layout.SIDECAR} with yours, or give --image.")
-    print(_text(lines), file=sys.stderr)
-
-
-def _write_folder(plan: Plan, choices: Choices, args: argparse.Namespace) -> None:
-    server = plan.server
-    if args.format == "component":
-        namesakes = sum(workload.metadata.name == server.name for workload in server.objects.workloads)
-        named = args.namespace or "/" in "".join(args.workload or []) or namesakes > 1
-        generated = component.files(plan, pinned=bool(named and server.workload.metadata.namespace))
-        image = "" if args.image else f", and under `images:` replace {layout.SIDECAR} with your image"
-        next_step = f"List the folder under `components:`{image}."
-    else:
-        generated = admission.files(plan, args.kubernetes_version)
-        workload = f"{server.workload.kind.lower()}/{server.name}"
-        next_step = (
-            f"Run `kubectl apply -k {args.output}`, `audit-sidecar check --wait=5m APISERVICE`, and then "
-            f"`kubectl -n {server.namespace} rollout restart {workload}`."
-        )
-    given, defaults = (
-        {f"{name}.yaml": text for name, text in each.items()} for each in (choices.rules, plan.rules)
+def _add_event_flags(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--destination",
+        choices=destination.NAMES,
+        default=Choices.destination,
+        help=f"where events go: webhook reads the Secret {destination.WEBHOOK_SECRET}, and pod keeps only "
+        "the log that ends with the pod (default: %(default)s)",
     )
-    files.write_folder(args.output, generated | given, defaults)
-    print(_text([f"Wrote {args.output} for {server}.", *plan.notes, next_step]))
+    add(
+        "--collector",
+        type=_matching(f"{_DNS_LABEL}/{_DNS_LABEL}", "NAMESPACE/NAME"),
+        default=Choices.collector,
+        metavar="NAMESPACE/NAME",
+        help="the collector to send to (default: %(default)s)",
+    )
+    add(
+        "--with-collector", action="store_true", help="also install the collector, which a cluster needs once"
+    )
+    for config in layout.CONFIGS:
+        add(f"--audit-{config}-file", type=Path, metavar="FILE", help=f"your own {config}.yaml")
+    add(
+        "--audit-escrow-key-file",
+        type=Path,
+        metavar="FILE",
+        help="a public key for `serve`'s flag of this name",
+    )
 
 
-def _text(lines: Iterable[str]) -> str:
-    return "\n".join(map(printable, lines))
+def _add_server_flags(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--workload",
+        action="append",
+        metavar="[NAMESPACE/]NAME",
+        help="the server's Deployment, DaemonSet or StatefulSet, if several could be; "
+        "with --format=manifests, repeat it for each server",
+    )
+    add("--container", metavar="NAME", help="the server's container, if its flags do not show which it is")
+    add(
+        "--relay-profile",
+        type=Path,
+        metavar="FILE",
+        help="describes a server without trust flags that overlay does not know; see docs/relay.md",
+    )
+    add(
+        "-n",
+        "--namespace",
+        type=_matching(f"({_DNS_LABEL})?", "a namespace"),
+        default="",
+        help="the server's namespace, if the manifests name none or several",
+    )
+    add(
+        "--uid-header",
+        action="store_true",
+        help="tell the server each user's UID; one built on Kubernetes 1.32 or older would fail to start",
+    )
+    add("--openshift", action="store_true", help="leave the user and group IDs for OpenShift to assign")
+    add(
+        "--unsealed",
+        action="store_true",
+        help="let the server go on accepting tokens and client certificates on its inner port",
+    )
+    add(
+        "--allow-host-network",
+        action="store_true",
+        help="accept a hostNetwork pod that is not sealed, whose whole node can call the server unaudited",
+    )
+    for name, meaning in {"inner": "the server's new port", "admin": "the sidecar's admin port"}.items():
+        summary = f"{meaning} (default: one that the pod does not mention)"
+        add(f"--{name}-port", type=flags.port, default=0, metavar="PORT", help=summary)
+
+
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
+        return text
+
+    return parse
+
+
+def _release(text: str) -> tuple[int, int]:
+    if not (found := re.match(r"v?([0-9]{1,3})\.([0-9]{1,3})\b", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a version such as 1.34")
+    return int(found[1]), int(found[2])

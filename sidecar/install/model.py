@@ -1,6 +1,7 @@
 """The fields of Kubernetes objects that an installation depends on."""
 
 import posixpath
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
@@ -10,6 +11,30 @@ Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][-a-z0-9.]*\Z")]
 Json = dict[str, Any]
 
 WORKLOAD_KINDS = ("Deployment", "DaemonSet", "StatefulSet")
+
+
+@dataclass(frozen=True)
+class Item:
+    """A step of a path to the first item of a list that has this value under this key."""
+
+    key: str
+    value: str
+
+
+FieldPath = tuple[str | int | Item, ...]
+
+
+def value_at(document: Any, path: FieldPath) -> Any:
+    """None if there is no such field."""
+    for step in path:
+        try:
+            if isinstance(step, Item):
+                document = next((each for each in document if each.get(step.key) == step.value), None)
+            else:
+                document = document[step]
+        except (LookupError, TypeError):
+            return None
+    return document
 
 
 class _Fields(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -67,7 +92,6 @@ class Container(_Fields):
     startup_probe: Json = {}
     liveness_probe: Json = {}
     readiness_probe: Json = {}
-    lifecycle: Json = {}
     resources: Resources = msgspec.field(default_factory=Resources)
 
     @property
@@ -162,6 +186,7 @@ class Workload(_Fields):
     kind: str
     metadata: Metadata
     spec: WorkloadSpec
+    document: Json = {}  # all of it, for the fields that have no model
 
     def __post_init__(self) -> None:
         if not self.metadata.name:  # a patch aimed at no name would hit every workload

@@ -39,7 +39,7 @@ class Objects:
     def _sort(self, document: Json, source: str) -> None:
         kind, version = document.get("kind"), document.get("apiVersion", "apps/v1")
         if kind in WORKLOAD_KINDS and version == "apps/v1":
-            self.workloads.append(convert(document, Workload, source))
+            self.workloads.append(convert(document | {"document": document}, Workload, source))
         elif (kind, version) == ("Service", "v1"):
             self.services.append(convert(document, Service, source))
         elif kind == "APIService":

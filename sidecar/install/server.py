@@ -4,18 +4,28 @@ import re
 from dataclasses import dataclass
 
 from sidecar.install.command_line import Flag, last, parse_flags
-from sidecar.install.edits import FieldPath
-from sidecar.install.model import ApiService, Container, Metadata, Mount, PodSpec, Service, Workload
+from sidecar.install.model import (
+    ApiService,
+    Container,
+    FieldPath,
+    Json,
+    Metadata,
+    Mount,
+    PodSpec,
+    Service,
+    Workload,
+)
 from sidecar.install.objects import Objects, convert, same_namespace
 from sidecar.install.relay.profiles import GENERIC, ServerProfile, profile_for
 from sidecar.support.errors import ConfigError
 
-SHELL = r"^(.*/)?(a|ba|da|z)?sh$"
+SHELL = r"(\S*/)?(a|ba|da|z)?sh"
 
 # Flags that show a program to be built on k8s.io/apiserver. Many others have --tls-* and --client-ca-file.
 _LIBRARY_FLAG = re.compile(
     r"secure-port|cert-dir|etcd-servers|(requestheader|authentication|authorization|audit-(log|policy|webhook))-.*"
 )
+_ADAPTER_GROUPS = ("custom.metrics.k8s.io", "external.metrics.k8s.io")
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,17 @@ class AggregatedServer:
     @property
     def pod(self) -> PodSpec:
         return self.workload.pod
+
+    @property
+    def template(self) -> Json:
+        """The pod as it was given, to which the paths of edits and preconditions refer."""
+        template: Json = self.workload.document["spec"]["template"]
+        return template
+
+    @property
+    def groups(self) -> set[str]:
+        """Its API groups, which are all that a server is recognised by. Names and images prove nothing."""
+        return {route.api_service.spec.group for route in self.routes}
 
     @property
     def container(self) -> Container:
@@ -87,7 +108,9 @@ def find_server(
     references = (route.api_service.spec.service for route in routes)
     known = [workload.metadata.namespace, namespace, *(each.namespace for each in references if each)]
     profile = profile or _profile_of(workload, routes, container_name)
-    if profile and not container_name:
+    # Metrics adapters share a library that has the flags, even where the manifests give none.
+    is_adapter = any(route.api_service.spec.group in _ADAPTER_GROUPS for route in routes)
+    if not container_name and (profile or (is_adapter and len(workload.pod.containers) == 1)):
         container_name = _behind_routes(workload, routes).name
     index = _choose_container(workload, container_name, bool(routes))
     return AggregatedServer(objects, workload, index, routes, next(filter(None, known), ""), profile)
@@ -172,7 +195,7 @@ def _choose_container(workload: Workload, name: str | None, is_routed: bool) -> 
     if len(chosen) > 1:
         raise ConfigError(f"choose with --container among: {', '.join(containers[i].name for i in chosen)}")
     for container in [containers[i] for i in chosen] or containers:
-        if any(re.search(SHELL, word) for word in container.command):
+        if any(re.fullmatch(SHELL, word) for word in container.command):
             raise ConfigError(
                 f"container {container.name} of {workload} is started by a shell, which hides its flags; "
                 "run the program itself in command and args"

@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import io
+import json
 
 from sidecar.cli import main as cli
-from tests.install.bases import one
+from tests.install.bases import one, overlay, resource
 from tests.rig.waiting import free_port, wait_until
 
 
@@ -63,3 +64,42 @@ def _routing(objects):
 
 def _path(spec):
     return f"/apis/{spec['group']}/{spec['version']}"
+
+
+FORM = ["--format=admission-policy", "--kubernetes-version=v1.34.3", "--image=auditor:1"]
+
+
+def moved(objects, namespace):
+    return json.loads(json.dumps(objects).replace('"namespace": "shop"', f'"namespace": "{namespace}"'))
+
+
+def admitted(cluster, objects):
+    """The pod that kube-apiserver makes of the Deployment's template."""
+    deployment = one(objects, "Deployment")
+    template = deployment["spec"]["template"]
+    pod = template | {"metadata": template["metadata"] | {"name": "pod"}}
+    reply = cluster.request(
+        "POST", f"/api/v1/namespaces/{deployment['metadata']['namespace']}/pods?dryRun=All", pod
+    )
+    assert reply.status == 201, reply.body
+    return reply.json()
+
+
+def has_sidecar(pod):
+    return "audit-sidecar" in [container["name"] for container in pod["spec"].get("initContainers", [])]
+
+
+def prepare(cluster, *namespaces, account="default"):
+    accounts = [resource("v1", "ServiceAccount", account, name) for name in namespaces]
+    cluster.apply(*(resource("v1", "Namespace", name) for name in namespaces), *accounts)
+
+
+@contextlib.contextmanager
+def policy_for(cluster, directory, objects, pods_of=None):
+    assert overlay(directory, objects, *FORM) == 0
+    cluster.kubectl("apply", "-k", directory / "component")
+    try:
+        wait_until(lambda: has_sidecar(admitted(cluster, pods_of or objects)), "the policy to take effect")
+        yield
+    finally:
+        cluster.kubectl("delete", "-k", directory / "component")

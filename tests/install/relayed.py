@@ -26,6 +26,7 @@ def tap():
     objects = server(
         "tap",
         api="v1alpha1.tap.linkerd.io",
+        image="tap:edge-25.4.1",
         target="apiserver",
         args=["api", "-log-level=info"],
         ports=ports(apiserver=8089, admin=9998),
@@ -40,28 +41,36 @@ def tap():
 
 
 def kubescape(folder="/etc/storage-ca-certificates"):
-    objects = server("storage", api="v1beta1.spdx.softwarecomposition.kubescape.io", **secret_at(folder))
+    objects = server(
+        "storage",
+        api="v1beta1.spdx.softwarecomposition.kubescape.io",
+        image="storage:v0.0.290",
+        **secret_at(folder),
+    )
     del pod_of(objects)["containers"][0]["args"]
     config = {"serverBindPort": "8443", "tlsClientCaFile": f"{ACCOUNT_DIR}/ca.crt", "cleanupInterval": "6h"}
     return configured(objects, "/etc/config/config.json", json.dumps(config))
 
 
-def kueue():
-    return server(
+def kueue(config="kind: Configuration\nhealth: {healthProbeBindAddress: ':8081'}\n", release="v0.18.0"):
+    objects = server(
         "kueue",
         api="v1beta2.visibility.kueue.x-k8s.io",
+        image=f"kueue:{release}",
         target=8082,
         command=["/manager"],
         ports=ports(visibility=8082, webhook=9443),
         volumeMounts=[{"name": "visibility", "mountPath": "/visibility"}],
-        pod={"volumes": [{"name": "visibility", "emptyDir": {}}]},
+        pod={"volumes": [{"name": "visibility", "emptyDir": {}}], "securityContext": {"runAsNonRoot": True}},
     )
+    return configured(objects, "/controller_manager_config.yaml", config)
 
 
 def kubevirt():
     return server(
         "virt-api",
         api="v1.subresources.kubevirt.io",
+        image="virt-api:v1.5.0",
         command=["virt-api"],
         args=["--port", "8443", "--console-server-port", "8186", "--subresources-only"],
         ports=ports(api=8443, metrics=8443),
@@ -75,6 +84,7 @@ def cdi(target=8443):
         "cdi-apiserver",
         api="v1beta1.upload.cdi.kubevirt.io",
         target=target,
+        image="cdi-apiserver:v1.62.0",
         args=["-v=1"],
         ports=ports(cdi=8443),
         readinessProbe=readiness("/healthz", 8443),
@@ -86,6 +96,7 @@ def antrea(config='apiPort: 10349\nkubeAPIServerOverride: ""\n'):
     objects = server(
         "antrea-controller",
         api="v1beta2.controlplane.antrea.io",
+        image="antrea-controller:v2.4.0",
         target="api",
         command=["antrea-controller"],
         ports=ports(api=10349),
@@ -97,13 +108,17 @@ def antrea(config='apiPort: 10349\nkubeAPIServerOverride: ""\n'):
 
 
 def pinniped():
-    return server(
+    objects = server(
         "pinniped-concierge",
         api="v1alpha1.login.concierge.pinniped.dev",
         target=10250,
         command=["pinniped-concierge", "--config=/etc/config/pinniped.yaml"],
+        image="pinniped-server:v0.47.0@sha256:" + "0" * 64,
         readinessProbe=readiness("/healthz", 10250),
+        volumeMounts=[],
+        pod={"volumes": []},
     )
+    return configured(objects, "/etc/config/pinniped.yaml", "apiGroupSuffix: pinniped.dev\n")
 
 
 def unknown(**container):

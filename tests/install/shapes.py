@@ -93,7 +93,28 @@ def comparable(template):
     pod = json.loads(text)
     spec = pod["spec"]
     pod["metadata"].get("annotations", {}).pop("audit-sidecar/admission-revision", None)
+    spec.get("imagePullSecrets", []).sort(key=lambda secret: secret["name"])
     spec["volumes"].sort(key=lambda volume: volume["name"])
     for container in [*spec["initContainers"], *spec["containers"]]:
         container.get("volumeMounts", []).sort(key=lambda mount: mount["mountPath"])
     return {key: pod["metadata"].get(key) for key in ("labels", "annotations")}, spec
+
+
+def change_server(**fields):
+    return lambda objects: pod_of(objects)["containers"][0].update(fields)
+
+
+def add_args(*words):
+    return lambda objects: pod_of(objects)["containers"][0]["args"].extend(words)
+
+
+def change_pod(**fields):
+    return lambda objects: pod_of(objects).update(fields)
+
+
+def mount_secret(path):
+    def mount(objects):
+        pod_of(objects)["volumes"] = [{"name": "new", "secret": {"secretName": "new"}}]
+        pod_of(objects)["containers"][0]["volumeMounts"] = [{"name": "new", "mountPath": path}]
+
+    return mount

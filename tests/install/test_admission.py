@@ -1,6 +1,5 @@
 """The admission-policy form, in a real kube-apiserver that has MutatingAdmissionPolicy turned on."""
 
-import contextlib
 import copy
 import json
 from pathlib import Path
@@ -11,11 +10,21 @@ from sidecar.cli import main as cli
 from sidecar.install.checks.findings import Severity
 from sidecar.install.checks.report import CheckResult, Question, check_one, wait_for
 from sidecar.install.objects import is_named, read_objects
-from sidecar.install.plan import manager_of
+from sidecar.install.plan.planner import manager_of
 from sidecar.install.server import find_server
 from sidecar.kube.client import ApiClient
 from tests.install import relayed
-from tests.install.applying import applied, check, report_pod
+from tests.install.applying import (
+    FORM,
+    admitted,
+    applied,
+    check,
+    has_sidecar,
+    moved,
+    policy_for,
+    prepare,
+    report_pod,
+)
 from tests.install.bases import (
     delegation,
     flags_of,
@@ -23,69 +32,22 @@ from tests.install.bases import (
     load,
     one,
     overlay,
-    pod_of,
     render,
     resource,
     save,
     server,
 )
-from tests.install.shapes import SHAPES, TOKEN_DIR, comparable, with_pod_metadata
-from tests.rig.control_plane import ControlPlane
+from tests.install.shapes import (
+    SHAPES,
+    TOKEN_DIR,
+    add_args,
+    change_pod,
+    change_server,
+    comparable,
+    with_pod_metadata,
+)
 from tests.rig.programs import hand_built
 from tests.rig.waiting import wait_until
-
-FORM = ["--format=admission-policy", "--kubernetes-version=v1.34.3", "--image=auditor:1"]
-
-
-class MutatingControlPlane(ControlPlane):
-    def apiserver_command(self, etcd_prefix):
-        return [
-            *super().apiserver_command(etcd_prefix),
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-        ]
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with MutatingControlPlane(tmp_path_factory.mktemp("mutating")).running() as started:
-        yield started
-
-
-def moved(objects, namespace):
-    return json.loads(json.dumps(objects).replace('"namespace": "shop"', f'"namespace": "{namespace}"'))
-
-
-def admitted(cluster, objects):
-    """The pod that kube-apiserver makes of the Deployment's template."""
-    deployment = one(objects, "Deployment")
-    template = deployment["spec"]["template"]
-    pod = template | {"metadata": template["metadata"] | {"name": "pod"}}
-    reply = cluster.request(
-        "POST", f"/api/v1/namespaces/{deployment['metadata']['namespace']}/pods?dryRun=All", pod
-    )
-    assert reply.status == 201, reply.body
-    return reply.json()
-
-
-def has_sidecar(pod):
-    return "audit-sidecar" in [container["name"] for container in pod["spec"].get("initContainers", [])]
-
-
-def prepare(cluster, *namespaces, account="default"):
-    accounts = [resource("v1", "ServiceAccount", account, name) for name in namespaces]
-    cluster.apply(*(resource("v1", "Namespace", name) for name in namespaces), *accounts)
-
-
-@contextlib.contextmanager
-def policy_for(cluster, directory, objects, pods_of=None):
-    assert overlay(directory, objects, *FORM) == 0
-    cluster.kubectl("apply", "-k", directory / "component")
-    try:
-        wait_until(lambda: has_sidecar(admitted(cluster, pods_of or objects)), "the policy to take effect")
-        yield
-    finally:
-        cluster.kubectl("delete", "-k", directory / "component")
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +55,7 @@ def shapes(cluster, tmp_path_factory):
     """Every shape in a namespace of its own, under its policy."""
     placed = {name: moved(objects, f"shape-{i}") for i, (name, objects) in enumerate(SHAPES.items())}
     prepare(cluster, *(f"shape-{i}" for i in range(len(placed))))
+    prepare(cluster, "shape-0", account="other")
     policies = []
     for objects in placed.values():
         directory = tmp_path_factory.mktemp("shape")
@@ -124,59 +87,10 @@ def test_a_server_without_trust_flags_gets_the_same_pod_too(cluster, tmp_path, n
     assert comparable(admitted(cluster, objects)) == comparable(by_manifests)
 
 
-def change_server(**fields):
-    return lambda objects: pod_of(objects)["containers"][0].update(fields)
-
-
-def add_args(*words):
-    return lambda objects: pod_of(objects)["containers"][0]["args"].extend(words)
-
-
-def change_pod(**fields):
-    return lambda objects: pod_of(objects).update(fields)
-
-
-def mount_secret(path):
-    def mount(objects):
-        pod_of(objects)["volumes"] = [{"name": "new", "secret": {"secretName": "new"}}]
-        pod_of(objects)["containers"][0]["volumeMounts"] = [{"name": "new", "mountPath": path}]
-
-    return mount
-
-
+# Those that all forms refuse are in test_preconditions.py.
 MISFITS = {
-    "a client CA": ("plain", add_args("--client-ca-file=/ca")),
-    "a flag in two words": ("plain", add_args("--requestheader_allowed_names", "only-this")),
-    "a value in its own word": (
-        "flags in command",
-        change_server(command=["/adapter", "--secure-port", "6443"]),
-    ),
-    "no port flag": ("plain", change_server(args=["--v=2"])),
-    "flags from a variable": ("plain", add_args("$(MORE)")),
-    "an end of flags": ("plain", add_args("--")),
-    "a shell": ("plain", change_server(command=["/bin/sh", "-c", "shop"])),
-    "moved header flags": (
-        "other header names",
-        lambda o: pod_of(o)["containers"][0]["args"].insert(0, "--v=2"),
-    ),
-    "another cluster": ("plain", change_server(env=[{"name": "KUBERNETES_SERVICE_HOST", "value": "other"}])),
-    "a weaker variable": ("a TLS variable", change_server(env=[{"name": "TLS_MIN_VERSION", "value": "1.2"}])),
-    "envFrom": ("plain", change_server(envFrom=[{"configMapRef": {"name": "new"}}])),
-    "a hand-mounted token": ("plain", mount_secret(TOKEN_DIR)),
-    "a new certificate": ("plain", mount_secret("/apiserver.local.config/certificates")),
-    "a new default port": ("only certificate flags", change_server(ports=[{"containerPort": 6443}])),
-    "no certificate mount": ("a client CA", change_server(volumeMounts=[])),
-    "a key on the node": (
-        "a client CA",
-        change_pod(volumes=[{"name": "certs", "hostPath": {"path": "/pki"}}]),
-    ),
-    "a taken port": ("plain", add_args("--metrics-address=:9441")),
-    "a tcp probe": ("plain", change_server(livenessProbe={"tcpSocket": {"port": 8443}})),
-    "the node's network": ("plain", change_pod(hostNetwork=True)),
-    "a limit on disk": ("plain", change_server(resources={"limits": {"ephemeral-storage": "9Mi"}})),
-    "a mesh": ("plain", lambda o: with_pod_metadata(o, labels={"sidecar.istio.io/inject": "true"})),
-    "another container": ("plain", change_server(name="migration")),
-    "fewer containers": ("among other containers", lambda o: pod_of(o)["containers"].pop()),
+    "another account": ("plain", change_pod(serviceAccountName="other")),
+    "renamed envFrom": ("envFrom", change_server(envFrom=[{"secretRef": {"name": "new"}}])),
     "other labels": ("plain", lambda o: with_pod_metadata(o, labels={"app": "other"})),
     "another namespace": ("plain", lambda o: one(o, "Deployment")["metadata"].update(namespace="shape-1")),
 }

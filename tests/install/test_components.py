@@ -206,9 +206,11 @@ def first(objects):
 
 
 MISFITS = {
-    "containers/0/name": lambda base: pod_of(base)["containers"].insert(0, {"name": "proxy", "args": ["x"]}),
+    "container 0 is not metrics-server": lambda base: pod_of(base)["containers"].insert(
+        0, {"name": "proxy", "args": ["x"]}
+    ),
     "nothing selected": lambda base: one(base, "Deployment")["metadata"].update(name="other"),
-    "command is not empty": lambda base: first(base).update(command=["/ms", "--client-ca-file=/ca"]),
+    "has further port": lambda base: first(base).update(command=["/ms", "--client-ca-file=/ca"]),
     "--secure-port has changed": lambda base: first(base).update(
         args=["--cert-dir=/tmp", "--secure-port=4443"]
     ),

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sidecar.install.collector import collector_objects
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.collector import collector_objects
 from tests.install.applying import as_list, route
 from tests.install.bases import ROOT, one, pod_of, resource, save, server, sidecar_of
 from tests.rig.programs import hand_built, program
@@ -82,6 +83,6 @@ def test_an_install_an_upgrade_and_a_rollback(front, tmp_path, major):
         assert len(config_maps()) == 2
     finally:
         helm("uninstall", "-ncharted", "shop", "--ignore-not-found")
-        kept = as_list(collector_objects(f"kept-{major}", "auditor:1"))
+        kept = as_list(collector_objects(Choices(collector=f"kept-{major}/audit-collector")))
         front.kubectl("delete", "--wait=false", "--ignore-not-found", "-f-", stdin=kept)
         wait_until(lambda: front.request("GET", "/apis/charted.example/v1").status == 404, "the route's end")

@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.audit.policy_file import parse_policy
 from sidecar.cli import main as cli
-from sidecar.install.forms.expectations import at_least
+from sidecar.install.forms.guard import at_least
 from sidecar.redaction.rules_file import parse_redaction
 from tests.install.bases import (
     COMPONENTS,
@@ -160,7 +160,7 @@ REFUSALS = {
     "add-on manager": with_metadata(labels={"addonmanager.kubernetes.io/mode": "Reconcile"}),
     "metadata.name is missing": with_metadata(name=None),
     "metadata.name: not a valid name": with_metadata(name="shop\nkind: Secret"),
-    "--allow-host-network": server("porch-server", pod={"hostNetwork": True}),
+    "--allow-host-network": server(api="v1alpha1.porch.kpt.dev", pod={"hostNetwork": True}),
     "--tls-sni-cert-key, which the sidecar cannot honour": server(
         args=["--cert-dir=/x", "--tls-sni-cert-key=a,b"]
     ),

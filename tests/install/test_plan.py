@@ -150,8 +150,19 @@ def test_tls_variables_become_flags(patched):
 
 def test_porch_authenticates_against_the_cluster_of_its_kubeconfig(patched):
     args = ["--secure-port=8443", "--kubeconfig=/certs/other", "--authentication-kubeconfig=/certs/ignored"]
-    built = patched(server("porch-server", args=args, **secret_at("/certs")))
+    built = patched(server(api="v1alpha1.porch.kpt.dev", args=args, **secret_at("/certs")))
     assert flags_of(sidecar_of(built))["authentication-kubeconfig"] == "/certs/other"
+
+
+def test_a_name_does_not_make_a_server_porch(patched):
+    args = ["--secure-port=8443", "--authentication-kubeconfig=/certs/own"]
+    built = patched(server("porch", image="reg.example/porchlight/shop:1", args=args, **secret_at("/certs")))
+    assert flags_of(sidecar_of(built))["authentication-kubeconfig"] == "/certs/own"
+
+
+def test_a_metrics_adapter_needs_no_flag_to_be_recognised(patched):
+    base = server(api="v1beta1.external.metrics.k8s.io", command=["/adapter", "--cache=true"])
+    assert flags_of(server_of(patched(base)))["bind-address"] == "127.0.0.1"
 
 
 def test_tcp_probes_go_through_to_the_server(patched):
@@ -234,9 +245,13 @@ MESHED = resource("v1", "Namespace", "shop") | {
 REFUSALS = [
     ("on a hostPath volume", server(args=CERTIFICATE, **ON_THE_NODE)),
     ("add --authentication-kubeconfig", server(args=["--secure-port=8443", "--kubeconfig=/k"])),
+    ("also binds its peer port", server(api="v1alpha1.proxies.clusternet.io")),
     ("status.podIP", server(args=["--secure-port=8443", "--bind-address=$(UNSET)"])),
     ("TLS_MIN_VERSION from", server(env=[{"name": "TLS_MIN_VERSION", "valueFrom": {"secretKeyRef": {}}}])),
-    ("TLS_MIN_VERSION from", server("calico-apiserver", envFrom=[{"configMapRef": {"name": "unseen"}}])),
+    (
+        "TLS_MIN_VERSION from",
+        server(api="v3.projectcalico.org", envFrom=[{"configMapRef": {"name": "unseen"}}]),
+    ),
     ("set it to 1.2 or 1.3", server(env=[{"name": "TLS_MIN_VERSION", "value": "newest"}])),
     (
         "make it an httpGet",

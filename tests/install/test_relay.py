@@ -13,6 +13,7 @@ from tests.install import relayed
 from tests.install.applying import applied, check
 from tests.install.bases import (
     delegation,
+    flags_of,
     install,
     one,
     overlay,
@@ -21,6 +22,8 @@ from tests.install.bases import (
     resource,
     serve_args,
     server,
+    sidecar_of,
+    try_build,
 )
 from tests.install.relayed import ACCOUNT_DIR, SERVERS
 
@@ -92,7 +95,7 @@ def test_a_configurable_server_without_a_certificate_gets_the_pods(tmp_path):
     assert serve_args(built).tls_cert_file is None
 
 
-@pytest.mark.parametrize("make", [relayed.kueue, relayed.cdi, relayed.pinniped])
+@pytest.mark.parametrize("make", [relayed.cdi, relayed.pinniped])
 def test_a_policy_closes_a_listener_that_stays_on_the_network_and_nothing_else(tmp_path, make):
     built = render(tmp_path, make())
     closed = set(range(1, 65536)) - admitted_ports(one(built, "NetworkPolicy"))
@@ -120,6 +123,87 @@ def test_an_operators_own_profile(tmp_path):
     assert str(serve_args(built).tls_cert_file) == "/tls/a"
 
 
+def copied_config(built):
+    [text] = named_data(built, "-server-config").values()
+    return json.loads(text)
+
+
+@pytest.mark.parametrize(
+    ("make", "public", "setting"),
+    [
+        (relayed.kueue, 8082, lambda config: config["visibilityServer"]["bindPort"]),
+        (relayed.antrea, 10349, lambda config: config["apiPort"]),
+        (relayed.pinniped, 10250, lambda config: config["aggregatedAPIServerPort"]),
+    ],
+)
+def test_the_port_that_firewalls_open_stays_wherever_the_server_can_move(tmp_path, make, public, setting):
+    built = render(tmp_path, make(), *FLAGS)
+    assert (serve_args(built).secure_port, serve_args(built).backend_url[1]) == (
+        public,
+        setting(copied_config(built)),
+    )
+    assert one(built, "Service") == one(make(), "Service")
+    assert "args" not in pod_of(built)["containers"][0]
+
+
+def test_where_it_cannot_the_port_to_open_is_named(tmp_path, capsys):
+    built = render(tmp_path, relayed.cdi())
+    assert f"first open port {serve_args(built).secure_port}" in capsys.readouterr().err
+
+
+SUITES = ["TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"]
+ANTREA_CA = "/var/run/antrea/antrea-controller-tls/ca.crt"
+
+
+@pytest.mark.parametrize(
+    ("base", "carried"),
+    [
+        (
+            relayed.antrea(f"tlsMinVersion: VersionTLS13\nclientCAFile: {ANTREA_CA}"),
+            {"client-ca-file": ANTREA_CA},
+        ),
+        (
+            relayed.kueue(json.dumps({"tls": {"minVersion": "VersionTLS13", "cipherSuites": SUITES}})),
+            {"tls-cipher-suites": ",".join(SUITES)},
+        ),
+        (relayed.pinniped(), {}),
+        (relayed.kubevirt(), {}),
+        (relayed.cdi(), {}),
+    ],
+)
+def test_a_servers_tls_settings_reach_the_sidecar(tmp_path, base, carried):
+    flags = flags_of(sidecar_of(render(tmp_path, base, *FLAGS)))
+    assert (carried | {"tls-min-version": "VersionTLS13"}).items() <= flags.items()
+
+
+@pytest.mark.cluster
+def test_a_component_fails_on_a_configuration_that_it_has_no_copy_of(tmp_path):
+    assert overlay(tmp_path, relayed.kueue()) == 0
+    changed = relayed.kueue("tls: {minVersion: VersionTLS13}")
+    assert (
+        "/data/controller_manager_config.yaml" in try_build(tmp_path, changed, tmp_path / "component").stderr
+    )
+
+
+@pytest.mark.parametrize("moving", ["args: ['--listen=127.0.0.1:7000']", "loopback: true"])
+def test_a_profile_must_move_the_listener_to_where_the_sidecar_calls(tmp_path, capsys, moving):
+    (tmp_path / "profile.yaml").write_text(f"name: Shop\n{moving}\n")
+    assert overlay(tmp_path, relayed.unknown(), f"--relay-profile={tmp_path}/profile.yaml") == 2
+    assert "{port}" in capsys.readouterr().err
+
+
+def test_a_key_that_the_server_writes_is_read_as_its_user_and_never_as_root(tmp_path, capsys):
+    def running_as(**context):
+        objects = relayed.kueue()
+        pod_of(objects)["securityContext"] = context
+        return objects
+
+    assert sidecar_of(render(tmp_path, running_as(runAsUser=1000)))["securityContext"]["runAsUser"] == 1000
+    for context in ({"runAsUser": 0}, {}):
+        assert overlay(tmp_path, running_as(**context)) == 2
+        assert "may write its key as root" in capsys.readouterr().err
+
+
 REFUSALS = {
     "would pass on the relay's address": server(api="v1alpha1.data.packaging.carvel.dev", command=["kapp"]),
     "checks no front proxy": server(api="v1.allocation.agones.dev", command=["extensions"]),
@@ -127,6 +211,10 @@ REFUSALS = {
     "has KUBECONFIG": relayed.unknown(env=[{"name": "KUBECONFIG", "value": "/etc/other"}]),
     "has kubeAPIServerOverride": relayed.antrea("kubeAPIServerOverride: 10.0.0.1"),
     "could pass the relay's address": relayed.unknown(args=["--advertise=$(KUBERNETES_SERVICE_HOST)"]),
+    "releases 0.17 to 0.19, and the tag of kueue:v0.20.0": relayed.kueue(release="v0.20.0"),
+    "the tag of kueue:v0.170.0": relayed.kueue(release="v0.170.0"),
+    "without `releases`": relayed.kueue(release="latest"),
+    "sets tls.curvePreferences": relayed.kueue("tls: {curvePreferences: [29]}"),
     "include ConfigMap config": relayed.kubescape()[1:],
 }
 
@@ -179,7 +267,7 @@ def reconfigured(built):
         (relayed.tap, without_variables, "FAILED", "does not use the relay"),
         (relayed.pinniped, list, "warning", "whoever may port-forward"),
         (relayed.pinniped, without("NetworkPolicy"), "FAILED", "a way around remains"),
-        (relayed.antrea, list, "warning", "the node's port 10349"),
+        (relayed.antrea, list, "warning", "the node's port 14397"),
         (relayed.kubescape, reconfigured, "warning", "ConfigMap config has changed"),
     ],
 )

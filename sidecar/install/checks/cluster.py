@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sidecar.install.edits import Edit, Merge, Put, edited
 from sidecar.install.model import Json, NetworkPolicy, Pod
 from sidecar.install.objects import convert
+from sidecar.install.plan.edits import Edit, Merge, Put, edited
 from sidecar.install.server import AggregatedServer
 from sidecar.kube.client import ApiClient, ApiError
 
@@ -55,7 +55,7 @@ def serving_pods(client: ApiClient, server: AggregatedServer) -> list[Pod]:
 
 def dry_run_pod(client: ApiClient, server: AggregatedServer, edits: list[Edit]) -> Json:
     """What kube-apiserver would make of the workload's next pod, with these edits."""
-    spec = (server.objects.find(server.workload.kind, server.name) or {})["spec"]
+    spec = server.workload.document["spec"]
     claims = [claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates", [])]
     as_controller_would: list[Edit] = [
         Put(("metadata", "name"), ""),

@@ -1,16 +1,21 @@
-"""Whether events outlive the pod, and whether the network lets them and the metrics through."""
+"""Whether events outlive the pod: where they go, and whether the network and the volumes let them."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from sidecar.install import layout, network_policy
+from sidecar.config.settings import LOG_BACKUPS, LOG_MIB, spool_mib
+from sidecar.gocompat.flags import quantity
+from sidecar.install import layout
 from sidecar.install.checks import cluster
-from sidecar.install.checks.findings import Finding, Severity, failed, ok, warning
+from sidecar.install.checks.findings import Finding, Severity, failed, ok, unknown, warning
 from sidecar.install.checks.live import Installation
-from sidecar.install.command_line import last
-from sidecar.install.container import find_sidecar
-from sidecar.install.edits import value_at
+from sidecar.install.command_line import Flag, is_on, last
+from sidecar.install.model import value_at
+from sidecar.install.plan import network_policy
+from sidecar.install.plan.container import find_sidecar
 from sidecar.kube import collector
 from sidecar.kube.client import ApiError
 
@@ -153,3 +158,39 @@ def _collector(installation: Installation, name: str) -> Finding:
 def _stateful_set_path(collector_name: str) -> str:
     namespace, _, name = collector_name.partition("/")
     return f"/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"
+
+
+def disk(installation: Installation) -> Iterator[Finding]:
+    """Whether the log and the spool fit their volumes, since an overgrown emptyDir gets its pod evicted."""
+    try:
+        sizes = list(_largest_sizes(installation.public_flags))
+    except ValueError as error:
+        yield unknown(f"the sidecar's {error}", "write out a valid value")
+        return
+    needs: defaultdict[str, float] = defaultdict(float)
+    for path, mebibytes in sizes:
+        if mount := installation.public_container.mount_of(path):
+            needs[mount.name] += mebibytes
+    for name, need in needs.items():
+        if limit := installation.server.pod.volume(name).get("emptyDir", {}).get("sizeLimit"):
+            amount = "unlimited room" if math.isinf(need) else f"{need:.0f} MiB"
+            fact = f"events may take {amount} of volume {name}, which is limited to {limit}"
+            remedy = "raise its sizeLimit, or lower the maxsize and maxbackup flags"
+            yield ok(fact) if need * 2**20 <= quantity(limit) else failed(fact, remedy)
+
+
+def _largest_sizes(flags: Sequence[Flag]) -> Iterator[tuple[str, float]]:
+    """Each place that events are written to, and the most MiB that they take there."""
+
+    def number(name: str, default: int) -> int:
+        if not (text := last(flags, name) or str(default)).isdecimal():
+            raise ValueError(f"--{name} is {text!r}, which is not a whole number")
+        return int(text)
+
+    if path := last(flags, "audit-log-path"):
+        backups = number("audit-log-maxbackup", LOG_BACKUPS) or math.inf
+        files = 1 + backups + is_on(flags, "audit-log-compress")
+        yield path, (number("audit-log-maxsize", LOG_MIB) or math.inf) * files
+    if last(flags, "audit-webhook-config-file") or last(flags, "audit-collector"):
+        own = last(flags, "audit-webhook-spool-dir")
+        yield own or last(flags, "pki-dir"), spool_mib(number("audit-webhook-spool-maxsize", 0), bool(own))

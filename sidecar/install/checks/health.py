@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 from sidecar.audit.levels import Level
 from sidecar.audit.policy import Policy
-from sidecar.audit.policy_file import parse_policy
 from sidecar.install import layout
 from sidecar.install.checks import cluster
 from sidecar.install.checks.findings import Finding, failed, ok, unknown, warning
 from sidecar.install.checks.live import Installation
 from sidecar.install.command_line import last
-from sidecar.install.container import find_sidecar
 from sidecar.install.forms.admission import REVISION
 from sidecar.install.model import Json, Pod
-from sidecar.install.rules import validate
+from sidecar.install.plan.choices import RULE_PARSERS
+from sidecar.install.plan.container import find_sidecar
 from sidecar.support.errors import ConfigError
 
 
@@ -63,13 +62,13 @@ def rules(installation: Installation) -> Iterator[Finding]:
                     f"{path} comes from no ConfigMap", "see the metric audit_sidecar_config_invalid"
                 )
                 continue
-            validate(config, content, path)
+            parsed = RULE_PARSERS[config](content, path)
         except (ConfigError, FileNotFoundError) as error:
             yield failed(str(error).replace("\n", "; "), f"correct the {config} ConfigMap")
         else:
             yield ok(f"{path} is valid")
-            groups = {route.api_service.spec.group for route in installation.server.routes}
-            if config == "policy" and not records_writes(parse_policy(content, path), groups):
+            groups = installation.server.groups
+            if isinstance(parsed, Policy) and not records_writes(parsed, groups):
                 yield warning(
                     f"{path} records no write to {', '.join(sorted(groups))}", "add a rule that does"
                 )

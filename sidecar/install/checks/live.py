@@ -10,11 +10,10 @@ import msgspec
 
 from sidecar.install.checks import cluster
 from sidecar.install.command_line import Flag, parse_flags
-from sidecar.install.container import find_sidecar
-from sidecar.install.edits import value_at
 from sidecar.install.forms import admission
-from sidecar.install.model import WORKLOAD_KINDS, ApiService, Container, Json, Pod, ServiceReference
+from sidecar.install.model import WORKLOAD_KINDS, ApiService, Container, Json, Pod, ServiceReference, value_at
 from sidecar.install.objects import Objects, convert
+from sidecar.install.plan.container import find_sidecar
 from sidecar.install.relay.server_config import config_source
 from sidecar.install.server import AggregatedServer, find_server, routes_to
 from sidecar.kube.client import ApiClient, ApiError

@@ -6,8 +6,8 @@ from sidecar.install.checks import cluster
 from sidecar.install.checks.findings import Finding, failed, ok, refused, warning
 from sidecar.install.checks.live import Installation
 from sidecar.install.checks.prerequisites import release_of
-from sidecar.install.choices import Choices
-from sidecar.install.plan import Plan, make_plan, manager_of
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.planner import Plan, make_plan, manager_of
 from sidecar.kube.client import ApiError
 from sidecar.support.errors import ConfigError
 
@@ -63,7 +63,7 @@ def admission(installation: Installation) -> Iterator[Finding]:
         elif 400 <= error.code < 500:
             yield failed(
                 f"the cluster refuses the pod with the sidecar: {str(error).partition(': ')[2]}",
-                "change that rule, or patch the sidecar's container to meet it",
+                "change that rule, or meet it with `overlay --patch-file`",
             )
         else:
             raise

@@ -6,16 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 
-from sidecar.install.checks import (
-    audit_key,
-    boundary,
-    delivery,
-    disk,
-    health,
-    prerequisites,
-    presence,
-    serving,
-)
+from sidecar.install.checks import boundary, delivery, health, keys, prerequisites, presence
 from sidecar.install.checks.cluster import PERMISSIONS
 from sidecar.install.checks.findings import Finding, Severity, unknown
 from sidecar.install.checks.live import Installation, aggregated_apis, find_installation, installation_behind
@@ -117,8 +108,8 @@ def examine(
         "nodes": prerequisites.nodes,
         "trust": prerequisites.trust,
         "rbac": prerequisites.permissions,
-        "certificate": serving.certificate,
-        "key": audit_key.secret,
+        "certificate": keys.certificate,
+        "key": keys.audit_key,
         "storage": delivery.storage,
         "api": prerequisites.availability,
     }
@@ -130,7 +121,7 @@ def examine(
             "events": delivery.events,
             "losses": delivery.losses,
             "network": delivery.network,
-            "disk": disk.room,
+            "disk": delivery.disk,
         }
     for name, topic in topics.items():
         try:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import msgspec
 
-from sidecar.install import layout, mesh
-from sidecar.install.edits import Put
+from sidecar.install import layout
 from sidecar.install.forms import cel
-from sidecar.install.forms.conditions import conditions
 from sidecar.install.forms.files import config_map_generators, generated
-from sidecar.install.model import Json
-from sidecar.install.plan import Plan
+from sidecar.install.model import Json, value_at
+from sidecar.install.plan import mesh
+from sidecar.install.plan.edits import Put
+from sidecar.install.plan.planner import Plan
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
@@ -38,7 +38,8 @@ def files(plan: Plan, release: tuple[int, int]) -> dict[str, str]:
     if others := plan.handover.object_edits:
         raise ConfigError(
             f"{server} needs a change to {others[0].kind} {others[0].name}, which a policy for pods cannot "
-            "make; use another --format, or first give the port a name and make that the Service's targetPort"
+            "make; use another --format, or first give the port a name and make that the Service's "
+            "targetPort, as docs/relay.md shows"
         )
     metadata = msgspec.structs.replace(server.workload.metadata, namespace=server.namespace)
     workload = msgspec.structs.replace(server.workload, metadata=metadata)
@@ -81,6 +82,7 @@ def files(plan: Plan, release: tuple[int, int]) -> dict[str, str]:
 
 
 def _policy(plan: Plan) -> Json:
+    conditions = (f"// Fails if {each.complaint!r}.\n{cel.condition(each)}" for each in plan.preconditions)
     return {
         # The API comes first: an error in here must not keep the server's pod from being created.
         "failurePolicy": "Ignore",
@@ -92,9 +94,27 @@ def _policy(plan: Plan) -> Json:
             "namespaceSelector": _namespace_selector(plan.server),
             "objectSelector": _pod_selector(plan.server),
         },
-        "matchConditions": [{"name": name, "expression": text} for name, text in conditions(plan).items()],
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": cel.json_patch(plan.edits)}}],
+        "matchConditions": [
+            {"name": "is-the-server", "expression": _identity(plan.server)},
+            {"name": "fits-the-plan", "expression": " &&\n".join(conditions)},
+        ],
+        "mutations": [
+            {"patchType": "JSONPatch", "jsonPatch": {"expression": cel.json_patch(plan.edits, plan.sizes)}}
+        ],
     }
+
+
+def _identity(server: AggregatedServer) -> str:
+    """The objects that the policy names, where kustomize would follow a new name by itself."""
+    sources = [
+        value_at(each, ("configMapRef", "name")) or value_at(each, ("secretRef", "name"))
+        for each in server.container.env_from
+    ]
+    return (
+        f"object.spec.?serviceAccountName.orValue('default') == {cel.literal(server.pod.account)} &&\n"
+        f"{cel.field((*server.path, 'envFrom'))}.orValue([])"
+        f".map(s, s.?configMapRef.or(s.?secretRef).value().name) == {cel.literal(sources)}"
+    )
 
 
 def _namespace_selector(server: AggregatedServer) -> Json:

@@ -1,36 +1,92 @@
-"""A plan's edits as the CEL of a MutatingAdmissionPolicy."""
+"""A plan's edits and preconditions as the CEL of a MutatingAdmissionPolicy."""
 
 import json
 from collections.abc import Iterable, Iterator
 
-from sidecar.install.edits import (
+from sidecar.install.model import FieldPath, Item, Json
+from sidecar.install.plan.edits import (
     Append,
     AtLeast,
     Default,
     Edit,
-    FieldPath,
     Merge,
     Put,
     Remove,
     pointer,
 )
+from sidecar.install.plan.preconditions import (
+    EACH,
+    Equals,
+    HasWords,
+    Matches,
+    PathPattern,
+    Precondition,
+)
+from sidecar.install.plan.sizing import QOS_RESOURCES
 
 _ALWAYS_PRESENT = {("metadata",), ("spec",), ("spec", "containers")}
 
 
-def json_patch(edits: list[Edit]) -> str:
+def json_patch(edits: list[Edit], sizes: dict[bool, Json]) -> str:
     """One expression for all edits, so that kube-apiserver makes either all or none."""
     parents = [
         f"(!{field(path)}.hasValue() ? [{_operation('add', path, empty)}] : [])"
         for path, empty in _parents(edits).items()
     ]
-    return " +\n".join([*parents, *(term for edit in edits for term in _terms(edit))])
+    return " +\n".join([*parents, *(term for edit in edits for term in _terms(edit)), _sizing(sizes)])
 
 
-def field(path: FieldPath) -> str:
+def condition(precondition: Precondition) -> str:
+    match precondition:
+        case Equals(_, path, value):
+            if value in (None, ""):  # kube-apiserver drops an empty string
+                return f"{field(path[:-1])}.hasValue() && !{field(path)}.hasValue()"
+            return f"{field(path)} == optional.of({literal(value)})"
+        case HasWords(_, path, words):  # joined by NUL, which no word can hold
+            joined = "\0".join(["", *words, ""])
+            return f"([''] + {field(path)}.orValue([]) + ['']).join('\\x00').contains({literal(joined)})"
+        case Matches(_, steps, pattern, expected, times):
+            return f"{'' if expected else '!'}({_search('object', steps, pattern, times)})"
+
+
+def field(path: PathPattern, root: str = "object") -> str:
     """An expression for a field of the pod, as an optional value."""
-    steps = (f".?{step}" if str(step).isidentifier() else f"[?{literal(step)}]" for step in path)
-    return "object" + "".join(steps)
+    for step in path:
+        if isinstance(step, Item):
+            root += f".orValue([]).filter(each, each.?{step.key} == optional.of({literal(step.value)}))[?0]"
+        else:
+            root += f".?{step}" if str(step).isidentifier() else f"[?{literal(step)}]"
+    return root
+
+
+def _search(root: str, steps: PathPattern, pattern: str, times: int = 1) -> str:
+    """Whether at least `times` values match."""
+    for at, step in enumerate(steps):
+        before, after = steps[:at], steps[at + 1 :]
+        if isinstance(step, tuple):
+            return " || ".join(_search(root, (*before, key, *after), pattern) for key in step)
+        if step == EACH:
+            item, items = f"item{len(after)}", f"{field(before, root)}.orValue([])"
+            if (
+                before[-1] == "volumeMounts"
+            ):  # kube-apiserver has added its own by now, unless the pod has one
+                items += ".filter(each, !each.name.startsWith('kube-api-access-'))"
+            return f"size({items}.filter({item}, {_search(item, after, pattern)})) >= {times}"
+    matches = f".matches({literal(f'(?s)^(?:{pattern})$')})"
+    return f"{field(steps, root)}.optMap(v, string(v){matches}).orValue(false)" if steps else root + matches
+
+
+def _sizing(sizes: dict[bool, Json]) -> str:
+    """As `sizing.is_guaranteed`. By now kube-apiserver has copied each limit to a missing request."""
+    init_containers = "object.spec.?initContainers.orValue([])"
+    return (
+        '[JSONPatch{op: "add",\n'
+        f'  path: "/spec/initContainers/" + string(size({init_containers})) + "/resources",\n'
+        f"  value: (object.spec.containers + {init_containers}).all(c,\n"
+        f"    {literal(list(QOS_RESOURCES))}.all(r, c.?resources.?limits[?r].hasValue() &&\n"
+        "      quantity(c.resources.limits[r]).compareTo(quantity(c.resources.requests[r])) == 0))\n"
+        f"  ? {literal(sizes[True], '  ')}\n  : {literal(sizes[False], '  ')}}}]"
+    )
 
 
 def literal(value: object, indent: str = "") -> str:
@@ -70,7 +126,7 @@ def _terms(edit: Edit) -> Iterator[str]:
         case Put():
             yield f"[{_operation('add', edit.path, literal(edit.value))}]"
         case Default():
-            yield f"[{_operation('add', edit.path, f'{present}.orValue({edit.value})')}]"
+            yield f"({present}.hasValue() ? [] : [{_operation('add', edit.path, literal(edit.value))}])"
         case AtLeast():
             put = _operation("add", edit.path, str(edit.value))
             yield f"({present}.orValue(0) < {edit.value} ? [{put}] : [])"

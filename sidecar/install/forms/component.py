@@ -5,12 +5,12 @@ from typing import Any
 
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
-from sidecar.install.collector import FILES as COLLECTOR_FILES
-from sidecar.install.edits import pointer
-from sidecar.install.forms import guard, kustomize_patches
+from sidecar.install.forms import guard
 from sidecar.install.forms.files import NOTICE, commented, config_map_generators, generated
-from sidecar.install.model import Json
-from sidecar.install.plan import Plan
+from sidecar.install.model import Json, value_at
+from sidecar.install.plan.collector import FILES as COLLECTOR_FILES
+from sidecar.install.plan.edits import Append, Edit, Remove, edited, last_edited_container, pointer
+from sidecar.install.plan.planner import Plan
 
 
 def files(plan: Plan, pinned: bool) -> dict[str, str]:
@@ -34,17 +34,49 @@ def files(plan: Plan, pinned: bool) -> dict[str, str]:
     steps = [commented(comment, step) for comment, step in _steps(plan, target)]
     return {
         "kustomization.yaml": generated(f"Puts audit-sidecar in front of {server}.", kustomization),
-        "sidecar.yaml": generated("The sidecar and its volumes.", kustomize_patches.merge_patch(plan)),
+        "sidecar.yaml": generated("The sidecar and its volumes.", _merge_patch(plan)),
         "server.yaml": generated(
-            "Restores the order of containers, which the merge of sidecar.yaml changes, and moves the\n"
+            "Makes the sidecar the last init container, where the merge made it the first, and moves the\n"
             "server behind the sidecar. Its own args stay: the last occurrence of a flag wins.",
-            kustomize_patches.json_patch(plan),
+            list(_json_patch(plan)),
         ),
         "guard.yaml": generated(
             "Scratch space for steps.yaml. It is not part of the build's output.", guard.scratch(plan)
         ),
         "steps.yaml": f"# The component's steps, in order.\n# {NOTICE}\n#\n" + "---\n".join(steps),
     } | optional
+
+
+def _merge_patch(plan: Plan) -> Json:
+    """Needs no knowledge of the maps and lists that the base has or lacks."""
+    server = plan.server
+    # The merge puts the containers that it names first, so it names all up to the last that it changes.
+    names = [{"name": each.name} for each in server.pod.containers[: last_edited_container(plan.edits) + 1]]
+    template = edited({"metadata": {}, "spec": {"containers": names}}, filter(_merges, plan.edits))
+    return {
+        "apiVersion": "apps/v1",
+        "kind": server.workload.kind,
+        "metadata": {"name": server.name, "labels": {layout.LABEL: "true"}},
+        "spec": {"template": template},
+    }
+
+
+def _json_patch(plan: Plan) -> Iterator[Json]:
+    """What a merge cannot say."""
+    init_containers = "/spec/template/spec/initContainers"
+    yield {"op": "move", "from": f"{init_containers}/0", "path": f"{init_containers}/-"}
+    for edit in plan.edits:
+        path = pointer((*guard.TEMPLATE, *edit.path))
+        if isinstance(edit, Remove):
+            yield {"op": "remove", "path": path}
+        elif isinstance(edit, Append) and value_at(plan.server.template, edit.path):
+            yield from ({"op": "add", "path": f"{path}/-", "value": item} for item in edit.items)
+        elif isinstance(edit, Append):
+            yield {"op": "add", "path": path, "value": edit.items}
+
+
+def _merges(edit: Edit) -> bool:
+    return not isinstance(edit, Append | Remove)
 
 
 def _with_default_subject(document: Json) -> Json:
@@ -64,9 +96,18 @@ def _steps(plan: Plan, target: dict[str, str]) -> Iterator[tuple[str, Json]]:
         _patch("replace-guard", guard.FINISHED, patch=dump_yaml(guard.DELETION)),
     )
     yield (
-        "Fail on any other container than the server.",
-        _patch("container", target, patch=dump_yaml(guard.container_tests(plan))),
+        "Change nothing, but have the workload written in the style of YAML that the patterns below read.",
+        _patch(
+            "normalize", target, patch=dump_yaml([{"op": "test", "path": "/kind", "value": target["kind"]}])
+        ),
     )
+    for name, data in plan.handover.copied.items():
+        # The value is not last, since kustomize trims a final newline off the patch.
+        same = [{"value": text, "op": "test", "path": pointer(("data", key))} for key, text in data.items()]
+        yield (
+            "Fail if the server's configuration differs from the one that resources.yaml has a copy of.",
+            _patch("configuration", target | {"kind": "ConfigMap", "name": name}, patch=dump_yaml(same)),
+        )
     skips_verification = [{"op": "test", "path": "/spec/insecureSkipTLSVerify", "value": True}]
     for route in plan.server.routes if plan.handover.self_signed else []:
         name = route.api_service.metadata.name
@@ -94,8 +135,8 @@ def _steps(plan: Plan, target: dict[str, str]) -> Iterator[tuple[str, Json]]:
             _patch(name, selector, patch=dump_yaml(operations)),
         )
     yield (
-        "Follow the base's fsGroup, grace period, strategy, QoS class, service account and namespace.",
-        _replace("keep", [*guard.kept_values(plan, target), *_namespace_copies(plan, target)]),
+        "Follow the base's fsGroup, grace period, hook, strategy, QoS class, service account and namespace.",
+        _replace("keep", [*guard.followed_values(plan, target), *_namespace_copies(plan, target)]),
     )
 
 

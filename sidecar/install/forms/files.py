@@ -1,11 +1,12 @@
 """Writing YAML that Go reads as it was meant, and the folders that hold it."""
 
+from collections.abc import Container
 from pathlib import Path
 
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
 from sidecar.install.model import Json
-from sidecar.install.plan import Plan
+from sidecar.install.plan.planner import Plan
 from sidecar.support.errors import ConfigError
 
 NOTICE = "Written by `audit-sidecar overlay`, which overwrites this file."
@@ -33,8 +34,8 @@ def config_map_generators(plan: Plan, namespace: str) -> list[Json]:
     ]
 
 
-def write_folder(folder: Path, files: dict[str, str], first_versions: dict[str, str]) -> None:
-    """Replaces only generated files. Those in `first_versions` belong to the operator once they exist."""
+def write_folder(folder: Path, files: dict[str, str], rules: dict[str, str], given: Container[str]) -> None:
+    """Replaces only generated files. Those of `rules` are the operator's, unless `given` anew."""
     try:
         for name, text in files.items():
             path = folder / name
@@ -42,7 +43,11 @@ def write_folder(folder: Path, files: dict[str, str], first_versions: dict[str, 
                 raise ConfigError(
                     f"{path} was not written by this command; give --output a folder of its own"
                 )
-        missing = {name: text for name, text in first_versions.items() if not (folder / name).exists()}
+        missing = {
+            f"{name}.yaml": text
+            for name, text in rules.items()
+            if name in given or not (folder / f"{name}.yaml").exists()
+        }
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in (missing | files).items():
             (folder / name).write_text(text, encoding="utf-8")

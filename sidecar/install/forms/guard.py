@@ -1,22 +1,26 @@
-"""Makes a component look at the base it is laid over, and fail the build on one it was not written for.
+"""A plan's preconditions as the steps with which a kustomize component fails the build on another base.
 
 Otherwise a base with its own --client-ca-file, say, would get a sidecar that trusts the cluster's CA instead.
 
-Kustomize has no conditions, but a replacement can pick the entries of a list by regular expression. So the
-pod is copied into the first entry of a scratch list, each pattern marks the entries that it matches, and a
-JSON patch tests the marks. A mark's name is the message that a failed test prints. Since a pattern that
-matches nothing is an error, every pattern also matches the list's second entry, `fallback`.
+Kustomize cannot print a message, so each precondition becomes a field of a scratch object, with the message
+for its name, and a JSON patch tests those fields. `Equals` is tested exactly, on a copy of the map that holds
+the value. A JSON patch cannot search a list, so the others need regular expressions: the pod is copied into
+the first entry of a list, and a replacement marks the entries whose YAML matches. Since a pattern that
+matches nothing is an error, each also matches the second entry, `fallback`.
+
+The same marks choose between a value of the base and one of ours, where the component follows its base.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sidecar.install import layout, sizing
-from sidecar.install.edits import AtLeast, Default, edited, pointer
-from sidecar.install.forms.expectations import at_least, expectations
-from sidecar.install.forms.kustomize_patches import TEMPLATE
-from sidecar.install.model import Json
-from sidecar.install.plan import Plan
+from sidecar.install import layout
+from sidecar.install.model import FieldPath, Item, Json, Resources
+from sidecar.install.plan import sizing
+from sidecar.install.plan.edits import AtLeast, Default, Put, edited, pointer
+from sidecar.install.plan.planner import Plan
+from sidecar.install.plan.preconditions import EACH, Equals, HasWords, Matches, PathPattern, Precondition
 
 # kustomize/webhook and the examples require a guard, and give it the label `extended`.
 SELECTOR = {"kind": "AuditSidecarGuard"}
@@ -25,90 +29,95 @@ FINISHED = SELECTOR | {"labelSelector": "finished"}
 WRONG_ORDER = [{"op": "test", "path": "/<list the components of all servers first>", "value": True}]
 DELETION = {"$patch": "delete", **SELECTOR, "metadata": {"name": "any"}}
 
-_POD = "spec.template.spec"
-_SIDECAR = f"{_POD}.initContainers.[name=^{layout.SIDECAR}$]"
+TEMPLATE: FieldPath = ("spec", "template")
+
+_SIDECAR = f"spec.template.spec.initContainers.[name=^{layout.SIDECAR}$]"
 _MARK = "matched"
+_QUOTE = """["']?"""
+# How YAML may write these in a string: folded, doubled or after a backslash.
+_ESCAPED = {" ": r"\s+", "'": "''?", '"': r'\x{5c}?"', "\\": r"\x{5c}+"}
 
 
 @dataclass(frozen=True)
-class _KeptValue:
-    """A value that comes from the base's entry if `pattern` matches its `field`, else from the fallback."""
-
-    mark: str
-    field: str
+class _Search:
+    field: str  # of an entry: workload, or a copy of its pod or of its server
     pattern: str
-    source: str  # within the entry
+
+
+@dataclass(frozen=True)
+class _Followed:
+    """A value that comes from the base's entry if the search matches there, and else from the fallback."""
+
+    search: _Search
+    source: FieldPath  # within the entry
     target: dict[str, str]
     path: str  # within the target
 
 
 def scratch(plan: Plan) -> Json:
     server = plan.server
-    metadata = {
-        "name": f"{server.name}.{server.workload.metadata.namespace}".rstrip("."),
-        "annotations": {"config.kubernetes.io/local-config": "true"},
+    name = f"{server.name}.{server.workload.metadata.namespace}".rstrip(".")
+    ours = [Put(_split(plan, e.path), e.value) for e in plan.edits if isinstance(e, Default | AtLeast)]
+    ours.append(Put(_split(plan, _account_path(plan)), "default"))
+    parts = ("workload", "pod", "server")
+    entries = {
+        True: {part: {} for part in parts},
+        False: edited({p: {"fallback": True} for p in parts}, ours),
     }
-    defaults = edited({}, (edit for edit in plan.edits if isinstance(edit, Default | AtLeast)))["spec"]
-    fallback = {"fallback": True}
-    base: Json = {
-        "workload": {},
-        "pod": {},
-        "template": {},
-        "server": {},
-        "words": {field: [] for field in _word_fields(plan)},
-    }
-    others = dict.fromkeys(base, fallback) | {"pod": fallback | defaults | {_account_field(plan): "default"}}
-    entries = [
-        entry
-        | {
-            "resources": sizing.resources(server.pod, guaranteed=matched),
-            "shutdown": f"--shutdown-timeout={sizing.shutdown_timeout(server.pod, delays_next_pod=matched)}",
-        }
-        for entry, matched in ((base, True), (others, False))
-    ]
     guard = {
         "apiVersion": "audit-sidecar/v1",
         **SELECTOR,
-        "metadata": metadata,
+        "metadata": {"name": name, "annotations": {"config.kubernetes.io/local-config": "true"}},
         "mark": _MARK,
-        "pods": entries,
+        "pods": [
+            entry | {"resources": plan.sizes[matched], "shutdown": _shutdown_flag(plan, matched)}
+            for matched, entry in entries.items()
+        ],
     }
     return plan.placed(guard)
 
 
-def container_tests(plan: Plan) -> list[Json]:
-    """A JSON patch."""
-    path = pointer((*TEMPLATE, *plan.server.path, "name"))
-    return [{"op": "test", "path": path, "value": plan.server.container.name}]
-
-
 def inspection(plan: Plan, target: dict[str, str]) -> list[Json]:
     """Replacements that copy the base's pod and mark it. The first fails if there is no such workload."""
-    server = f"{_POD}.containers.{plan.server.index}"
-    parts = {"workload": "spec", "pod": _POD, "template": "spec.template", "server": server}
-    parts |= {f"words.{field}": f"{server}.{field}" for field in _word_fields(plan)}
-    searches = [(e.field, e.pattern, e.mark) for e in expectations(plan)]
-    searches += [(kept.field, kept.pattern, kept.mark) for kept in _kept(plan, target)]
-    marks = [f"pods.[{field}={pattern}|(?m)^fallback:].{mark}" for field, pattern, mark in searches]
+    copies = {
+        "pods.0.workload": ("spec",),
+        "pods.0.pod": TEMPLATE,
+        "pods.0.server": (*TEMPLATE, *plan.server.path),
+    }
+    searches = {mark: each.search for mark, each in _followed(plan, target).items()}
+    for message, each in _by_message(plan).items():
+        if isinstance(each, Equals):
+            copies[f"pods.0.{message}"] = (*TEMPLATE, *each.path[:-1])
+        else:
+            searches[message] = _search(plan, each)
+    marks = [
+        f"pods.[{s.field}=(?m){_protected(s.pattern)}|^fallback:].{mark}" for mark, s in searches.items()
+    ]
     return [
-        *(copy(target, source, SELECTOR, f"pods.0.{part}") for part, source in parts.items()),
+        *(copy(target, _dotted(source), SELECTOR, field, create=True) for field, source in copies.items()),
         copy(SELECTOR, "mark", SELECTOR, *marks, "metadata.labels.finished", create=True),
     ]
 
 
 def verdict(plan: Plan) -> list[Json]:
     """A JSON patch for the scratch object."""
+
+    def test(path: FieldPath, value: object) -> Json:
+        return {"op": "test", "path": pointer(("pods", 0, *path)), "value": value}
+
     return [
-        {"op": "test", "path": f"/pods/0/{e.mark}", "value": _MARK if e.matches else None}
-        for e in expectations(plan)
+        test((message, each.path[-1]), each.value)
+        if isinstance(each, Equals)
+        else test((message,), _MARK if isinstance(each, HasWords) or each.expected else None)
+        for message, each in _by_message(plan).items()
     ]
 
 
-def kept_values(plan: Plan, target: dict[str, str]) -> list[Json]:
-    """Replacements to follow the patches."""
+def followed_values(plan: Plan, target: dict[str, str]) -> list[Json]:
+    """Replacements to come after the patches."""
     return [
-        copy(SELECTOR, f"pods.[{kept.mark}={_MARK}].{kept.source}", kept.target, kept.path)
-        for kept in _kept(plan, target)
+        copy(SELECTOR, _dotted(("pods", Item(mark, _MARK), *each.source)), each.target, each.path)
+        for mark, each in _followed(plan, target).items()
     ]
 
 
@@ -122,30 +131,160 @@ def copy(
     }
 
 
-def _kept(plan: Plan, target: dict[str, str]) -> Iterator[_KeptValue]:
-    for edit in plan.edits:
-        if isinstance(edit, Default | AtLeast):
-            name, path = edit.path[-1], ".".join(map(str, edit.path[1:]))
-            value = at_least(edit.value) if isinstance(edit, AtLeast) else r"\d+"
-            pattern = f"(?m)^ *{name}: {value}$"
-            yield _KeptValue(f"keep-{name}", "pod", pattern, f"pod.{path}", target, f"{_POD}.{path}")
+def at_least(number: int) -> str:
+    """A pattern for the whole numbers from `number` up."""
+    digits = str(number)
+    greater = [
+        f"{digits[:i]}[{int(digit) + 1}-9]" + r"\d" * (len(digits) - i - 1)
+        for i, digit in enumerate(digits)
+        if digit != "9"
+    ]
+    return "(" + "|".join([digits, *greater, rf"\d{{{len(digits) + 1},}}"]) + ")"
+
+
+def _by_message(plan: Plan) -> dict[str, Precondition]:
+    remedy = "write a component for this base with audit-sidecar overlay"
+    return {
+        "<" + re.sub(r"[^-\w ,']", " ", f"{number}, {each.complaint}") + f"; {remedy}>": each
+        for number, each in enumerate(plan.preconditions, start=1)
+    }
+
+
+def _followed(plan: Plan, target: dict[str, str]) -> dict[str, _Followed]:
+    """By the name of its mark."""
+
+    def own(path: FieldPath, pattern: str, holder: dict[str, str], place: str) -> _Followed:
+        return _Followed(_search(plan, Matches("", path, pattern)), _split(plan, path), holder, place)
+
+    found = {
+        f"has-{str(edit.path[-1]).rpartition('/')[2]}": own(
+            edit.path,
+            at_least(edit.value) if isinstance(edit, AtLeast) else "|[^n ].*|n[^u].*",  # anything but null
+            target,
+            _dotted((*TEMPLATE, *edit.path)),
+        )
+        for edit in plan.edits
+        if isinstance(edit, Default | AtLeast)
+    }
     for binding in (each for each in plan.resources if "subjects" in each):
         selector = {"kind": binding["kind"], "name": binding["metadata"]["name"]}
-        name = _account_field(plan)
-        yield _KeptValue("keep-account", "pod", f"(?m)^{name}:", f"pod.{name}", selector, "subjects.0.name")
-    # A pattern cannot compare requests with limits, so a server that gains both limits counts as Guaranteed.
-    if not {"cpu", "memory"} <= plan.server.container.resources.limits.keys():
-        pattern = r"limits:\s+cpu: \S+\s+(ephemeral-storage: \S+\s+)?memory:"
-        yield _KeptValue("keep-guaranteed", "server", pattern, "resources", target, f"{_SIDECAR}.resources")
-    if plan.server.workload.kind == "Deployment":
-        pattern, path = "(?m)^ {2}type: Recreate$", f"{_SIDECAR}.args.[=^--shutdown-timeout]"
-        yield _KeptValue("keep-recreate", "workload", pattern, "shutdown", target, path)
+        found["has-account"] = own(_account_path(plan), ".+", selector, "subjects.0.name")
+    guaranteed = _Search("pod", _guaranteed(plan))
+    found["is-guaranteed"] = _Followed(guaranteed, ("resources",), target, f"{_SIDECAR}.resources")
+    flag = _shutdown_flag(plan, plan.server.workload.waits_for_old_pod)
+    if plan.server.workload.kind == "Deployment" and flag in plan.sidecar["args"]:
+        recreated = _Search("workload", "^ {2}type: Recreate$")
+        found["is-recreated"] = _Followed(recreated, ("shutdown",), target, f"{_SIDECAR}.args.[=^{flag}$]")
+    return found
 
 
-def _account_field(plan: Plan) -> str:
+def _shutdown_flag(plan: Plan, delays_next_pod: bool) -> str:
+    return f"--shutdown-timeout={sizing.shutdown_timeout(plan.server.pod, delays_next_pod)}"
+
+
+def _account_path(plan: Plan) -> FieldPath:
     pod = plan.server.pod
-    return "serviceAccount" if pod.service_account and not pod.service_account_name else "serviceAccountName"
+    return (
+        "spec",
+        "serviceAccount" if pod.service_account and not pod.service_account_name else "serviceAccountName",
+    )
 
 
-def _word_fields(plan: Plan) -> list[str]:
-    return [field for field in ("command", "args") if getattr(plan.server.container, field)]
+def _split(plan: Plan, path: FieldPath) -> FieldPath:
+    """A path of the pod as one of an entry. The server has its own copy, since no pattern has indexes."""
+    return ("server", *path[3:]) if path[:3] == plan.server.path else ("pod", *path)
+
+
+def _dotted(path: FieldPath) -> str:
+    """The path as a replacement spells it."""
+    steps = (
+        f"[{s.key}={s.value}]" if isinstance(s, Item) else f"[{s}]" if "." in str(s) else str(s) for s in path
+    )
+    return ".".join(steps)
+
+
+def _protected(pattern: str) -> str:
+    """In a path, kustomize ends a step at a dot after a bracket, and drops a backslash before a dot."""
+    return pattern.replace(r"\.", r"\x2e").replace("].", "](?:).")
+
+
+# Patterns over YAML as kustomize writes it: in block style, with sorted keys, and with lists not indented.
+
+
+def _search(plan: Plan, precondition: Matches | HasWords) -> _Search:
+    in_server = precondition.path[:3] == plan.server.path
+    steps: PathPattern = precondition.path[3:] if in_server else precondition.path
+    if isinstance(precondition, HasWords):
+        steps, times = (*steps, EACH), 1
+        value = r"\n- ".join(f"{_QUOTE}{_literal(word)}{_QUOTE}$" for word in precondition.words)
+    else:
+        times, pattern = precondition.times, precondition.pattern
+        if pattern.startswith(".*") and pattern != ".*":  # which may pass over the lines of a block scalar
+            pattern = rf"(?:.*\n+ {{{2 * sum(step != EACH for step in steps)}}})*{pattern}"
+        value = f"{_QUOTE}(?:{pattern}){_QUOTE}$"
+    lines = list(_lines(steps))
+    counted = sum(step != EACH for step in steps[: steps.index(EACH)]) if times > 1 else 0
+    last = "".join(lines[counted:]) + value
+    return _Search(
+        "server" if in_server else "pod",
+        "".join(lines[:counted]) + (f"(?:{last}){{{times}}}" if times > 1 else last),
+    )
+
+
+def _lines(steps: PathPattern) -> Iterator[str]:
+    """For each key, the way to it through its parent's block. The last leads up to the value."""
+    keys = [step if isinstance(step, tuple) else (str(step),) for step in steps if step != EACH]
+    for depth, names in enumerate(keys):
+        key = "|".join(map(_literal, names))
+        way = rf"(?:\n+[ -]{{{2 * depth}}}.*)*\n+[ -]{{{2 * depth}}}" if depth else "^"
+        ends = depth == len(keys) - 1 and steps[-1] != EACH
+        yield f"{way}(?:{key}):" + (" ?" if ends else "")
+    if steps[-1] == EACH:
+        yield rf"(?:\n+[ -]{{{2 * len(keys)}}}.*)*\n+ {{{2 * len(keys) - 2}}}- "
+
+
+def _guaranteed(plan: Plan) -> str:
+    """A pattern cannot compare requests with limits, so it knows them to be equal in two cases only.
+
+    Either a container has limits and no requests, or it has the very values that the plan found equal.
+    """
+
+    def block(kind: str, amounts: dict[str, str]) -> str:
+        others = r"(?:\n {8}[^cm].*)*"
+        lines = "".join(
+            rf"\n {{8}}{name}: {_QUOTE}{amounts[name]}{_QUOTE}{others}" for name in sorted(amounts)
+        )
+        return rf"(?:\n {{6}}{kind}:.*{others}{lines})" + ("" if amounts else "?")
+
+    def exactly(resources: Resources) -> str:
+        kinds = {"limits": resources.limits, "requests": resources.requests}
+        return "".join(
+            block(
+                kind,
+                {
+                    name: _literal(f"{v:g}" if isinstance(v, float) else v)
+                    for name, v in amounts.items()
+                    if name in sizing.QOS_RESOURCES
+                },
+            )
+            for kind, amounts in kinds.items()
+        )
+
+    pod = plan.server.pod
+    equal = [
+        exactly(c.resources) for c in [*pod.containers, *pod.init_containers] if sizing.is_guaranteed([c])
+    ]
+    shapes = "|".join(
+        [block("limits", dict.fromkeys(sizing.QOS_RESOURCES, r"\S+")) + block("requests", {}), *equal]
+    )
+    rest = r"(?:\n+ {4}.*)*"
+    item = rf"\n {{2}}- .*{rest}\n {{4}}resources:(?:{shapes})(?:\n {{4}}\S.*{rest})?"
+    init_containers = (
+        rf"\n(?: {{2}}\w.*\n(?:.*\n)*)? {{2}}initContainers:(?:{item})+" if pod.init_containers else ""
+    )
+    return rf"^ {{2}}containers:(?:{item})+{init_containers}(?:\n {{2}}\w|\z)"
+
+
+def _literal(text: str) -> str:
+    """In hexadecimal, punctuation means nothing to a pattern or to kustomize's path syntax."""
+    return re.sub(r"[^-\w=/,:]", lambda match: _ESCAPED.get(match[0], rf"\x{{{ord(match[0]):x}}}"), text)

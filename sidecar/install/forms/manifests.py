@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from sidecar.install import layout
-from sidecar.install.edits import Edit, Put, edited
 from sidecar.install.model import Json
 from sidecar.install.objects import is_named
-from sidecar.install.plan import Plan
+from sidecar.install.plan.edits import Edit, Put, edited
+from sidecar.install.plan.planner import Plan
 from sidecar.support.errors import ConfigError
 
 
@@ -21,8 +21,7 @@ def patched(documents: list[Json], plan: Plan) -> list[Json]:
             raise ConfigError(f"expected one {kind} named {name} to patch, found {len(found)}")
         documents[found[0]] = edited(documents[found[0]], edits)
 
-    workload = server.objects.find(server.workload.kind, server.name, namespace) or {}
-    template = edited(workload["spec"]["template"], plan.edits)
+    template = edited(server.template, plan.edits)
     label = Put(("metadata", "labels", layout.LABEL), "true")
     change(server.workload.kind, server.name, [label, Put(("spec", "template"), template)])
     for other in plan.handover.object_edits:

@@ -1,10 +1,16 @@
 """Finding the certificate that a server keeps for itself, so that the sidecar can serve it too."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from sidecar.install import inheritance, layout
-from sidecar.install.edits import Edit, Merge
-from sidecar.install.model import Mount
+from sidecar.install import layout
+from sidecar.install.model import FieldPath, Mount, value_at
+from sidecar.install.plan.edits import Edit, Merge
+from sidecar.install.plan.handover import mount_for
+from sidecar.install.plan.preconditions import (
+    Precondition,
+    unchanged,
+)
 from sidecar.install.relay.profiles import CertificateSource, ServerProfile
 from sidecar.install.server import AggregatedServer, tls_secret_mounts
 from sidecar.support.errors import ConfigError
@@ -18,6 +24,7 @@ class SharedCertificate:
     mounts: list[Mount] = field(default_factory=list)  # of the server's volumes
     own_mounts: list[Mount] = field(default_factory=list)  # of volumes that `edits` add
     edits: list[Edit] = field(default_factory=list)
+    written_by_server: bool = False
 
 
 def shared_certificate(server: AggregatedServer, profile: ServerProfile) -> SharedCertificate:
@@ -31,10 +38,30 @@ def shared_certificate(server: AggregatedServer, profile: ServerProfile) -> Shar
         return SharedCertificate({})
     if mount and "emptyDir" in server.pod.volume(mount.name) and source == CertificateSource(folder):
         # k8s.io/apiserver signs its own under these names, once it runs.
-        return SharedCertificate(_flags(f"{folder}/apiserver.crt", f"{folder}/apiserver.key"), [mount])
+        return SharedCertificate(
+            _flags(f"{folder}/apiserver.crt", f"{folder}/apiserver.key"), [mount], written_by_server=True
+        )
     cert, key = f"{folder}/{source.cert_name}", f"{folder}/{source.key_name}"
-    needed = [inheritance.mount_for(server, f"the file {path}", path, private=True) for path in (cert, key)]
+    needed = [mount_for(server, f"the file {path}", path, private=True) for path in (cert, key)]
     return SharedCertificate(_flags(cert, key), list(filter(None, needed)))
+
+
+def owner_of_key(server: AggregatedServer) -> tuple[int, list[Precondition]]:
+    """The user to run the sidecar as, since a server writes its key for its own user alone."""
+    contexts: list[FieldPath] = [(*server.path, "securityContext"), ("spec", "securityContext")]
+
+    def setting(name: str) -> Any:
+        given = (value_at(server.template, (*context, name)) for context in contexts)
+        return next((value for value in given if value is not None), None)
+
+    user = setting("runAsUser")
+    if user == 0 or (user is None and not setting("runAsNonRoot")):
+        raise ConfigError(
+            f"{server} may write its key as root, and the sidecar could not read it; "
+            "give it a runAsUser other than 0, or mount its certificate from a Secret"
+        )
+    same = [unchanged("the server's user has changed", server.template, (*c, "runAsUser")) for c in contexts]
+    return user or layout.USER, same  # the user of distroless images is ours too
 
 
 def _only_secret(server: AggregatedServer) -> str:

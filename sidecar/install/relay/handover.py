@@ -1,20 +1,31 @@
 """The handover from a server without trust flags: its API traffic goes through the sidecar's relay."""
 
 import re
+from collections.abc import Iterator
 from importlib import resources
 from textwrap import indent
 
 import msgspec
 
-from sidecar.install import inheritance, layout
-from sidecar.install.choices import Choices
-from sidecar.install.edits import Append, Edit, Merge, Put
-from sidecar.install.handover import Handover
+from sidecar.install import layout
 from sidecar.install.model import Json, Mount
-from sidecar.install.ports import PortPicker
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.edits import Append, Edit, Merge, Put
+from sidecar.install.plan.handover import (
+    Handover,
+    PortPicker,
+    cluster_mounts,
+    cluster_variables,
+    mount_for,
+    same_mount,
+)
+from sidecar.install.plan.preconditions import (
+    Matches,
+    Precondition,
+)
 from sidecar.install.relay import listener
-from sidecar.install.relay.certificate import shared_certificate
-from sidecar.install.relay.profiles import ServerProfile
+from sidecar.install.relay.certificate import owner_of_key, shared_certificate
+from sidecar.install.relay.profiles import KNOWN_PROFILES, ServerProfile
 from sidecar.install.relay.server_config import ServerConfig, read_config
 from sidecar.install.server import AggregatedServer
 from sidecar.kube.service_account import COPY_NAME
@@ -40,9 +51,15 @@ def relay_variables(port: int | str) -> dict[str, str]:
 def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices: Choices) -> Handover:
     if profile.refusal:
         raise ConfigError(f"{profile.name} {profile.refusal}; it cannot be audited through the API relay")
+    preconditions = list(_known_release(server, profile))
     config = read_config(server, profile.config) if profile.config else None
     _refuse_other_clusters(server, config)
     certificate = shared_certificate(server, profile)
+
+    user = layout.USER
+    if certificate.written_by_server and not choices.openshift:  # there, all containers get one user
+        user, same_user = owner_of_key(server)
+        preconditions += same_user
 
     old_port = listener.present_port(server)
     ports = PortPicker(server, old_port, reserved={choices.inner_port})
@@ -52,12 +69,14 @@ def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices
     public_port, inner_port = (old_port, new_port) if profile.moves else (new_port, old_port)
 
     settings = {"api-relay-port": str(relay_port), **certificate.settings, **profile.sidecar_flags}
-    mounts = [*certificate.mounts, *inheritance.cluster_mounts(server)]
+    mounts = [*certificate.mounts, *cluster_mounts(server)]
     if profile.callers != "any":
         settings["front-proxy-only"] = "true"
-    if config and config.client_ca:
-        settings["client-ca-file"] = config.client_ca
-        mounts += filter(None, [inheritance.mount_for(server, "a client CA", config.client_ca)])
+    if config:
+        settings |= config.sidecar_flags()
+        preconditions += same_mount(server, config.mount)
+        if client_ca := settings.get("client-ca-file"):
+            mounts += filter(None, [mount_for(server, "a client CA", client_ca)])
 
     edits = [*_relay_edits(server, profile, relay_port), *certificate.edits]
     objects: list[Json] = listener.closing_policy(server, profile, public_port, inner_port)
@@ -84,14 +103,33 @@ def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices
         settings=settings,
         mounts=[mount for mount in server.container.volume_mounts if mount in mounts],
         own_mounts=certificate.own_mounts,
-        env=inheritance.cluster_variables(server),
+        env=cluster_variables(server),
         edits=edits,
         object_edits=[] if profile.moves else listener.service_edits(server, old_port, public_port),
         resources=objects,
-        watched_flags=_OTHER_CLUSTER,
+        preconditions=preconditions,
+        copied={config.name: {config.key: config.text}} if config else {},
+        user=user,
         probe_path="",
         policy=_policy(profile),
         notes=[*notes, *filter(None, [profile.note])],
+    )
+
+
+def _known_release(server: AggregatedServer, profile: ServerProfile) -> Iterator[Precondition]:
+    """Another release may lack a flag or a setting that the profile gives it."""
+    if not profile.releases:
+        return
+    if not re.fullmatch(profile.image_pattern, server.container.image):
+        raise ConfigError(
+            f"the profile of {profile.name} holds for releases {' and '.join(profile.releases)}, "
+            f"and the tag of {server.container.image} names none of them; check the entry in "
+            f"{KNOWN_PROFILES} against your release, and give it to --relay-profile without `releases`"
+        )
+    yield Matches(
+        "the server's release is not one that its profile knows",
+        (*server.path, "image"),
+        profile.image_pattern,
     )
 
 
@@ -111,14 +149,18 @@ def _refuse_other_clusters(server: AggregatedServer, config: ServerConfig | None
     overrides = [
         *(word for word in words if re.fullmatch(f"--?({_OTHER_CLUSTER})(=.+)?", word)),
         *(["KUBECONFIG"] if container.variable("KUBECONFIG") else []),
-        *([config.file.other_cluster_key] if config and config.names_other_cluster else []),
+        *(
+            [config.file.other_cluster_key]
+            if config and config.setting(config.file.other_cluster_key)
+            else []
+        ),
     ]
     if overrides:
         raise ConfigError(
             f"{server} has {overrides[0].partition('=')[0]}, so it would not use the in-cluster "
             "configuration that leads to the relay; remove it"
         )
-    paths = [mount.mount_path for mount in inheritance.cluster_mounts(server)]
+    paths = [mount.mount_path for mount in cluster_mounts(server)]
     if paths != [layout.SERVICE_ACCOUNT_DIR] and (paths or not server.pod.automount_service_account_token):
         raise ConfigError(
             f"{server} has no in-cluster configuration of the usual kind; "

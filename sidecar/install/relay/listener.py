@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from sidecar.install import layout, network_policy
-from sidecar.install.edits import Append, Edit, ObjectEdits, Put, Remove, value_at
-from sidecar.install.model import Json, Service
+from sidecar.install import layout
+from sidecar.install.model import Json, Service, value_at
 from sidecar.install.objects import same_namespace
+from sidecar.install.plan import network_policy
+from sidecar.install.plan.edits import Append, Edit, ObjectEdits, Put, Remove
 from sidecar.install.relay.profiles import ServerProfile
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
@@ -88,6 +89,7 @@ def notes(
         yield f"The sidecar takes port {public_port}; the server moves to {place}."
     else:
         yield f"The server stays on port {inner_port}, and its Service leads to the sidecar on {public_port}."
+        yield f"If a firewall stands between kube-apiserver and the pod, first open port {public_port} in it."
         if service_edits(server, inner_port, public_port):
             yield "The API is down from the change of the Service until the first new pod is ready."
     if profile.loopback or server.pod.host_network:

@@ -1,13 +1,19 @@
 """Profiles: what manifests do not show about a server without trust flags. See profiles.yaml."""
 
+import re
 from importlib import resources
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from sidecar.config.parsing import parse_config
-from sidecar.support.errors import ConfigError
+from sidecar.install.plan.choices import read_text
+
+KNOWN_PROFILES = resources.files(__package__) / "profiles.yaml"
+
+# Such as "0.17 to 0.19". Only the last number differs, and a tag may have further ones.
+_Releases = Annotated[str, msgspec.Meta(pattern=r"\A((?:[0-9]+\.)*)[0-9]{1,3} to \1[0-9]{1,3}\Z")]
 
 
 class _ProfileFields(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -27,15 +33,20 @@ class ConfigFile(_ProfileFields):
     """The server's configuration, a JSON or YAML file from a ConfigMap."""
 
     path: str
-    settings: dict[str, str] = {}  # these move the listener to {port}
+    # Below, a dot in a setting's name leads into a map.
+    settings: dict[str, str] = {}  # these move the listener to {port}, or to {portNumber} without quotes
     if_self_signed: dict[str, str] = {}  # these give a server with no certificate the pod's, from {pki}
     client_ca_key: str = ""  # the setting that names a CA of client certificates
+    min_version_key: str = ""  # the settings that mean what --tls-min-version and --tls-cipher-suites do
+    cipher_suites_key: str = ""
+    refused_keys: list[str] = []  # settings that the sidecar cannot honour in the server's place
     other_cluster_key: str = ""  # the setting that overrides the in-cluster configuration
 
 
 class ServerProfile(_ProfileFields):
     name: str
     group: str = ""  # of an APIService, by which the server is recognised
+    releases: list[_Releases] = []  # those that it was checked against; if none, it holds for any
     refusal: str = ""  # why it cannot be audited
     callers: Literal["front-proxy", "any", "unknown"] = "unknown"  # whom it authenticates
     certificate: CertificateSource = msgspec.field(default_factory=CertificateSource)
@@ -45,6 +56,24 @@ class ServerProfile(_ProfileFields):
     sidecar_flags: dict[str, str] = {}
     rules: str = ""  # the text of audit rules that come before the usual ones
     note: str = ""
+
+    def __post_init__(self) -> None:
+        moving = [*self.args, *(self.config.settings.values() if self.config else [])]
+        if (moving or self.loopback) and not any(
+            "{port}" in text or text == "{portNumber}" for text in moving
+        ):
+            raise ValueError(
+                "its args or settings must move the listener to {port}, where the sidecar calls it"
+            )
+
+    @property
+    def image_pattern(self) -> str:
+        """Matches an image whose tag names one of `releases`, as v0.17.2 and edge-25.4.1 do."""
+        known = []
+        for each in self.releases:
+            (head, dot, first), (_, _, last) = (end.rpartition(".") for end in each.split(" to "))
+            known.append(f"{re.escape(head + dot)}({'|'.join(map(str, range(int(first), int(last) + 1)))})")
+        return rf"[^@\s]*:([a-z]+-)?v?({'|'.join(known)})([-.@]\S*)?"
 
     @property
     def moves(self) -> bool:
@@ -59,8 +88,7 @@ GENERIC = ServerProfile(
 
 
 def known_profiles() -> list[ServerProfile]:
-    source = resources.files(__package__) / "profiles.yaml"
-    return parse_config(source.read_bytes(), source.name, list[ServerProfile])
+    return parse_config(KNOWN_PROFILES.read_bytes(), KNOWN_PROFILES.name, list[ServerProfile])
 
 
 def profile_for(groups: list[str]) -> ServerProfile | None:
@@ -68,7 +96,4 @@ def profile_for(groups: list[str]) -> ServerProfile | None:
 
 
 def read_profile(path: Path) -> ServerProfile:
-    try:
-        return parse_config(path.read_bytes(), str(path), ServerProfile)
-    except OSError as error:
-        raise ConfigError(f"--relay-profile: {path}: {error.strerror}") from None
+    return parse_config(read_text(path).encode(), str(path), ServerProfile)

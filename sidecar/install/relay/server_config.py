@@ -12,8 +12,8 @@ import msgspec
 
 from sidecar.config.parsing import parse_config
 from sidecar.install import layout
-from sidecar.install.edits import Edit, Merge, Put, value_at
-from sidecar.install.model import Json, Mount
+from sidecar.install.model import Json, Mount, value_at
+from sidecar.install.plan.edits import Edit, Merge, Put, edited
 from sidecar.install.relay.listener import filled
 from sidecar.install.relay.profiles import ConfigFile
 from sidecar.install.server import AggregatedServer
@@ -27,23 +27,39 @@ _VOLUME = f"{layout.SIDECAR}-server-config"
 @dataclass(frozen=True)
 class ServerConfig:
     file: ConfigFile
+    mount: Mount
     name: str  # of the ConfigMap
     key: str
     text: str
     values: Json
 
-    @property
-    def client_ca(self) -> str:
-        return str(self.values.get(self.file.client_ca_key) or "")
+    def setting(self, key: str) -> str:
+        """Empty if it is not set. A list has commas between its items."""
+        value = value_at(self.values, tuple(key.split("."))) or ""
+        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
-    @property
-    def names_other_cluster(self) -> bool:
-        return bool(self.values.get(self.file.other_cluster_key))
+    def sidecar_flags(self) -> dict[str, str]:
+        """The server's TLS settings, which now hold at the sidecar."""
+        if refused := next(filter(self.setting, self.file.refused_keys), None):
+            raise ConfigError(
+                f"ConfigMap {self.name} sets {refused}, which the sidecar cannot honour in its place; "
+                "remove it"
+            )
+        flags = {
+            "client-ca-file": self.setting(self.file.client_ca_key),
+            "tls-min-version": self.setting(self.file.min_version_key),
+            "tls-cipher-suites": self.setting(self.file.cipher_suites_key).replace(" ", ""),
+        }
+        return {name: value for name, value in flags.items() if value}
 
     def moved(self, server: AggregatedServer, port: int, self_signed: bool) -> tuple[Json, list[Edit]]:
         """A ConfigMap with the listener on `port`, and the edits that mount it over the original."""
         changes = self.file.settings | (self.file.if_self_signed if self_signed else {})
-        values = self.values | {name: filled(value, port) for name, value in changes.items()}
+        puts = [
+            Put(tuple(k.split(".")), port if v == "{portNumber}" else filled(v, port))
+            for k, v in changes.items()
+        ]
+        values = edited(self.values, puts)
         name, key = layout.config_map_name(server.name, "server-config"), posixpath.basename(self.file.path)
         copy = {
             "apiVersion": "v1",
@@ -78,9 +94,10 @@ def config_source(server: AggregatedServer, path: str) -> tuple[str, str]:
 def read_config(server: AggregatedServer, file: ConfigFile) -> ServerConfig:
     name, key = config_source(server, file.path)
     text = value_at(server.objects.find("ConfigMap", name, server.namespace), ("data", key))
-    if not isinstance(text, str):
+    if not (isinstance(text, str) and (mount := server.container.mount_of(file.path))):
         raise ConfigError(
             f"{server} is configured by {file.path}, which the manifests do not show; "
             + (f"include ConfigMap {name}" if name else "mount it from a ConfigMap")
         )
-    return ServerConfig(file, name, key, text, parse_config(text.encode(), f"ConfigMap {name}: {key}", Json))
+    values = parse_config(text.encode(), f"ConfigMap {name}: {key}", Json)
+    return ServerConfig(file, mount, name, key, text, values)

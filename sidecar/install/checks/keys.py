@@ -1,15 +1,19 @@
-"""Whether the aggregator will accept the certificate that it meets."""
+"""Whether the aggregator will accept the certificate that it meets, and the sidecar its audit key."""
 
+import base64
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
+from sidecar.audit.key import AuditKey, key_among
+from sidecar.install import layout
+from sidecar.install.checks.cluster import get_if_visible
 from sidecar.install.checks.findings import Finding, failed, ok, unknown, warning
 from sidecar.install.checks.live import Installation
 from sidecar.install.command_line import last
+from sidecar.install.plan.trust_flags import certificate_in_cert_dir
 from sidecar.install.relay.certificate import shared_certificate
 from sidecar.install.server import AggregatedServer, Route
-from sidecar.install.trust_flags import certificate_in_cert_dir
 from sidecar.support.errors import ConfigError
 from sidecar.tls.certificates import as_presented, parse_authorities, parse_certificates
 from sidecar.tls.chains import server_problem
@@ -64,3 +68,22 @@ def _compare(installation: Installation, path: str, route: Route) -> Finding:
     end = chain[0].not_valid_after_utc
     fact = f"{path} passes {bundle_name} until {end:%Y-%m-%d %H:%M} UTC"
     return warning(fact, "renew it") if end - datetime.now(UTC) < _SOON else ok(fact)
+
+
+def audit_key(installation: Installation) -> Iterator[Finding]:
+    """Says nothing unless there is such a Secret and the user may read it, as few should."""
+    if installation.sidecar and not installation.server.pod.volume(layout.KEY_SECRET):
+        return
+    path = f"/api/v1/namespaces/{installation.namespace}/secrets/{layout.KEY_SECRET}"
+    data = (get_if_visible(installation.client, path) or {}).get("data") or {}
+    source = f"Secret {layout.KEY_SECRET}"
+    try:
+        key = key_among({name: base64.b64decode(text or "") for name, text in data.items()}, source)
+    except ValueError as error:
+        yield failed(
+            f"{str(error).partition(';')[0]}, so the sidecar cannot start",
+            "put in it one key from `openssl genpkey -algorithm ed25519`, or delete it",
+        )
+    else:
+        if key:
+            yield ok(f"{source} holds the audit key {AuditKey(key).id}")

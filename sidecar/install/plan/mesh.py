@@ -4,6 +4,14 @@ Its proxy, as an ordinary container, starts only after our startup probe has pas
 sidecar's calls to kube-apiserver go through the proxy, so each waits for the other.
 """
 
+from collections.abc import Iterator
+
+from sidecar.install.plan.preconditions import (
+    EACH,
+    Matches,
+    Precondition,
+    lacks,
+)
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
@@ -32,6 +40,16 @@ def refuse_deadlock(server: AggregatedServer) -> None:
             f"{server.workload} is in an Istio mesh, whose proxy and the sidecar would wait for each other; "
             f'annotate its pods with {NATIVE}: "true" (Istio 1.24 or later), or label them {INJECT}: "false"'
         )
+
+
+def preconditions(server: AggregatedServer) -> Iterator[Precondition]:
+    complaint, marks = "the pod is in an Istio mesh", ("metadata", ("labels", "annotations"))
+    yield lacks(complaint, ("spec", "containers", EACH, "name"), "istio-proxy")
+    if safe := exemption(server):
+        yield Matches(complaint, (*marks, safe[0]), safe[1])
+    else:
+        yield lacks(complaint, (*marks, INJECT), "true")
+        yield lacks(complaint, (*marks, REVISION))
 
 
 def _marks(server: AggregatedServer) -> dict[str, str]:

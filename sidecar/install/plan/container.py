@@ -2,17 +2,31 @@
 
 import msgspec
 
-from sidecar.install import layout, probes, sizing
-from sidecar.install.choices import Choices
+from sidecar.install import layout
 from sidecar.install.command_line import words
-from sidecar.install.destination import Sending, SidecarVolume, field_variable
-from sidecar.install.edits import Edit, Merge, Put
-from sidecar.install.handover import Handover
 from sidecar.install.model import Container, Json, Mount, PodSpec, Variable
+from sidecar.install.plan import probes, sizing
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.destination import Sending, SidecarVolume, field_variable
+from sidecar.install.plan.edits import Default, Edit, Merge, Put
+from sidecar.install.plan.handover import Handover
 from sidecar.install.server import AggregatedServer
 
 _KEY_DIR = f"{layout.CONFIG_DIR}/key"
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+# The key is part of the pod, so that whoever may edit a ConfigMap cannot put their own in its place.
+_ESCROW_KEY = "audit-sidecar/escrow-key"
+_ESCROW = SidecarVolume(
+    "audit-sidecar-escrow",
+    f"{layout.CONFIG_DIR}/escrow",
+    {
+        "downwardAPI": {
+            "items": [
+                {"path": "key.pem", "fieldRef": {"fieldPath": f"metadata.annotations['{_ESCROW_KEY}']"}}
+            ]
+        }
+    },
+)
 _OWN_VARIABLES = [
     field_variable("POD_NAME", "metadata.name"),
     field_variable("POD_NAMESPACE", "metadata.namespace"),
@@ -26,10 +40,12 @@ def find_sidecar(pod: PodSpec) -> Container | None:
 
 
 def sidecar_edits(
-    server: AggregatedServer, handover: Handover, sending: Sending, choices: Choices
+    server: AggregatedServer, handover: Handover, sending: Sending, choices: Choices, resources: Json
 ) -> list[Edit]:
     """Adds the sidecar as the last init container, so that it starts after whatever prepares its files."""
-    volumes = [*_volumes(server), *sending.volumes]
+    escrow = [_ESCROW] if choices.escrow_key else []
+    escrow_flag = {"audit-escrow-key-file": f"{_ESCROW.path}/key.pem"} if escrow else {}
+    volumes = [*_volumes(server), *escrow, *sending.volumes]
     mounts = [Mount(volume.name, volume.path, read_only=not volume.writable) for volume in volumes]
     mounts += [msgspec.structs.replace(mount, read_only=True) for mount in handover.mounts]
     mounts += handover.own_mounts
@@ -38,7 +54,7 @@ def sidecar_edits(
         "name": layout.SIDECAR,
         "image": choices.image,
         "restartPolicy": "Always",
-        "args": ["serve", *words(_settings(server, handover) | sending.settings)],
+        "args": ["serve", *words(_settings(server, handover) | escrow_flag | sending.settings)],
         # Any of these sources may say where kube-apiserver is.
         **({"envFrom": server.container.env_from} if server.container.env_from else {}),
         "env": list(variables.values()),
@@ -47,14 +63,15 @@ def sidecar_edits(
         "lifecycle": {
             "preStop": {"exec": {"command": ["audit-sidecar", "drain", f"--pki-dir={layout.PKI_DIR}"]}}
         },
-        "resources": sizing.resources(server.pod, sizing.is_guaranteed(server.pod)),
-        "securityContext": _security_context(choices.openshift),
+        "resources": resources,
+        "securityContext": _security_context(None if choices.openshift else handover.user),
         # The end of a log that holds events must not be copied into the Pod's status.
         "terminationMessagePolicy": "File" if choices.destination == "stdout" else "FallbackToLogsOnError",
         "volumeMounts": mounts,
     }
     return [
         _safe_to_evict(server, volumes),
+        *([Put(("metadata", "annotations", _ESCROW_KEY), choices.escrow_key)] if escrow else []),
         Merge(("spec", "initContainers"), [msgspec.to_builtins(container)]),
         Merge(("spec", "volumes"), [{"name": volume.name, **volume.source} for volume in volumes]),
     ]
@@ -65,7 +82,9 @@ def _safe_to_evict(server: AggregatedServer, volumes: list[SidecarVolume]) -> Ed
     own = server.workload.spec.template.metadata.annotations.get(_SAFE_TO_EVICT, "").split(",")
     # kustomize/webhook may add its spool later.
     names = dict.fromkeys([*own, *(each.name for each in volumes if each.writable), "audit-sidecar-spool"])
-    return Put(("metadata", "annotations", _SAFE_TO_EVICT), ",".join(filter(None, names)))
+    return (Put if any(own) else Default)(
+        ("metadata", "annotations", _SAFE_TO_EVICT), ",".join(filter(None, names))
+    )
 
 
 def _settings(server: AggregatedServer, handover: Handover) -> dict[str, str]:
@@ -112,11 +131,11 @@ def _volumes(server: AggregatedServer) -> list[SidecarVolume]:
     ]
 
 
-def _security_context(openshift: bool) -> Json:
+def _security_context(user: int | None) -> Json:
     return {
         "runAsNonRoot": True,
         # OpenShift gives each namespace its own range of IDs, and refuses any other.
-        **({} if openshift else {"runAsUser": layout.USER, "runAsGroup": layout.USER}),
+        **({} if user is None else {"runAsUser": user, "runAsGroup": layout.USER}),
         "readOnlyRootFilesystem": True,
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},

@@ -1,9 +1,15 @@
 """The sidecar's probes, and those of the server that would stop telling the truth."""
 
+from collections.abc import Iterator
+
 from sidecar.install import layout
-from sidecar.install.edits import Edit, Put, Remove, value_at
-from sidecar.install.handover import Handover
-from sidecar.install.model import Json
+from sidecar.install.model import Json, value_at
+from sidecar.install.plan.edits import Edit, Put, Remove
+from sidecar.install.plan.handover import Handover
+from sidecar.install.plan.preconditions import (
+    Precondition,
+    unchanged,
+)
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
@@ -60,6 +66,12 @@ def server_edits(server: AggregatedServer, handover: Handover) -> list[Edit]:
         if probe.get("timeoutSeconds", 1) == 1:
             edits.append(Put((*server.path, kind, "timeoutSeconds"), _TIMEOUT))
     return edits
+
+
+def preconditions(server: AggregatedServer) -> Iterator[Precondition]:
+    for kind in server.container.probes:
+        path = (*server.path, kind, "tcpSocket", "port")
+        yield unchanged("the server's tcpSocket probes have changed", server.template, path)
 
 
 def is_tcp_probe_of(server: AggregatedServer, probe: Json, port: int) -> bool:

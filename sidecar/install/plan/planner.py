@@ -1,21 +1,33 @@
-"""Every decision about one installation, made once. The output formats only render it."""
+"""Every decision about one installation, made once. The forms only render it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import resources
 
-from sidecar.install import by_flags, container, layout, mesh, network_policy, probes, sizing
-from sidecar.install.choices import Choices
-from sidecar.install.collector import collector_objects
-from sidecar.install.destination import Sending, plan_sending
-from sidecar.install.edits import Append, AtLeast, Default, Edit, Put
-from sidecar.install.handover import Handover
-from sidecar.install.model import Json
+from sidecar.install import layout
+from sidecar.install.model import Item, Json, value_at
+from sidecar.install.plan import by_flags, container, mesh, network_policy, probes, sizing
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.collector import collector_objects
+from sidecar.install.plan.destination import Sending, plan_sending
+from sidecar.install.plan.edits import Append, AtLeast, Default, Edit, Put, edited, last_edited_container
+from sidecar.install.plan.handover import Handover, assumptions
+from sidecar.install.plan.patch import SIDECAR_PATH, with_patch
+from sidecar.install.plan.preconditions import (
+    ALL_CONTAINERS,
+    EACH,
+    Equals,
+    Matches,
+    Precondition,
+    first_failure,
+    implied_by,
+    lacks,
+)
 from sidecar.install.relay.handover import hand_over_by_relay
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
-LOW_PORT_SYSCTL = "net.ipv4.ip_unprivileged_port_start"
+_LOW_PORT_SYSCTL = "net.ipv4.ip_unprivileged_port_start"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +35,18 @@ class Plan:
     server: AggregatedServer
     handover: Handover
     edits: list[Edit]  # of the pod
+    preconditions: list[Precondition]
+    sizes: dict[bool, Json]  # the sidecar's resources, by whether the pod is Guaranteed
     rules: dict[str, str]  # the text of each of layout.CONFIGS
     resources: list[Json]  # further objects
     openings: list[network_policy.Opening]
     collector: list[Json]  # its objects, if it is installed along with the server
     notes: list[str]
+
+    @property
+    def sidecar(self) -> Json:
+        found: Json = value_at(edited(self.server.template, self.edits), SIDECAR_PATH)
+        return found
 
     def new_objects(self, standalone: bool = False) -> list[Json]:
         """The server's own, but for its ConfigMaps. For `standalone`, see `network_policy.policy_for`."""
@@ -47,7 +66,10 @@ def make_plan(server: AggregatedServer, choices: Choices) -> Plan:
         )
     mesh.refuse_deadlock(server)
     choices = replace(choices, openshift=choices.openshift or _is_on_openshift(server))
-    handover = _hand_over(server, choices)
+    profile = server.profile
+    handover = (
+        hand_over_by_relay(server, profile, choices) if profile else by_flags.hand_over(server, choices)
+    )
     if server.pod.host_network and not (handover.sealed or choices.allow_host_network):
         raise ConfigError(
             f"{server.workload} uses hostNetwork and is not sealed, so a token holder on its node could call "
@@ -55,23 +77,29 @@ def make_plan(server: AggregatedServer, choices: Choices) -> Plan:
         )
     sending = plan_sending(server, choices)
     openings = list(network_policy.openings(server, handover.admin_port, choices))
+    pod, given = server.pod, value_at(choices.patch, (*SIDECAR_PATH, "resources")) or {}
+    sizes = {guaranteed: sizing.resources(pod, guaranteed, given) for guaranteed in (True, False)}
+    size = sizes[sizing.is_guaranteed([*pod.containers, *pod.init_containers])]
+    edits = [
+        *_pod_edits(server, sending, choices),
+        *container.sidecar_edits(server, handover, sending, choices, size),
+        *handover.edits,
+        *probes.server_edits(server, handover),
+        *_low_port_edits(server, handover.public_port),
+    ]
+    edits = with_patch(edits, choices.patch, server.template)
+    preconditions = list(_preconditions(server, handover, edits))
+    _refuse_failure(preconditions, server, choices)
     return Plan(
         server=server,
         handover=handover,
-        edits=[
-            *_pod_edits(server, sending, choices),
-            *container.sidecar_edits(server, handover, sending, choices),
-            *handover.edits,
-            *probes.server_edits(server, handover),
-            *_pause_before_stop(server, choices),
-            *_low_port_edits(server, handover.public_port),
-        ],
+        edits=edits,
+        preconditions=preconditions,
+        sizes=sizes,
         rules=_default_rules(server, handover) | choices.rules,
         resources=[*sending.resources, *handover.resources],
         openings=openings,
-        collector=collector_objects(choices.collector.partition("/")[0], choices.image)
-        if choices.with_collector
-        else [],
+        collector=collector_objects(choices) if choices.with_collector else [],
         notes=[*handover.notes, *_notes(server, handover, openings, choices), sending.note],
     )
 
@@ -82,13 +110,6 @@ def manager_of(server: AggregatedServer) -> str:
     if metadata.labels.get("addonmanager.kubernetes.io/mode") == "Reconcile":
         return "the cluster's add-on manager"
     return next((f"{owner.kind} {owner.name}" for owner in metadata.owner_references), "")
-
-
-def _hand_over(server: AggregatedServer, choices: Choices) -> Handover:
-    """Chooses how the server comes to trust the sidecar, and how its listener moves."""
-    if server.profile:
-        return hand_over_by_relay(server, server.profile, choices)
-    return by_flags.hand_over(server, choices)
 
 
 def _is_on_openshift(server: AggregatedServer) -> bool:
@@ -104,18 +125,53 @@ def _pod_edits(server: AggregatedServer, sending: Sending, choices: Choices) -> 
     # Containers share files through this group. OpenShift assigns one itself.
     if not choices.openshift:
         yield Default(("spec", "securityContext", "fsGroup"), layout.USER)
+    # Keeps the server up until the sidecar's own hook has sent the aggregator to another pod. Otherwise the
+    # aggregator stays connected to a sidecar that can only answer 503. Kubernetes 1.29 has no such action.
+    if choices.release >= (1, 30) and not server.workload.waits_for_old_pod:
+        yield Default((*server.path, "lifecycle", "preStop"), {"sleep": {"seconds": layout.PAUSE_SECONDS}})
 
 
-def _pause_before_stop(server: AggregatedServer, choices: Choices) -> Iterator[Edit]:
-    """Keeps the server up until the sidecar's own hook has sent the aggregator to another pod.
+def _preconditions(server: AggregatedServer, handover: Handover, edits: list[Edit]) -> Iterator[Precondition]:
+    for index, each in enumerate(server.pod.containers[: last_edited_container(edits) + 1]):
+        yield Equals(
+            f"container {index} is not {each.name}", ("spec", "containers", index, "name"), each.name
+        )
+    yield lacks("the pod has the sidecar already", (*ALL_CONTAINERS, "name"), layout.SIDECAR)
+    yield lacks(
+        "the pod has the sidecar's volumes", ("spec", "volumes", EACH, "name"), f"{layout.SIDECAR}-.*"
+    )
+    yield from assumptions(server, handover)
+    yield from probes.preconditions(server)
+    yield from mesh.preconditions(server)
+    disk_limits = (*ALL_CONTAINERS, "resources", "limits", "ephemeral-storage")
+    yield Matches(
+        "the pod's ephemeral-storage limits have changed",
+        disk_limits,
+        expected=sizing.limits_disk(server.pod),
+    )
+    if handover.public_port < 1024:
+        complaint, sysctls = "the pod's sysctls have changed", ("spec", "securityContext", "sysctls")
+        given = (*sysctls, Item("name", _LOW_PORT_SYSCTL), "value")
+        value = value_at(server.template, given)
+        yield (
+            Equals(complaint, given, value)
+            if value
+            else lacks(complaint, (*sysctls, EACH, "name"), _LOW_PORT_SYSCTL)
+        )
+    yield from implied_by(edits, server.template)
 
-    Otherwise the aggregator stays connected to a sidecar that can only answer 503.
-    """
-    has_sleep_action = choices.release >= (1, 30)
-    if has_sleep_action and not (
-        server.workload.waits_for_old_pod or server.container.lifecycle.get("preStop")
+
+def _refuse_failure(preconditions: list[Precondition], server: AggregatedServer, choices: Choices) -> None:
+    if complaint := first_failure(preconditions, server.template):
+        raise ConfigError(f"{server.workload} cannot be patched as asked, because {complaint}")
+    # The patch must not undo what the plan relies on. This leaves out what it says of our additions.
+    spec = choices.patch.get("spec", {})
+    volumes = [each for each in spec.get("volumes") or [] if not each["name"].startswith(layout.SIDECAR)]
+    others = choices.patch | {"spec": spec | {"initContainers": [], "volumes": volumes}}
+    if complaint := first_failure(
+        preconditions, edited(server.template, with_patch([], others, server.template))
     ):
-        yield Put((*server.path, "lifecycle", "preStop"), {"sleep": {"seconds": layout.PAUSE_SECONDS}})
+        raise ConfigError(f"with --patch-file, {complaint}; make that change in the server's own manifests")
 
 
 def _low_port_edits(server: AggregatedServer, port: int) -> list[Edit]:
@@ -127,22 +183,23 @@ def _low_port_edits(server: AggregatedServer, port: int) -> list[Edit]:
             f"{server} listens on the node's port {port}, which the non-root sidecar cannot bind; "
             "move it to a port from 1024 up"
         )
-    given = [sysctl.value for sysctl in server.pod.security_context.sysctls if sysctl.name == LOW_PORT_SYSCTL]
+    given = [
+        sysctl.value for sysctl in server.pod.security_context.sysctls if sysctl.name == _LOW_PORT_SYSCTL
+    ]
     if given and not (given[0].isdecimal() and int(given[0]) <= port):
         raise ConfigError(
-            f"{server.workload} sets {LOW_PORT_SYSCTL} above its port {port}; lower or remove it"
+            f"{server.workload} sets {_LOW_PORT_SYSCTL} above its port {port}; lower or remove it"
         )
     # Container runtimes default to 0, and another listener in the pod may rely on that.
     return (
         []
         if given
-        else [Append(("spec", "securityContext", "sysctls"), [{"name": LOW_PORT_SYSCTL, "value": "0"}])]
+        else [Append(("spec", "securityContext", "sysctls"), [{"name": _LOW_PORT_SYSCTL, "value": "0"}])]
     )
 
 
 def _default_rules(server: AggregatedServer, handover: Handover) -> dict[str, str]:
-    groups = [route.api_service.spec.group for route in server.routes]
-    read_only = groups and all(f".{group}".endswith(".metrics.k8s.io") for group in groups)
+    read_only = server.groups and all(f".{group}".endswith(".metrics.k8s.io") for group in server.groups)
     templates = resources.files("sidecar.install") / "templates"
     policy = templates / ("read-only-policy.yaml" if read_only else "policy.yaml")
     return {

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from sidecar.install import inheritance, layout
-from sidecar.install.choices import Choices
+from sidecar.install import layout
 from sidecar.install.model import Json, Variable
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.handover import cluster_mounts
 from sidecar.install.server import AggregatedServer
 from sidecar.kube.collector import AUDIENCE
 
@@ -85,7 +86,7 @@ def _to_collector(server: AggregatedServer, collector: str) -> Sending:
 
 def _missing_service_account(server: AggregatedServer) -> list[SidecarVolume]:
     """The sidecar looks the collector up in the pod's cluster, even if the server never calls that one."""
-    if server.pod.automount_service_account_token or inheritance.cluster_mounts(server):
+    if server.pod.automount_service_account_token or cluster_mounts(server):
         return []
     sources = [
         {"serviceAccountToken": {"expirationSeconds": 3600, "path": "token"}},

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from sidecar.config.parsing import convert_config
 from sidecar.install import layout
-from sidecar.install.choices import Choices
 from sidecar.install.model import Json, NetworkPolicy, PolicyPort
 from sidecar.install.objects import same_namespace
+from sidecar.install.plan.choices import Choices
 from sidecar.install.server import AggregatedServer
 
 COLLECTOR_PORT = 9443  # of its pod and the standby's

@@ -1,4 +1,4 @@
-"""The edits in which a plan says what changes. Every output format renders these, and nothing else.
+"""The edits in which a plan says what changes. Every form renders these, and nothing else.
 
 A path leads from the pod (or from another object) to a field: ("spec", "containers", 0, "args").
 Maps and lists that are missing on the way are created.
@@ -9,9 +9,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sidecar.install.model import Json
+from sidecar.install.model import FieldPath, Json, value_at
 
-FieldPath = tuple[str | int, ...]
+MERGE_KEYS = {
+    **dict.fromkeys(["containers", "initContainers", "volumes", "env", "imagePullSecrets"], "name"),
+    "volumeMounts": "mountPath",
+    "ports": "containerPort",
+    "hostAliases": "ip",
+    "topologySpreadConstraints": "topologyKey",
+}
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,10 @@ class Put:
 
 @dataclass(frozen=True)
 class Default:
-    """Sets a field of the pod's spec, unless it has a value."""
+    """Sets a field, unless it has a value."""
 
     path: FieldPath
-    value: int
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class Merge:
 
     @property
     def key(self) -> str:
-        return {"volumeMounts": "mountPath", "ports": "containerPort"}.get(str(self.path[-1]), "name")
+        return MERGE_KEYS[str(self.path[-1])]
 
 
 @dataclass(frozen=True)
@@ -91,22 +97,12 @@ def edited(document: Json, edits: Iterable[Edit]) -> Json:
     return document
 
 
-def value_at(document: Any, path: FieldPath) -> Any:
-    """None if there is no such field."""
-    for step in path:
-        try:
-            document = document[step]
-        except (LookupError, TypeError):
-            return None
-    return document
-
-
 def pointer(path: FieldPath) -> str:
     """The path as a JSON patch spells it."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
-def _edit_field(parent: Any, name: str | int, edit: Edit) -> None:
+def _edit_field(parent: Any, name: Any, edit: Edit) -> None:
     present = value_at(parent, (name,))
     match edit:
         case Put():
@@ -123,3 +119,10 @@ def _edit_field(parent: Any, name: str | int, edit: Edit) -> None:
             parent[name] = [*kept, *new.values()]
         case Remove():
             del parent[name]
+
+
+def last_edited_container(edits: Iterable[Edit]) -> int:
+    """Its index in the pod's containers."""
+    return max(
+        e.path[2] for e in edits if e.path[:2] == ("spec", "containers") and isinstance(e.path[2], int)
+    )

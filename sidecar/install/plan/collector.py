@@ -4,8 +4,9 @@ from importlib import resources
 
 from sidecar.config.documents import read_documents
 from sidecar.install import layout
-from sidecar.install.edits import Put, edited, value_at
-from sidecar.install.model import Json
+from sidecar.install.model import Json, value_at
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.edits import Put, edited
 
 FILES = resources.files("sidecar.install") / "templates" / "collector"  # a symbolic link
 
@@ -20,25 +21,28 @@ _KEEP = {
 }
 
 
-def collector_objects(namespace: str, image: str) -> list[Json]:
+def collector_objects(choices: Choices) -> list[Json]:
+    namespace = choices.collector.partition("/")[0]
     [kustomization] = _read("kustomization.yaml")
     objects = [each for name in kustomization["resources"] for each in _read(name)]
     if namespace != _HOME:
         objects.insert(0, _critical_pods_quota(namespace))
-    return [edited(each, _edits(each, namespace, image)) for each in objects]
+    return [edited(each, _edits(each, namespace, choices)) for each in objects]
 
 
 def _read(name: str) -> list[Json]:
     return list(read_documents((FILES / name).read_bytes(), name))
 
 
-def _edits(document: Json, namespace: str, image: str) -> list[Put]:
+def _edits(document: Json, namespace: str, choices: Choices) -> list[Put]:
+    pull_secrets = value_at(choices.patch, ("spec", "imagePullSecrets"))  # since it runs the same image
     holders = [("metadata",), *(("subjects", i) for i in range(len(document.get("subjects", []))))]
     containers = range(len(value_at(document, (*_POD, "containers")) or []))
     return [
         *(Put(("metadata", "annotations", name), value) for name, value in _KEEP.items()),
         *(Put((*p, "namespace"), namespace) for p in holders if value_at(document, (*p, "namespace"))),
-        *(Put((*_POD, "containers", index, "image"), image) for index in containers),
+        *(Put((*_POD, "containers", index, "image"), choices.image) for index in containers),
+        *([Put((*_POD, "imagePullSecrets"), pull_secrets)] if containers and pull_secrets else []),
     ]
 
 

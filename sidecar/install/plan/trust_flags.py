@@ -6,16 +6,11 @@ A setting that the sidecar cannot honour is refused. Dropping it could let in so
 import posixpath
 import re
 
-from sidecar.install import inheritance, layout
+from sidecar.install import layout
 from sidecar.install.command_line import Flag, last, values
+from sidecar.install.plan.handover import TRUST_FLAGS, variable_value
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
-
-# In the syntax that Python and Go share, since kustomize and kube-apiserver use it too.
-TRUST_FLAGS = (
-    "secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving"
-    "|(tls|requestheader|authentication)[-_]"
-)
 
 # What the sidecar sends to the server, whatever names it reads itself.
 STANDARD_HEADERS = {
@@ -92,7 +87,7 @@ def certificate_in_cert_dir(server: AggregatedServer) -> dict[str, str]:
 
 def overrides_authentication_kubeconfig(server: AggregatedServer) -> bool:
     """Porch replaces that flag's value with --kubeconfig's, even with an empty one."""
-    return _runs(server, "porch")
+    return "porch.kpt.dev" in server.groups
 
 
 def _authentication_cluster(server: AggregatedServer, flags: list[Flag]) -> dict[str, str]:
@@ -114,8 +109,8 @@ def _from_environment(server: AggregatedServer) -> dict[str, str]:
         "tls-min-version": "TLS_MIN_VERSION",
         "tls-cipher-suites": "TLS_CIPHER_SUITES",
     }.items():
-        value = inheritance.variable_value(server, name)
-        if value is None and (server.container.variable(name) or _runs(server, "calico")):
+        value = variable_value(server, name)
+        if value is None and (server.container.variable(name) or "projectcalico.org" in server.groups):
             raise ConfigError(f"{server} may take {name} from another object; write its value out in env")
         if value:
             settings[flag] = _TLS_VERSIONS.get(value, value.replace(" ", ""))
@@ -124,7 +119,3 @@ def _from_environment(server: AggregatedServer) -> dict[str, str]:
     if last(server.flags, "tls-min-version") > version:  # other programs ignore the variable
         settings.pop("tls-min-version", None)
     return settings
-
-
-def _runs(server: AggregatedServer, program: str) -> bool:
-    return program in f"{server.container.name} {server.container.image}"

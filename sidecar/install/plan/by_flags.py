@@ -1,35 +1,56 @@
 """The handover from a server that takes the flags of k8s.io/apiserver: more flags move it and seal it."""
 
 import re
+from collections.abc import Iterator
 
 import msgspec
 
-from sidecar.install import inheritance, layout, trust_flags
-from sidecar.install.choices import Choices
+from sidecar.install import layout
 from sidecar.install.command_line import last, values, words
-from sidecar.install.edits import Append, Edit, Merge, Remove, value_at
-from sidecar.install.handover import Handover
-from sidecar.install.model import Mount
-from sidecar.install.ports import PortPicker
+from sidecar.install.model import Item, Mount, value_at
+from sidecar.install.plan import trust_flags
+from sidecar.install.plan.choices import Choices
+from sidecar.install.plan.edits import Append, Edit, Merge, Remove
+from sidecar.install.plan.handover import (
+    Handover,
+    PortPicker,
+    cluster_mounts,
+    cluster_variables,
+    mount_for,
+    variables,
+)
+from sidecar.install.plan.preconditions import (
+    EACH,
+    Equals,
+    Precondition,
+    lacks,
+    no_further,
+)
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
 _DEFAULT_PORT = 443
 _PROBE_FLAGS = ("anonymous-auth", "authorization-always-allow-paths")  # with these, /livez may be refused
-_WATCHED = "|".join([trust_flags.TRUST_FLAGS, "kubeconfig", *(f.replace("-", ".") for f in _PROBE_FLAGS)])
+_SHARED_BIND_ADDRESS = {
+    "proxies.clusternet.io": "peer port"
+}  # by API group, what else listens on that address
+_BEFORE_UID_HEADERS = (
+    r".*metrics-server:v0.[0-7]\b.*"  # it is common, and exits on --requestheader-uid-headers
+)
 
 
 def hand_over(server: AggregatedServer, choices: Choices) -> Handover:
     _refuse_unreadable_words(server)
+    _refuse_second_listener(server)
     settings = trust_flags.carried_settings(server, server.flags) | _bind_address(server)
     _refuse_unshared_certificate(server, settings)
     needed = [
-        inheritance.mount_for(server, f"--{name}={path}", path, private=name in trust_flags.PRIVATE_FILES)
+        mount_for(server, f"--{name}={path}", path, private=name in trust_flags.PRIVATE_FILES)
         for name, path in settings.items()
         if name in trust_flags.FILES
     ]
-    needed += inheritance.cluster_mounts(server)
-    names = {variable.name for variable in inheritance.cluster_variables(server)}
+    needed += cluster_mounts(server)
+    names = {variable.name for variable in cluster_variables(server)}
     names.update(re.findall(r"\$\((.+)\)", settings.get("bind-address", "")))
 
     public_port = _public_port(server)
@@ -49,9 +70,9 @@ def hand_over(server: AggregatedServer, choices: Choices) -> Handover:
         sealed=choices.seal and not trust_flags.overrides_authentication_kubeconfig(server),
         settings=settings,
         mounts=[mount for mount in server.container.volume_mounts if mount in needed],
-        env=inheritance.variables(server, names),
+        env=variables(server, names),
         edits=_server_edits(server, appended),
-        watched_flags=_WATCHED,
+        preconditions=list(_preconditions(server, settings, uid_header)),
         uid_header=uid_header,
         probe_path="" if any(values(server.flags, name) for name in _PROBE_FLAGS) else "/livez",
         notes=[
@@ -77,6 +98,34 @@ def _server_edits(server: AggregatedServer, appended: dict[str, str]) -> list[Ed
         Append((*server.path, "args"), words(appended)),
         Merge((*server.path, "volumeMounts"), [msgspec.to_builtins(backend_pki)]),
     ]
+
+
+def _preconditions(
+    server: AggregatedServer, settings: dict[str, str], uid_header: bool
+) -> Iterator[Precondition]:
+    if uid_header:
+        yield lacks("the server is too old to take users' UIDs", (*server.path, "image"), _BEFORE_UID_HEADERS)
+    # A certificate that appears in --cert-dir is one that the aggregator may verify. None is put in /tmp.
+    if "tls-cert-file" not in settings and (folder := trust_flags.cert_dir(server)) != "/tmp":
+        complaint, pattern = "a certificate is mounted in --cert-dir", rf"(\S*/)?{re.escape(folder)}/?"
+        yield no_further(
+            complaint, server.template, (*server.path, "volumeMounts", EACH, "mountPath"), pattern
+        )
+        for mount in (m for m in server.container.volume_mounts if re.fullmatch(pattern, m.mount_path)):
+            yield Equals(
+                complaint,
+                (*server.path, "volumeMounts", Item("mountPath", mount.mount_path), "name"),
+                mount.name,
+            )
+            yield Equals(complaint, ("spec", "volumes", Item("name", mount.name), "secret"), None)
+
+
+def _refuse_second_listener(server: AggregatedServer) -> None:
+    for group in server.groups & _SHARED_BIND_ADDRESS.keys():
+        raise ConfigError(
+            f"{server} also binds its {_SHARED_BIND_ADDRESS[group]} to --bind-address, so on loopback its "
+            "other replicas could not reach it; use its own --audit-* flags"
+        )
 
 
 def _refuse_unreadable_words(server: AggregatedServer) -> None:

@@ -5,14 +5,22 @@ from sidecar.install.model import Container, Json, PodSpec
 from sidecar.kube.package import kubernetes_module
 from sidecar.support.errors import ConfigError
 
-_MEMORY = "512Mi"
+QOS_RESOURCES = ("cpu", "memory")
 
 
-def resources(pod: PodSpec, guaranteed: bool) -> Json:
-    limits = {"cpu": "500m" if guaranteed else "1", "memory": _MEMORY}
-    requests = limits if guaranteed else {"cpu": "50m", "memory": "128Mi"}
+def resources(pod: PodSpec, guaranteed: bool, given: Json) -> Json:
+    """`given` is from the operator's patch. Our requests follow its limits, unless it has requests."""
+
+    def patched(kind: str, ours: Json) -> Json:
+        return {name: value for name, value in (ours | (given.get(kind) or {})).items() if value is not None}
+
     disk = {"ephemeral-storage": layout.DISK}
-    return {"requests": requests | disk, "limits": limits | (disk if limits_disk(pod) else {})}
+    limits = {"cpu": "500m" if guaranteed else "1", "memory": "512Mi"} | (disk if limits_disk(pod) else {})
+    limits = patched("limits", limits)
+    requests = {"cpu": "50m", "memory": "128Mi"} | disk
+    for name in requests.keys() & limits.keys():
+        requests[name] = limits[name] if guaranteed else min(requests[name], limits[name], key=amount)
+    return {"requests": patched("requests", requests), "limits": limits}
 
 
 def grace_seconds(pod: PodSpec) -> int:
@@ -30,10 +38,9 @@ def shutdown_timeout(pod: PodSpec, delays_next_pod: bool) -> str:
     return f"{layout.FLUSH_SECONDS if delays_next_pod else grace_seconds(pod) - layout.SHIPPER_SECONDS}s"
 
 
-def is_guaranteed(pod: PodSpec) -> bool:
-    """Whether the pod has the QoS class Guaranteed, which one container can take from it."""
-    containers = [*pod.containers, *pod.init_containers]
-    return all(_requests_its_limit(c, resource) for c in containers for resource in ("cpu", "memory"))
+def is_guaranteed(containers: list[Container]) -> bool:
+    """Whether a pod of these containers has the QoS class Guaranteed, which one more could take away."""
+    return all(_requests_its_limit(c, resource) for c in containers for resource in QOS_RESOURCES)
 
 
 def limits_disk(pod: PodSpec) -> bool:
