@@ -24,7 +24,7 @@ from sidecar.trail.folder import Folder
 from sidecar.trail.formats.envelopes import CUT_SHORT
 from sidecar.trail.formats.splitter import Damage
 from sidecar.trail.index import EVERYTHING, Query
-from sidecar.trail.snapshot import Snapshot
+from sidecar.trail.snapshot import Snapshot, logs_in
 from sidecar.trail.tail import TailDetector
 
 LOG_HELP: Final = "a file of events, compressed or not, a folder of such files, or - for standard input"
@@ -55,7 +55,7 @@ class Logs:
             raise ConfigError("name a log to read, pipe one in, or give --cluster")
         found = find_files(names or ([] if stores else [STDIN]))
         self.stores = [*stores, *(each for each in found if not isinstance(each, InputFile))]
-        self.kube_apiserver_store = kube_apiserver_store or kube_apiserver_store_beside(found)
+        self.kube_apiserver_store = _unless_empty(kube_apiserver_store or kube_apiserver_store_beside(found))
         self.damaged = 0
         self.cut_short = 0  # how many of the damaged lines are only torn off
         self._console = console
@@ -194,6 +194,11 @@ def reading(label: str) -> Iterator[None]:
         raise  # of the output
     except OSError as error:
         raise ConfigError(f"cannot read {label}: {error.strerror or error}") from None
+
+
+def _unless_empty(store: Folder | None) -> Folder | None:
+    with reading(str(store)):
+        return store if store and any(logs_in(store).values()) else None
 
 
 def _unpacking(chunks: Iterable[bytes]) -> "io.BufferedReader[_Chunks] | gzip.GzipFile":

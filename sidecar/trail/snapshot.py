@@ -20,11 +20,11 @@ class Snapshot:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         for _ in range(_ATTEMPTS):
-            listed = _logs_in(folder)
+            listed = logs_in(folder)
             plain = sorted((name for name in listed if not name.endswith(SUFFIX)), key=_age)
             self.sizes = _without_second_copies(listed, plain)
             self._copies = {name: self._whole_lines(name) for name in plain[-2:] if name[-3:] != ".gz"}
-            if _logs_in(folder).keys() == listed.keys():
+            if logs_in(folder).keys() == listed.keys():
                 return
         raise OSError(0, "its files change faster than they can be read")
 
@@ -46,7 +46,8 @@ class Snapshot:
         return data[: data.rfind(b"\n") + 1]
 
 
-def _logs_in(folder: Folder) -> dict[str, int]:
+def logs_in(folder: Folder) -> dict[str, int]:
+    """The size of each file of events, oldest first."""
     sizes = folder.sizes()
     return {name: sizes[name] for name in sorted(sizes, key=_age) if not name.startswith(f"{DIGESTS}/")}
 
