@@ -204,6 +204,7 @@ def standby(site, tmp_path):
 
 def test_pods_that_end_while_the_collector_is_away_lose_nothing_and_keep_their_names(site, standby, tmp_path):
     front, collector, _ = site
+    began = time.time()
     with sending_pod(front, tmp_path, "old") as old:
         replies = create(old, 3)
         wait_until(lambda: replies[-1].audit_id.encode() in b"".join(collector.lines()), "delivery")
@@ -232,7 +233,10 @@ def test_pods_that_end_while_the_collector_is_away_lose_nothing_and_keep_their_n
     collector.restart()
     draft = digests.parse((collector.log_path.parent / digests.DRAFT).read_bytes())
     assert {chain.pod: chain.sender.pod for chain in draft.chains}["default/new"] == "default/new"
-    assert verify_store(LocalFolder(collector.log_path.parent), Scope(pods=["old", "new"])).gaps == []
+    assert (
+        verify_store(LocalFolder(collector.log_path.parent), Scope(since=began, pods=["old", "new"])).gaps
+        == []
+    )
 
 
 def test_each_request_is_forwarded_once_with_its_real_caller(site, tmp_path):
