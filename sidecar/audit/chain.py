@@ -38,6 +38,22 @@ def parse_link(text: str) -> Link | None:
     return Link(found[1], int(found[2]), int(found[3]), found[4]) if found else None
 
 
+class Replacement:
+    """What the sidecar says of a line that its receiver refused. A smaller form may have been accepted."""
+
+    def __init__(self, link: Link, line_digest: str, substitute_digest: str) -> None:
+        self.link, self.digest, self.substitute_digest = link, line_digest, substitute_digest
+
+
+def parse_replacements(annotation: str) -> list[Replacement]:
+    replacements = []
+    for each in annotation.split():
+        text, line_digest, substitute_digest = [*each.split("/"), "", ""][:3]
+        if link := parse_link(text):
+            replacements.append(Replacement(link, line_digest[:64], substitute_digest))
+    return replacements
+
+
 def digest(line: bytes) -> str:
     """The SHA-256 of a line with its newline."""
     return hashlib.sha256(line).hexdigest()

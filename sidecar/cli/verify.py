@@ -1,30 +1,60 @@
-"""`audit-sidecar verify`: proves from its hash chains and signatures that a trail is whole."""
+"""`audit-sidecar verify`: says whether a trail is whole, incomplete or altered."""
 
 import argparse
-from itertools import groupby
-from operator import attrgetter
+import base64
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
+import msgspec
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from sidecar.audit.key import key_id
+from sidecar.cli import log_source
+from sidecar.cli.filter_flags import moment
+from sidecar.gocompat import flags
+from sidecar.kube.collector import ANCHOR_KEY
 from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
-from sidecar.trail.console import Console, Style, counted
-from sidecar.trail.reader import LOG_HELP, Logs
-from sidecar.trail.scratch import scratch_database
-from sidecar.trail.verify_chain import ChainCheck
-from sidecar.trail.verify_index import TrailIndex
+from sidecar.trail.console import Console, Style, clock, counted
+from sidecar.trail.digests import Anchor, parse_anchor
+from sidecar.trail.folder import Folder, LocalFolder
+from sidecar.trail.reader import Logs, reading
+from sidecar.trail.verdict import Report, Scope, Verdict
+from sidecar.trail.verify_log import verify_log
+from sidecar.trail.verify_store import is_store, verify_store
 
-_MOST_FAULTS_SHOWN: Final = 20  # for one chain
+_MOST_GAPS_SHOWN: Final = 50
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    log_source.add_flags(parser)
     add = parser.add_argument
-    add("logs", nargs="*", metavar="LOG", help=f"{LOG_HELP} (the default)")
+    add(
+        "--since",
+        type=moment,
+        metavar="TIME",
+        help="judge from this time on: 2026-03-04T05:06 (UTC), or 90m ago",
+    )
+    add("--until", type=moment, metavar="TIME", help="judge up to this time")
+    add("--pod", **flags.LIST, help="judge only these pods, each of which must be in the trail")
+    add(
+        "-o",
+        "--output",
+        choices=["text", "json"],
+        default="text",
+        help="json prints one object, with the verdict",
+    )
+    add(
+        "--anchor",
+        type=_anchor,
+        metavar="KEY[:HASH]",
+        help="as an earlier verify printed it, or from the ConfigMap; the digests must agree with it",
+    )
+    add = parser.add_argument_group("for logs that are not a collector's folder").add_argument
     add(
         "--key",
         type=Path,
@@ -33,11 +63,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="PUBLIC.pem",
         help="the public half of --audit-key-file; repeat it if the key was replaced",
     )
-    add(
-        "--running",
-        action="store_true",
-        help="the sidecars are still running, so their trails have no end yet",
-    )
+    add("--running", action="store_true", help="the sidecars are still running, and the logs are up to date")
     add(
         "--running-pod",
         action="append",
@@ -53,38 +79,62 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    keys = {key_id(key): key for key in map(_read_public_key, args.key)}
-    with Console() as console, scratch_database() as database:
-        logs, index = Logs(args.logs, console), TrailIndex(database, keys, gaps_only=args.gaps_only)
-        index.add_all(logs.one_after_another())
-        checks = _check_chains(index, args)
-        for check in checks:
-            _print_chain(console, check)
-        faults = _faults_outside_chains(index, logs)
-        for fault in faults:
-            _print_fault(console, fault)
-        if logs.cut_short:
-            torn = counted(logs.cut_short, "torn line")
-            console.print(f"{torn}, such as a kill or a full disk leaves, held no event and did not count.")
-        fault_count = len(faults) + sum(len(check.faults) for check in checks)
-        whole, verdict = _verdict(checks, fault_count, signed=bool(keys), gaps_only=args.gaps_only)
-        console.print(console.paint(verdict, Style.GREEN if whole else Style.RED))
-    return 0 if whole else 1
+    scope = Scope(
+        since=args.since.timestamp() if args.since else -math.inf,
+        until=args.until.timestamp() if args.until else math.inf,
+        pods=args.pod or (),
+    )
+    if scope.since > scope.until:
+        raise ConfigError("--since is after --until")
+    with Console() as console:
+        report = _verify(args, scope, console)
+        if report.anchor and args.key:
+            report.remarks.append("--key was not used, since the digests name each pod's key")
+        if args.output == "json":
+            console.print_json(_as_json(report))
+        else:
+            _print(console, report, args.gaps_only)
+    return 0 if report.verdict is Verdict.WHOLE else 1
 
 
-def _check_chains(index: TrailIndex, args: argparse.Namespace) -> list[ChainCheck]:
-    """In the order in which they began."""
-    checks = [ChainCheck(index, list(runs)) for _, runs in groupby(index.runs(), attrgetter("chain"))]
-    checks.sort(key=attrgetter("first_time"))
-    later: dict[tuple[str, str], ChainCheck] = {}
-    for check in reversed(checks):
-        is_named = check.pod in args.running_pod or check.pod.rpartition("/")[2] in args.running_pod
-        check.check_end(running=args.running or is_named, next_chain=later.get((check.pod, check.backend)))
-        later[check.pod, check.backend] = check
-    return checks
+def _verify(args: argparse.Namespace, scope: Scope, console: Console) -> Report:
+    keys = dict(map(_read_public_key, args.key))
+    if collector := log_source.collector_of(args):
+        with reading(str(collector.log)):
+            anchor = args.anchor or _published_anchor(collector.published())
+            return verify_store(collector.log, scope, anchor)
+    stores: list[Folder] = [LocalFolder(Path(name)) for name in args.logs if Path(name).is_dir()]
+    if args.anchor or any(map(is_store, stores)):
+        if len(args.logs) != 1 or not stores:
+            raise ConfigError("name one collector's folder, and nothing else")
+        with reading(args.logs[0]):
+            return verify_store(stores[0], scope, args.anchor)
+    logs = Logs(args.logs, console)
+    if logs.stores:
+        raise ConfigError(f"{logs.stores[0]} is a collector's folder; name it, and nothing else")
+    return verify_log(
+        logs, scope, keys=keys, running=args.running, running_pods=args.running_pod, gaps_only=args.gaps_only
+    )
 
 
-def _read_public_key(path: Path) -> Ed25519PublicKey:
+def _anchor(text: str) -> Anchor:
+    try:
+        return parse_anchor(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _published_anchor(published: dict[str, str]) -> Anchor:
+    try:
+        return parse_anchor(published.get(ANCHOR_KEY, ""))
+    except ValueError:
+        raise ConfigError(
+            "the collector's ConfigMap has no anchor; try again soon, or give --anchor"
+        ) from None
+
+
+def _read_public_key(path: Path) -> tuple[str, str]:
+    """Its ID, and the key in base64."""
     try:
         key = load_pem_public_key(path.read_bytes())
     except OSError as error:
@@ -95,52 +145,64 @@ def _read_public_key(path: Path) -> Ed25519PublicKey:
         raise ConfigError(
             f"--key: {path} is not an Ed25519 public key in PEM; `openssl pkey -in KEY -pubout` makes one"
         )
-    return key
+    return key_id(key), base64.b64encode(key.public_bytes_raw()).decode()
 
 
-def _faults_outside_chains(index: TrailIndex, logs: Logs) -> list[str]:
-    faults = [
-        f"{place}: {counted(events, 'unchained event')} in this file, from here on: written by release 0.1.0"
-        " or another program, or inserted"
-        for place, events in index.unchained.values()
-    ]
-    if damaged := logs.damaged - logs.cut_short:
-        faults.append(f"{counted(damaged, 'place')} in the input could not be read as events")
-    if not (faults or index.runs()):
-        faults.append("there are no events in the input")
-    return faults
+def _as_json(report: Report) -> bytes:
+    def with_times(members: dict[str, object]) -> dict[str, object]:
+        return {name: _time(value) if isinstance(value, float) else value for name, value in members.items()}
+
+    members = {
+        "verdict": report.verdict,
+        "since": _time(report.since),
+        "until": _time(report.until),
+        "events": report.events,
+        "laterEvents": report.later_events,
+        "olderEvents": report.older_events,
+        "signed": report.signed,
+        "anchor": report.anchor,
+        "pods": report.pods,
+        "gaps": [with_times(msgspec.structs.asdict(gap)) for gap in report.gaps],
+        "expired": [with_times(each._asdict()) for each in report.expired],
+        "remarks": report.remarks,
+    }
+    return msgspec.json.encode(members) + b"\n"
 
 
-def _verdict(checks: list[ChainCheck], faults: int, *, signed: bool, gaps_only: bool) -> tuple[bool, str]:
-    """Whether the trail passes, and the last words of the report."""
-    events = counted(sum(check.events for check in checks), "event")
-    if faults:
-        return False, f"The trail is not proved whole: {counted(faults, 'fault')}."
-    if gaps_only:
-        return True, f"There are no gaps in {events}. Their contents and signatures were not checked."
-    if any(check.reencoded for check in checks):
-        return False, (
-            f"There are no gaps in {events}, but the copy was re-encoded, so no more could be checked."
-            " If that is enough, give --gaps-only."
-        )
-    if not signed:
-        return (
-            True,
-            f"The chain of {events} is whole, but a forger could have rebuilt it: give --key to tell.",
-        )
-    return True, f"The trail of {events} is whole, and its signatures are valid."
+def _time(seconds: float) -> str | None:
+    return clock(seconds) if math.isfinite(seconds) else None
 
 
-def _print_chain(console: Console, check: ChainCheck) -> None:
-    console.print(console.paint(printable(check.title), Style.BOLD))
-    for remark in check.history:
-        console.print(f"  {printable(remark)}")
-    for fault in check.faults[:_MOST_FAULTS_SHOWN]:
-        _print_fault(console, fault, indent="  ")
-    if (hidden := len(check.faults) - _MOST_FAULTS_SHOWN) > 0:
-        console.print(f"  and {counted(hidden, 'more fault')}")
-    console.print()
+def _print(console: Console, report: Report, gaps_only: bool) -> None:
+    for gap in report.gaps[:_MOST_GAPS_SHOWN]:
+        console.print(printable(gap.describe()))
+    if (hidden := len(report.gaps) - _MOST_GAPS_SHOWN) > 0:
+        console.print(f"and {hidden:,} more, which -o json lists")
+    is_whole = report.verdict is Verdict.WHOLE
+    period = f" from {_time(report.since)} to {_time(report.until)}" * math.isfinite(
+        report.since + report.until
+    )
+    size = f"{counted(report.events, 'event')} of {counted(len(report.pods), 'pod')}"
+    verdict = f"The trail is {report.verdict}{period} ({size})."
+    console.print(console.paint(verdict, Style.GREEN if is_whole else Style.RED))
+    for remark in _remarks(report, gaps_only):
+        console.print(printable(remark))
 
 
-def _print_fault(console: Console, fault: str, indent: str = "") -> None:
-    console.print(f"{indent}{console.paint('FAULT', Style.RED)} {printable(fault)}")
+def _remarks(report: Report, gaps_only: bool) -> Iterator[str]:
+    """What the verdict does not say."""
+    if report.later_events:
+        yield f"It does not vouch for {counted(report.later_events, 'event')} after the newest signature."
+    if report.older_events:
+        older = counted(report.older_events, "event")
+        yield f"It has {older} older than the digests, which prove only that these have not changed since."
+    for each in report.expired:
+        if each.user:
+            yield f"Retention has cut the writes of {each.user} past their share, up to {clock(each.end)}."
+    yield from (f"{remark}." for remark in report.remarks)
+    if report.anchor:
+        yield f"Anchor: {report.anchor}"
+    elif gaps_only:
+        yield "Contents and signatures were not checked."
+    elif report.verdict is Verdict.WHOLE and not report.signed:
+        yield "A forger could have rebuilt it: give --key to tell."

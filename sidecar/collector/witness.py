@@ -12,11 +12,19 @@ from typing import Final
 from msgspec.structs import replace
 
 from sidecar.audit.annotations import CONTINUES, LOST_EVENTS, OWN_EVENT, POD, PUBLIC_KEY, REPLACED, SEAL
-from sidecar.audit.chain import IDLE_CHECKPOINT_SECONDS, Link, digest, is_sealed, link_of, parse_link
+from sidecar.audit.chain import (
+    IDLE_CHECKPOINT_SECONDS,
+    Link,
+    digest,
+    is_sealed,
+    link_of,
+    parse_link,
+    parse_replacements,
+)
 from sidecar.trail.digests import Chain, Part, Position, Sender
 from sidecar.trail.entry import Entry
 from sidecar.trail.retention import DAY_SECONDS
-from sidecar.trail.verdict import Gap, GapKind
+from sidecar.trail.verdict import Gap, GapKind, loss_gap
 
 # Two idle checkpoints may be missed. Time in which the collector was away does not count.
 PATIENCE_SECONDS: Final = 2.5 * IDLE_CHECKPOINT_SECONDS
@@ -149,14 +157,10 @@ class Witness:
             ends = filter(None, map(parse_link, annotations.get(CONTINUES, "").split()))
             part.follows = [_line_before(end) for end in ends][:_MOST_PARTS]
             part.is_head = not part.follows
-        if (lost := annotations.get(LOST_EVENTS, "")).isdecimal():
-            cause = entry.response_status.message.partition(": ")[2] if entry.response_status else ""
-            start = min(chain.sealed_at or time, time)
-            self.report(Gap(GapKind.LOSS, start, time, chain.pod, int(lost[:15]), cause[:_LONGEST_TEXT]))
-        for replaced in annotations.get(REPLACED, "").split():
-            text, _, digests = replaced.partition("/")
-            if refused := parse_link(text):
-                _put_back(chain.parts, refused, digests[:64], time, now)
+        if LOST_EVENTS in annotations:
+            self.report(loss_gap(entry, chain.pod, min(chain.sealed_at or time, time)))
+        for replaced in parse_replacements(annotations.get(REPLACED, "")):
+            _put_back(chain.parts, replaced.link, replaced.digest, time, now)
         chain.sealed_at = max(chain.sealed_at, time)
 
     def _doubts(self) -> Iterator[tuple[Gap, float]]:

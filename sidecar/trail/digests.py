@@ -165,6 +165,13 @@ class Anchor(NamedTuple):
 _decode_digest: Final = msgspec.json.Decoder(Digest).decode
 
 
+def parse_anchor(text: str) -> Anchor:
+    found = re.fullmatch("([A-Za-z0-9+/]{43}=)(?::([0-9a-f]{64})?)?", text.strip())
+    if not found:
+        raise ValueError("an anchor is a public key in base64, and may go on with a colon and a SHA-256")
+    return Anchor(found[1], found[2] or "")
+
+
 def digest_name(number: int) -> str:
     return f"{DIRECTORY}/{number:08d}.json"
 

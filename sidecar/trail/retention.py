@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Final
 
+from sidecar.trail.closed_files import stamp_in
 from sidecar.trail.digests import Closed, Deleted, Limits, Series, Step
 
 DAY_SECONDS: Final = 86400
@@ -55,7 +56,7 @@ class Inventory:
         elif isinstance(step, Closed) and step.name not in self.files:
             queue = step.series, step.user
             self.files[step.name] = step
-            insort(self._queues.setdefault(queue, []), step, key=lambda file: file.name)
+            insort(self._queues.setdefault(queue, []), step, key=lambda file: stamp_in(file.name))
             # Or a forger could list one huge file, delete all before it, and then delete it too.
             self._charges[step.name] = min(_on_disk(step.size), self.limits.room // 4)
             self._bytes[queue] += self._charges[step.name]

@@ -7,7 +7,11 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct
 
+from sidecar.audit.annotations import LOST_EVENTS
 from sidecar.trail.console import clock, counted
+from sidecar.trail.entry import Entry
+
+_LONGEST_CAUSE: Final = 200
 
 
 class Verdict(StrEnum):
@@ -47,15 +51,25 @@ class Gap(Struct, frozen=True, omit_defaults=True):
 
     def describe(self) -> str:
         what = _WORDS[self.kind].format(events=counted(self.events, "event") if self.events else "events")
-        when = " to ".join(
-            dict.fromkeys(clock(time) for time in (self.start, self.end) if math.isfinite(time))
-        )
+        start, end = (clock(time) if math.isfinite(time) else "" for time in (self.start, self.end))
+        if start and end:
+            when = start if start == end else f"{start} to {end}"
+        else:
+            when = f"after {start}" if start else end and f"before {end}"
         return ": ".join(filter(None, [when, self.pod and f"pod {self.pod}", what, self.detail]))
 
 
 def timeless_gap(kind: GapKind, detail: str, events: int = 0) -> Gap:
     """One that no choice of a period or a pod can leave out."""
     return Gap(kind, -math.inf, math.inf, events=events, detail=detail)
+
+
+def loss_gap(report: Entry, pod: str, start: float) -> Gap:
+    """For the own event in which a sidecar reports a loss. `start` is the time of its own event before."""
+    count = report.annotations[LOST_EVENTS][:15]
+    cause = report.response_status.message.partition(": ")[2] if report.response_status else ""
+    events = int(count) if count.isdecimal() else 0
+    return Gap(GapKind.LOSS, start, report.time.timestamp(), pod, events, cause[:_LONGEST_CAUSE])
 
 
 class Scope(NamedTuple):
@@ -116,6 +130,7 @@ class Report(Struct, kw_only=True):
     signed: bool  # False if anyone could have rebuilt the trail
     later_events: int = 0  # which stand after the newest signature
     older_events: int = 0  # which were there before the first digest
+    pods: list[str] = []
     expired: list[Expired] = []
     anchor: str = ""
     remarks: list[str] = []

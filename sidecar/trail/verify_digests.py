@@ -11,6 +11,7 @@ from collections import deque
 from typing import Final
 
 from sidecar.trail import digests
+from sidecar.trail.closed_files import stamp_in, stamp_of
 from sidecar.trail.digests import Anchor, Closed, Deleted, Digest, Limits, Series
 from sidecar.trail.folder import Folder, Range
 from sidecar.trail.retention import DAY_SECONDS, Inventory
@@ -32,16 +33,21 @@ def read_draft(folder: Folder) -> bytes:
         return b""
 
 
+def late_gap(name: str, start: float, end: float) -> Gap:
+    return Gap(GapKind.UNPROVED, start, end, detail=f"some in {name} arrived long after their time")
+
+
 class DigestRecord:
     """What the digests say, and in `faults` what is wrong with them."""
 
     def __init__(self, folder: Folder, sizes: dict[str, int], draft: bytes) -> None:
         self.faults: list[Gap] = []
         self.gaps: list[Gap] = []
-        self.pods: set[str] = set()
+        self.pods: dict[str, float] = {}  # and when each was last heard
         self.closed: dict[str, Closed] = {}  # deleted ones too
         self.waiting: set[str] = set()  # files that the first digest inherited, and that are not closed yet
         self.draft = draft
+        self.uncovered = ""
         self.inventory = Inventory()
         self.anchor = Anchor("")
         self.begins = math.inf
@@ -95,7 +101,7 @@ class DigestRecord:
         if problem := self._problem_with(name, digest):
             self._fault(f"{name} {problem}")
         if not self.newest:
-            self.begins = digest.time
+            self.begins, self.uncovered = digest.time, digest.uncovered
             sources = (step.inherited_from for step in digest.steps if isinstance(step, Closed))
             self.waiting = {*digest.inherited, *sources}
         for step in digest.steps:
@@ -109,7 +115,8 @@ class DigestRecord:
             self.inventory.apply(step)
         self.waiting.intersection_update(digest.inherited)
         self.gaps += digest.gaps
-        self.pods.update(chain.pod for chain in digest.chains)
+        for chain in digest.chains:
+            self.pods[chain.pod] = max(chain.heard_at, self.pods.get(chain.pod, 0))
         self._times.append(digest.time)
         self.newest = digest
 
@@ -143,9 +150,12 @@ class DigestRecord:
                 self._fault(f"{file.name} does not take the place of a deleted file")
         elif file.inherited_from:
             if file.inherited_from not in self.waiting:
-                self._unproved(file, f"the collector found {file.inherited_from} in its folder")
+                detail = f"the collector found {file.inherited_from} in its folder"
+                self.gaps.append(Gap(GapKind.UNPROVED, file.first, file.time, "", file.events, detail))
+        elif self.newest and stamp_in(file.name) < stamp_of(self.newest.time):
+            self._fault(f"{file.name} has the name of an earlier time")
         elif file.first < self.late_before:
-            self._unproved(file, f"some in {file.name} arrived long after their time")
+            self.gaps.append(late_gap(file.name, file.first, file.time))
 
     def _check_deletion(self, name: str, deleted: Deleted) -> Closed | None:
         file = self.inventory.files.get(deleted.name)
@@ -165,9 +175,6 @@ class DigestRecord:
         each = [self.inventory.limits, *(limits for limits, _ in recent)]
         days = [limits.days for limits in each]
         return Limits(max(limits.room for limits in each), max(days) if all(days) else 0)
-
-    def _unproved(self, file: Closed, detail: str) -> None:
-        self.gaps.append(Gap(GapKind.UNPROVED, file.first, max(file.last, file.time), detail=detail))
 
     def _fault(self, detail: str) -> None:
         self.faults.append(timeless_gap(GapKind.ALTERED, detail))

@@ -6,6 +6,7 @@ that the digests are sound, and that the files are those that they list.
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -14,21 +15,26 @@ from typing import Final
 
 from sidecar.trail import digests
 from sidecar.trail.blocks import SUFFIX, BadFrame, unpacked
-from sidecar.trail.closed_files import entry_in, lines_in, stamp_in, stamp_of, user_of
+from sidecar.trail.closed_files import STAMP, entry_in, lines_in, stamp_in, stamp_of, user_of
 from sidecar.trail.console import clock
 from sidecar.trail.digests import Anchor, Closed, Digest, Move, Progress, Series
 from sidecar.trail.folder import Folder
 from sidecar.trail.verdict import Expired, Gap, GapKind, Report, Scope, timeless_gap
-from sidecar.trail.verify_digests import CLOCK_SECONDS, DigestRecord, read_draft
+from sidecar.trail.verify_digests import CLOCK_SECONDS, DigestRecord, late_gap, read_draft
 
 _READ_BYTES: Final = 4 << 20
 _EVERYTHING: Final = Scope()
+_CLOSED_NAME: Final = re.compile(rf"({'|'.join(Series)})(-\w+)?-{STAMP}\{SUFFIX}")
+_MISSING: Final = "is missing"
 _CHANGED: Final = "was changed"
 _MISDESCRIBED: Final = "holds other events than its digest says"
 
 
-def has_digests(folder: Folder) -> bool:
-    return any(name.startswith(f"{digests.DIRECTORY}/") for name in folder.sizes())
+def is_store(folder: Folder) -> bool:
+    """Also if its digests have been removed."""
+    return any(
+        name.startswith(f"{digests.DIRECTORY}/") or _CLOSED_NAME.fullmatch(name) for name in folder.sizes()
+    )
 
 
 def verify_store(
@@ -48,17 +54,18 @@ def verify_store(
     since, until = max(scope.since, begins), min(scope.until, files.until)
     # A gap from before the oldest write that is kept counts only if --since asks for that time.
     judged = scope if math.isfinite(scope.since) or begins == record.begins else scope._replace(since=begins)
-    gaps = judged.select([*record.gaps, *record.newest.open_gaps, *record.faults, *files.faults], record.pods)
-    if not record.newest.progress:
-        gaps += [gap for gap in _holes_in_copy(record, files.present) if scope.overlaps(gap.start, gap.end)]
+    found = judged.select([*record.gaps, *record.newest.open_gaps], set(record.pods))
+    holes = [] if record.newest.progress else list(_holes_in_copy(record, files.present))
+    faults = [gap for gap in (*record.faults, *files.faults, *holes) if scope.overlaps(gap.start, gap.end)]
     return Report(
-        gaps=[*gaps, *_beyond_proof(scope, begins, files.until)],
+        gaps=[*faults, *found, *_beyond_proof(scope, begins, files.until)],
         since=min(since, until),
         until=until,
         events=files.events,
         signed=True,
         later_events=files.later_events,
         older_events=files.older_events,
+        pods=sorted(pod for pod, heard in record.pods.items() if scope.has_pod(pod) and heard >= since),
         expired=[each for each in expired if scope.overlaps(each.start, each.end)],
         anchor=str(record.anchor),
         remarks=files.remarks,
@@ -117,17 +124,11 @@ class _FileCheck:
         self.remarks: list[str] = []
         self.events = self.later_events = self.older_events = 0
         self.present = (record.closed.keys() & sizes.keys()) | record.inventory.files.keys()
-        self._folder, self._sizes, self._record, self._newest, self._read = (
-            folder,
-            sizes,
-            record,
-            newest,
-            read,
-        )
-        self._later = record
+        self._folder, self._sizes, self._newest, self._read = folder, sizes, newest, read
+        self._record = self._later = record
         self._move = (newest.progress and newest.progress.move) or Move([])
         self.until = newest.complete_until
-        if newest.progress:
+        if newest.progress and not self._move.rotates:
             self._check_open_file(newest.progress)  # first, since it is soon closed
         for name in sorted(sizes.keys() - record.closed.keys()):
             self._check_unlisted(name)
@@ -139,27 +140,30 @@ class _FileCheck:
 
     def _check_open_file(self, signed: Progress) -> None:
         name = signed.open_file
-        if not self._read or (signed.move and signed.move.rotates):
+        if not self._read:
             self.events += signed.events
             return
-        contents, later = _Contents(), []
+        contents, later = _Contents(), _Contents()
         with suppress(FileNotFoundError, BadFrame):
             contents.count(lines_in(contents.hashed(self._chunks(name, 0, signed.size))))
-            later = [
-                chunk.count(b"\n") for chunk in self._chunks(name, signed.size, self._sizes.get(name, 0))
-            ]
-        if contents.sha256 == signed.sha256 and not contents.unreadable and not (later and signed.stopped):
-            self.events, self.later_events = self.events + contents.events, sum(later)
-            if contents.first < self._record.late_before:
-                detail = f"some in {name} arrived long after their time"
-                self.faults.append(Gap(GapKind.UNPROVED, contents.first, self._newest.time, detail=detail))
+            rest = lines_in(self._chunks(name, signed.size, self._sizes.get(name, 0)))
+            later.count(filter(_is_finished, rest))
+        is_longer = later.unreadable or (later.events and signed.stopped)
+        if contents.sha256 == signed.sha256 and not (contents.unreadable or is_longer):
+            self.events, self.later_events = self.events + contents.events, later.events
+            self._check_age(name, min(contents.first, later.first))
             return
         now = self._reread()
-        if now.closed.keys() - self._record.closed.keys() or (signed.stopped and now is not self._record):
+        if now.closed.keys() - self._record.closed.keys() or (is_longer and now is not self._record):
             self.later_events += signed.events
             self._vouch_only_for_closed_files()
         else:
             self.faults.append(timeless_gap(GapKind.ALTERED, f"{name} is not as it was signed"))
+
+    def _check_age(self, name: str, first: float) -> None:
+        """A file that is newer than the digests must not add to their past."""
+        if first < self._record.late_before:
+            self.faults.append(late_gap(name, first, self._newest.time))
 
     def _vouch_only_for_closed_files(self) -> None:
         """The open file was closed while it was read."""
@@ -170,35 +174,54 @@ class _FileCheck:
         newest, progress = self._newest, self._newest.progress
         if name == digests.DRAFT or digests.digest_number(name) or not self._sizes[name]:
             return
-        if progress and name == progress.open_file:
+        if progress and name == progress.open_file and not self._move.rotates:
             return
-        if newest.uncovered and name.startswith(newest.uncovered):
+        if self._record.uncovered and name.startswith(self._record.uncovered):
             self.remarks.append(f"{name} is another log, which the digests do not cover")
-        elif name in self._record.waiting or name == self._move.source:
+        elif newest.uncovered and name.startswith(newest.uncovered):
+            self.faults.append(timeless_gap(GapKind.UNPROVED, f"{name} needs a folder of its own"))
+        elif name in self._record.waiting:
             self.remarks.append(f"{name} is older than the digests, which do not cover it yet")
-        elif not progress and name.endswith(SUFFIX) and self._may_be_in_next_digest(name):
-            self.remarks.append(f"{name} is newer than the newest digest, and is not vouched for")
+        elif progress and name in (progress.open_file, self._move.source):
+            if not any(isinstance(step, Closed) and step.inherited_from == name for step in newest.steps):
+                self._check_unsigned(name)  # it is being closed
+        elif not progress and self._may_be_in_next_digest(name):
+            self.later_events += self._check_unsigned(name)
         elif self._sizes_now.get(name):
             self.faults.append(timeless_gap(GapKind.ALTERED, f"{name} is in no digest"))
 
     def _may_be_in_next_digest(self, name: str) -> bool:
         """An archive can have a file before it has the digest that lists it."""
-        sources = self._record.inventory.files if name.startswith(Series.METADATA) else self._record.waiting
-        return stamp_in(name) >= stamp_of(self._newest.time) or stamp_in(name) in map(stamp_in, sources)
+        keeps_old_stamp = name.startswith(Series.METADATA) or bool(self._record.waiting)
+        return name.endswith(SUFFIX) and (keeps_old_stamp or stamp_in(name) >= stamp_of(self._newest.time))
+
+    def _check_unsigned(self, name: str) -> int:
+        """Returns how many events the file has."""
+        contents, chunks = _Contents(), self._chunks(name, 0, self._sizes[name])
+        try:
+            with suppress(FileNotFoundError):
+                lines = lines_in(unpacked(chunks) if name.endswith(SUFFIX) else chunks)
+                contents.count(filter(_is_finished, lines))
+        except BadFrame:
+            contents.unreadable += 1
+        if contents.unreadable:
+            self.faults.append(timeless_gap(GapKind.ALTERED, f"{name} is in no digest"))
+        self._check_age(name, contents.first)
+        return contents.events
 
     def _check_closed_file(self, file: Closed, counts: bool) -> None:
         try:
             problem = self._problem_with(file)
         except FileNotFoundError:
-            if file.name in self._move.names:
+            if file.name in self._move.names and file in self._newest.steps:
                 self._vouch_only_for_closed_files()
                 return
             if file.name not in self._record.inventory.files or self._was_deleted(file):
                 self.present.remove(file.name)
                 return
-            problem = "is missing"
+            problem = _MISSING
         if problem:
-            start = -math.inf if problem == _MISDESCRIBED else min(file.first, file.time)
+            start = min(file.first, file.time) if problem == _MISSING else -math.inf
             end = max(file.last, file.time)
             self.faults.append(Gap(GapKind.ALTERED, start, end, "", file.events, f"{file.name} {problem}"))
         elif counts and file.inherited_from:
@@ -253,6 +276,11 @@ class _FileCheck:
                 known = {*self._record.gaps, *self.faults}
                 self.faults += [gap for gap in later.gaps if gap.kind is GapKind.DELETED and gap not in known]
         return self._later
+
+
+def _is_finished(line: bytes) -> bool:
+    """False for a last line that is still being written."""
+    return line.endswith(b"\n") or entry_in(line) is not None
 
 
 class _Contents:

@@ -4,7 +4,9 @@ import json
 import random
 import re
 import shutil
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -12,7 +14,9 @@ from hypothesis import strategies as st
 
 from sidecar.audit.event_line import encode_line
 from sidecar.cli.main import main
+from sidecar.support.clock import now
 from tests.rig.sinks import event, no_room_past
+from tests.rig.store import ChainedPod
 from tests.rig.trail import TrailPod, write_trail
 
 STORED = Path(__file__).with_name("stored-trail")
@@ -60,26 +64,16 @@ def rebuilt(lines):
     return forged
 
 
-def test_a_whole_trail_passes_and_its_history_is_told(three_runs, verify):
+def test_a_whole_trail_gets_one_line(three_runs, verify):
     status, report = verify()
     assert status == 0
-    assert re.sub(r"\S+Z  |[\d.,]+ s |/\S+/", "", report).splitlines() == [
-        "pod shop-1, log: 14 events in 3 runs",
-        "  begins at audit.log:1, with the pod's first start",
-        "  the sidecar stopped",
-        "  pause of after a stop",
-        "  pause of after a kill or a crash",
-        "  policy changed from built-in to ffffffffffff",
-        "  the sidecar stopped",
-        "",
-        "The trail of 14 events is whole, and its signatures are valid.",
-    ]
+    assert re.fullmatch(r"The trail is whole from \S+Z to \S+Z \(14 events of 1 pod\)\.\n", report)
 
 
 def test_a_trail_in_the_first_format_passes(capsys):
     """Two runs, of which the first was killed. Never regenerate these files."""
     assert main(["verify", f"--key={STORED}/public.pem", f"{STORED}/audit.log"]) == 0
-    assert "in 2 runs" in capsys.readouterr().out
+    assert "(6 events of 1 pod)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("key", [True, False])
@@ -96,7 +90,10 @@ def test_a_change_in_any_line_fails_and_is_placed(three_runs, verify, key):
         changed = line.replace(b'"username":"', b'"username":"x')
         status, report = verify(lines=[*three_runs[:index], changed, *three_runs[index + 1 :]], key=key)
         assert status == 1
-        assert set(re.findall(r"FAULT \S+:(\d+)", report)) == {str(index + 1)}
+        assert "The trail is altered" in report
+        assert set(re.findall(r"(?:altered:|at|end with) \S+:(\d+)(?: is not|$)", report, re.M)) == {
+            str(index + 1)
+        }
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -112,14 +109,14 @@ def test_no_byte_can_be_changed(three_runs, verify, data):
 @pytest.mark.parametrize(
     ("forge", "fault"),
     [
-        (lambda lines: encode_line(event(99)), "1 unchained event"),
-        (lambda lines: lines[2].replace(b"ana", b"eve"), "inserted or changed"),
+        (lambda lines: encode_line(event(99)), "1 event not proved: from .*:15 on they are in no chain"),
+        (lambda lines: lines[2].replace(b"ana", b"eve"), "has two different events"),
         (
             lambda lines: lines[8].replace(b":2:4:", b":2:5:"),
-            "the next run .* says that this one ended otherwise",
+            "says that the run before did not end with",
         ),
-        (lambda lines: lines[12].replace(b":3:4:", b":3:6:"), "the run has no end"),
-        (lambda lines: lines[2].replace(b"-log:", b"-other:"), "the run has no end"),
+        (lambda lines: lines[12].replace(b":3:4:", b":3:6:"), "stands after the sidecar's stop"),
+        (lambda lines: lines[2].replace(b"-log:", b"-other:"), "ended unheard"),
         (lambda lines: b"not an event\n", "could not be read"),
     ],
 )
@@ -130,20 +127,33 @@ def test_an_inserted_line_fails(three_runs, verify, forge, fault):
 
 
 def test_what_is_missing_is_counted(three_runs, verify):
-    assert "copy.log:2: 2 events missing before" in verify(lines=three_runs[:1] + three_runs[3:])[1]
-    assert "copy.log:7: 2 events cut off after" in verify(lines=three_runs[:7] + three_runs[9:])[1]
-    assert "a whole run is missing" in verify(lines=three_runs[:5] + three_runs[9:])[1]
-    assert "begins at" in (report := verify(lines=three_runs[7:])[1])
-    assert "after 2 earlier events" in report
+    assert re.search(
+        "2 events missing: between .*:1 and .*:2\n", verify(lines=three_runs[:1] + three_runs[3:])[1]
+    )
+    assert "pod shop-1: 2 events missing" in verify(lines=three_runs[:7] + three_runs[9:])[1]
+    assert "pod shop-1: events missing" in verify(lines=three_runs[:5] + three_runs[9:])[1]
 
 
-def test_only_the_key_tells_a_rebuilt_chain(pod, verify):
+def test_only_the_key_tells_a_chain_that_was_signed_anew(rig, pod, verify):
+    forged = TrailPod(rig, "forger").start().record(*events(0, 3)).stop().lines()
+    status, report = verify(lines=forged, key=False)
+    assert (status, "A forger could have rebuilt it" in report) == (0, True)
+    assert verify(lines=forged)[0] == 1
+
+
+@pytest.mark.parametrize("key", [True, False])
+def test_a_rebuilt_chain_is_altered(pod, verify, key):
     lines = pod.start().record(*events(0, 3)).stop().lines()
     forged = rebuilt([line.replace(b"ana", b"eve") for line in lines])
-    status, report = verify(lines=forged, key=False)
-    assert (status, "a forger could have rebuilt it" in report) == (0, True)
-    status, report = verify(lines=forged)
-    assert (status, "the signature is not valid" in report) == (1, True)
+    status, report = verify(lines=forged, key=key)
+    assert (status, "is not valid" in report, "The trail is altered" in report) == (1, True, True)
+
+
+def test_a_seal_of_the_last_release_must_at_least_be_a_signature(verify):
+    lines = (STORED / "audit.log").read_bytes().splitlines(keepends=True)[3:]
+    assert verify(lines=lines, key=False)[0] == 0
+    forged = rebuilt([re.sub(rb"[\w+/]{86}==", b"not-a-signature", line) for line in lines])
+    assert "The trail is altered" in verify(lines=forged, key=False)[1]
 
 
 def test_another_key_fails_and_both_keys_pass(rig, pod, verify):
@@ -151,35 +161,82 @@ def test_another_key_fails_and_both_keys_pass(rig, pod, verify):
     lines = pod.start().stop().lines() + other.lines()
     status, report = verify(lines=lines)
     assert (status, f"signed with key {other.key.id}" in report) == (1, True)
-    assert verify(f"--key={other.public_key}", lines=lines)[0] == 0
+    assert verify(f"--key={other.public_key}", lines=lines)[0] == verify("--pod=shop-1", lines=lines)[0] == 0
+
+
+def test_a_key_that_was_added_vouches_for_the_runs_before_it(rig, pod, verify):
+    added, pod.key = pod.key, TrailPod(rig, "other").key
+    pod.start().record(event(0)).stop()
+    pod.key = added
+    assert verify()[0] == 1
+    pod.start().stop()
+    assert verify()[0] == 0
 
 
 def test_a_run_without_an_end_passes_only_if_it_is_said_to_be_running(pod, verify):
-    pod.start().record(*events(0, 3))
+    pod.start().record(*(event(number, stage_timestamp=now()) for number in range(3)))
     assert verify()[0] == verify("--running-pod=shop-2")[0] == 1
     assert verify("--running-pod=shop-1")[0] == 0
     status, report = verify("--running")
-    assert (status, "3 events after its last checkpoint" in report) == (0, True)
+    assert (status, "does not vouch for 3 events after the newest signature" in report) == (0, True)
     pod.rig.skip(10)
     pod.rig.run_until(lambda: len(pod.lines()) == 5)
-    assert "0 events after its last checkpoint" in verify("--running")[1]
+    assert json.loads(verify("--running", "-ojson")[1])["laterEvents"] == 0
 
 
-def test_a_restart_of_the_node_is_explained_with_a_way_to_go_on(pod, verify):
-    pod.start().record(*events(0, 3)).kill()
-    shutil.rmtree(pod.directory / "pki")
-    pod.start().record(*events(3, 3)).stop()
-    status, report = verify()
-    assert (status, report.count("FAULT")) == (1, 1)
-    assert re.search("its node has restarted.*give --running-pod=shop-1 ", report)
-    status, report = verify("--running-pod=shop-1")
-    assert (status, "broken off, with 3 events after its last checkpoint" in report) == (0, True)
+class TestRunningExcusesNoForgery:
+    """The pod began ten minutes ago, has been restarted once, and signed its log a moment ago."""
 
+    @pytest.fixture
+    def lines(self, pod):
+        clock = SimpleNamespace(now=time.time() - 600)
+        self.chained = chained = ChainedPod(clock)
+        chained.key = pod.key
+        lines = []
+        for _ in range(2):
+            lines.append(chained.start())
+            for _ in range(3):
+                clock.now += 99
+                lines += [chained.request(), chained.own("checkpoint")]
+        return lines
 
-def test_running_does_not_excuse_a_trail_without_checkpoints(pod, verify):
-    pod.start().record(event(0), event(1, stage_timestamp="2026-03-04T06:00:00.000000Z"))
-    assert "no checkpoint covers the last 2 events" in verify("--running")[1]
-    assert verify("--running", lines=pod.lines()[1:2])[0] == 1
+    def test_the_honest_log_is_whole(self, lines, verify):
+        assert verify("--running", lines=lines)[0] == 0
+
+    def test_a_write_after_a_signed_stop(self, lines, verify):
+        status, report = verify("--running", lines=[*lines, self.chained.own("stop"), self.chained.request()])
+        assert (status, "The trail is altered" in report) == (1, True)
+
+    @pytest.mark.parametrize("kept", [1, 3, 5])
+    def test_checkpoints_dropped_a_user_changed_and_the_chain_ended_early(self, lines, verify, kept):
+        run = lines[7:]
+        early = json.loads(run[kept - 1])["stageTimestamp"].encode()
+        forged = re.sub(rb'(?<=Timestamp":")[^"]+', early, run[kept].replace(b"ana", b"eve"))
+        assert verify("--running", lines=[*lines[: 7 + kept], forged])[0] == 1
+
+    def test_a_whole_run_cut_off(self, lines, verify):
+        status, report = verify("--running", lines=lines[:7])
+        assert (status, "ended unheard" in report) == (1, True)
+        assert verify("--running", "--until=6m", lines=lines[:7])[0] == 0
+
+    def test_a_cut_that_idleness_could_explain_moves_the_end_of_the_proof(self, lines, verify):
+        report = json.loads(verify("--running", "-ojson", lines=lines[:-2])[1])
+        assert report["until"][:19] == json.loads(lines[-3])["stageTimestamp"][:19]
+
+    def test_a_log_without_any_signature(self, lines, verify):
+        assert verify("--running", lines=[self.chained.request()])[0] == 1
+
+    def test_a_pods_head_removed_while_an_older_pod_remains(self, pod, lines, verify):
+        older = ChainedPod(SimpleNamespace(now=time.time() - 700), "shop/older")
+        older.key = pod.key
+        others = [older.start(), older.own("stop")]
+        assert verify("--running", lines=others + lines)[0] == verify("--running", lines=lines[3:])[0] == 0
+        assert "3 events missing" in verify("--running", lines=others + lines[3:])[1]
+        assert "3 events missing" in verify("--running", "--since=1h", lines=lines[3:])[1]
+        assert "has no pod server-1" in verify("--pod=server-1", lines=others)[1]
+
+    def test_a_pod_cut_down_to_its_stop(self, lines, verify):
+        assert verify(lines=[self.chained.own("stop")])[0] == 1
 
 
 def test_rotated_and_gzipped_files_pass_in_any_order(pod, verify):
@@ -197,7 +254,7 @@ def test_pods_mixed_and_redelivered_pass(rig, pod, three_runs, verify):
     lines += lines[3:17]
     random.Random(1).shuffle(lines)
     status, report = verify(lines=lines)
-    assert (status, "The trail of 21 events is whole" in report) == (0, True)
+    assert (status, "(21 events of 2 pods)" in report) == (0, True)
 
 
 def test_a_copy_saved_with_crlf_and_a_byte_order_mark_passes(three_runs, verify):
@@ -208,7 +265,7 @@ def test_a_copy_saved_with_crlf_and_a_byte_order_mark_passes(three_runs, verify)
 def test_a_reencoded_copy_is_checked_for_gaps_only(three_runs, verify, options):
     lines = [json.dumps(json.loads(line), **options).encode() + b"\n" for line in three_runs]
     status, report = verify(lines=lines)
-    assert (status, "re-encoded, so no more could be checked" in report) == (1, True)
+    assert (status, "re-encoded, so only gaps can be found" in report) == (1, True)
     assert verify("--gaps-only", lines=lines)[0] == 0
     for index in 2, 8, 13:
         assert verify("--gaps-only", lines=lines[:index] + lines[index + 1 :])[0] == 1
@@ -216,7 +273,7 @@ def test_a_reencoded_copy_is_checked_for_gaps_only(three_runs, verify, options):
 
 def test_a_log_of_the_first_release_is_reported_as_unchained(verify):
     status, report = verify(lines=map(encode_line, events(0, 3)))
-    assert (status, "copy.log:1: 3 unchained events" in report) == (1, True)
+    assert (status, "3 events not proved" in report) == (1, True)
 
 
 def test_an_empty_log_proves_nothing(verify):
@@ -224,14 +281,17 @@ def test_an_empty_log_proves_nothing(verify):
 
 
 @pytest.mark.parametrize("room", [0, 1, 5, 300])
-def test_a_full_disk_leaves_a_whole_trail_that_lists_its_loss(pod, verify, room):
+def test_a_full_disk_leaves_a_trail_that_lists_only_its_loss(pod, verify, room):
     pod.start().record(*events(0, 3, padding=100_000))
     with no_room_past(pod.log.stat().st_size + room):
         pod.record(*events(3, 4))
         pod.rig.skip(5)
     pod.record(event(7)).stop()
     status, report = verify()
-    assert (status, "4 event(s) lost: the log: File too large" in report) == (0, True)
+    assert status == 1
+    assert re.match(
+        r".*: pod shop-1: 4 events lost: the log: File too large\nThe trail is incomplete", report
+    )
 
 
 def test_a_loss_outlives_a_kill(pod, verify):
@@ -240,10 +300,10 @@ def test_a_loss_outlives_a_kill(pod, verify):
         pod.record(*events(3, 4))
     pod.kill().start().stop()
     status, report = verify()
-    assert (status, "4 event(s) lost" in report) == (0, True)
+    assert (status, "4 events lost" in report) == (1, True)
 
 
-def test_each_backend_has_a_whole_trail_whatever_form_it_got(pod, verify, receiver, tmp_path):
+def test_each_backend_has_a_sound_chain_whatever_form_it_got(pod, verify, receiver, tmp_path):
     def answer(post):
         if len(post.body) > 50_000 or b'"audit-2"' in post.body:
             return 413
@@ -257,11 +317,12 @@ def test_each_backend_has_a_whole_trail_whatever_form_it_got(pod, verify, receiv
     pod.rig.run_until(lambda: len(receiver.events) == 3)
     pod.stop()
     assert max(len(line) for line in pod.lines()) <= 2000
-    status, report = verify(lines=received + pod.lines())
-    assert status == 0
-    assert "2 event(s) refused by the receiver" in report
-    assert "1 event(s) lost: the webhook: the receiver refused it in every form" in report
-    assert verify(lines=[post.replace(b'"audit-1"', b'"audit-9"') for post in received])[0] == 1
+    gaps = json.loads(verify("-ojson", lines=received + pod.lines())[1])["gaps"]
+    assert {(gap["kind"], gap["events"], gap["detail"]) for gap in gaps} == {
+        ("loss", 1, "the webhook: the receiver refused it in every form")
+    }
+    forged = [post.replace(b'"audit-1"', b'"audit-9"') for post in received]
+    assert "The trail is altered" in verify(lines=forged)[1]
 
 
 def test_a_key_that_is_not_a_public_one_is_refused(pod, tmp_path, capsys):
