@@ -65,7 +65,7 @@ def webhook_settings(args: argparse.Namespace, pki_dir: Path) -> WebhookSettings
         spool_dir=args.audit_webhook_spool_dir or pki_dir / "spool",
         spool_maxsize=spool_mib(args.audit_webhook_spool_maxsize, bool(args.audit_webhook_spool_dir)),
         initial_backoff=args.audit_webhook_initial_backoff,
-        batch_max_size=args.audit_webhook_batch_max_size if batching else _BATCH_EVENTS,
+        batch_max_size=args.audit_webhook_batch_max_size or _BATCH_EVENTS,
         batch_max_bytes=args.audit_webhook_truncate_max_batch_size if output.max_event_bytes else None,
         batch_max_wait=args.audit_webhook_batch_max_wait if batching else 0.0,
         batch_throttle=_throttle(args) if batching else None,

@@ -2,15 +2,18 @@
 
 import base64
 import logging
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from sidecar.config.documents import read_documents
 from sidecar.config.parsing import convert_config
 from sidecar.config.reloading import Reloading
-from sidecar.kube.destination import Destination, basic, bearer, parse_server
+from sidecar.kube.destination import Destination, basic, bearer, parse_server, proxy_from_environment
 from sidecar.kube.kubeconfig_model import (
     Kubeconfig,
     KubeconfigCluster,
@@ -25,7 +28,7 @@ from sidecar.tls.contexts import parse_key_pair
 
 log: Final = logging.getLogger(__name__)
 
-_UNSUPPORTED: Final = ("proxy_url", "exec", "auth_provider", "as_", "as_uid", "as_groups", "as_user_extra")
+_UNSUPPORTED: Final = ("exec", "auth_provider", "as_", "as_uid", "as_groups", "as_user_extra")
 
 
 def load_kubeconfig(path: Path) -> Reloading[Destination]:
@@ -90,11 +93,26 @@ def _stray(keys: Mapping[str, Any], model: Any) -> list[str]:
 
 def _destination(cluster: KubeconfigCluster, user: KubeconfigUser, files: Mapping[str, bytes]) -> Destination:
     for name in _UNSUPPORTED:
-        if getattr(cluster, name, None) or getattr(user, name, None):
+        if getattr(user, name):
             raise ConfigError(f"{name.strip('_').replace('_', '-')} is not supported")
     url, authorization_in_url = parse_server(cluster.server or "")
     tls = _tls(url.hostname or "", cluster, user, files) if url.scheme == "https" else None
-    return Destination(url, tls, _authorization(user, files) or authorization_in_url)
+    destination = Destination(url, tls, _authorization(user, files) or authorization_in_url)
+    source, proxy = proxy_from_environment(destination, os.environ)
+    if cluster.proxy_url:
+        source, proxy = "proxy-url", cluster.proxy_url
+    try:
+        proxy_url, proxy_authorization = parse_server(proxy) if proxy else (None, None)
+    except ConfigError:
+        raise ConfigError(
+            f"{source} must be an http:// or https:// URL; a SOCKS proxy is not supported"
+        ) from None
+    if proxy_url is None:
+        return destination
+    # As in Go, an HTTPS proxy is verified with the receiver's CA.
+    unnamed = replace(cluster, tls_server_name=None)
+    proxy_tls = _tls(proxy_url.hostname or "", unnamed, user, files) if proxy_url.scheme == "https" else None
+    return destination._replace(proxy=Destination(proxy_url, proxy_tls, proxy_authorization))
 
 
 def _tls(

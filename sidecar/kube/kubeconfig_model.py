@@ -12,7 +12,7 @@ class KubeconfigCluster(Struct, rename="kebab"):
     certificate_authority: str | None = None
     certificate_authority_data: str | None = None
     disable_compression: Any = None  # of responses, which we never ask to have compressed
-    proxy_url: Any = None
+    proxy_url: str | None = None
     extensions: Any = None
 
 

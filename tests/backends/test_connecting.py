@@ -1,6 +1,11 @@
 """How the webhook reaches its receiver."""
 
+import contextlib
+import os
+import select
 import socket
+import socketserver
+import threading
 
 import pytest
 from twisted.internet.error import ConnectError, ConnectionLost
@@ -9,10 +14,16 @@ from twisted.web.client import RequestTransmissionFailed
 
 from sidecar.backends.webhook.client import _explain
 from sidecar.kube.client import ApiClient
-from sidecar.kube.destination import Destination, parse_server
+from sidecar.kube.destination import Destination, parse_server, proxy_from_environment
 from tests.rig.pki import Authority
 from tests.rig.receiver import Receiver, serving
 from tests.rig.sinks import event, numbers
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_of_this_machine(monkeypatch):
+    for name in [name for name in os.environ if name.upper().endswith("_PROXY")]:
+        monkeypatch.delenv(name)
 
 
 def deliver(rig, receiver, **cluster):
@@ -78,3 +89,112 @@ def test_delivery_resumes_within_three_seconds_of_a_replaced_collector(rig, tmp_
             rig.run_until(lambda: new.events)
     assert numbers(new.events) == [0]
     assert caplog.text.count("the webhook is failing") <= 9
+
+
+@contextlib.contextmanager
+def proxy_to(receiver, tls=None, status=200):
+    """An HTTP proxy that takes every request to the receiver. Gives its port, and the heads that it saw."""
+    heads = []
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            caller = tls.wrap_socket(self.request, server_side=True) if tls else self.request
+            heads.append(head := caller.recv(1 << 16))
+            with caller, socket.create_connection(("127.0.0.1", receiver.port)) as upstream:
+                if head.startswith(b"CONNECT"):
+                    caller.sendall(b"HTTP/1.1 %d x\r\n\r\n" % status)
+                else:
+                    upstream.sendall(head)
+                # One thread for both directions, since a TLS socket cannot be shared by two.
+                with contextlib.suppress(OSError):
+                    while True:
+                        [source, *_], _, _ = select.select([caller, upstream], [], [])
+                        if not (data := source.recv(1 << 16)):
+                            return
+                        (upstream if source is caller else caller).sendall(data)
+
+    class Server(socketserver.ThreadingTCPServer):
+        daemon_threads = True
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server.server_address[1], heads
+        server.shutdown()
+
+
+@pytest.mark.parametrize("named_by", ["proxy-url", "environment"])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("proxy_scheme", ["http", "https"])
+def test_events_go_through_a_proxy(rig, tmp_path, monkeypatch, names, named_by, scheme, proxy_scheme):
+    authority, secure = Authority(tmp_path), scheme == "https"
+    tls = serving(authority.serving("siem.example", "127.0.0.1"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority.cert_file))
+    with (
+        Receiver(tls if secure else None) as receiver,
+        proxy_to(receiver, proxy_scheme == "https" and tls) as (port, heads),
+    ):
+        receiver.url, proxy = f"{scheme}://siem.example/audit", f"{proxy_scheme}://ana:pw@127.0.0.1:{port}"
+        if named_by == "environment":
+            monkeypatch.setenv(f"{scheme.upper()}_PROXY", proxy)
+        post = deliver(rig, receiver, **{"proxy-url": proxy if named_by == "proxy-url" else None})
+    assert heads[0].startswith(b"CONNECT siem.example:443 " if secure else b"POST http://siem.example/audit?")
+    assert b"\r\nProxy-Authorization: Basic YW5hOnB3\r\n" in heads[0]
+    assert ("Proxy-Authorization" in post.headers, post.headers["Host"]) == (not secure, "siem.example")
+
+
+def test_a_proxy_that_refuses_is_named(rig, receiver, names, caplog):
+    with proxy_to(receiver, status=407) as (port, _):
+        receiver.url = "https://siem.example/audit"
+        kubeconfig = receiver.write_kubeconfig(
+            rig.directory, {"proxy-url": f"http://ana:pw@127.0.0.1:{port}"}
+        )
+        rig.record(rig.build(f"--audit-webhook-config-file={kubeconfig}"), event(0))
+        rig.run_until(lambda: caplog.messages)
+    assert caplog.messages[0].endswith(
+        f"siem.example port 443 through the proxy 127.0.0.1 port {port}: the proxy answered 407"
+    )
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "direct"),
+    [
+        ("siem.example", "", False),
+        ("siem.example", "*", True),
+        ("siem.example", "other, SIEM.example", True),
+        ("a.siem.example", "siem.example", True),
+        ("notsiem.example", "siem.example", False),
+        ("siem.example", ".siem.example", False),
+        ("a.siem.example", "*.siem.example", True),
+        ("siem.example", "siem.example:443", True),
+        ("siem.example", "siem.example:80", False),
+        ("10.96.0.7", "10.96.0.0/12", True),
+        ("10.96.0.7", "10.0.0.0/16,fd00::/8,0.7", False),
+        ("[fd00::7]", "fd00::/8", True),
+        ("[fd00::7]", "[fd00::7]:443", True),
+        ("localhost", "", True),
+        ("127.0.0.2", "", True),
+    ],
+)
+def test_no_proxy_is_read_as_go_reads_it(host, no_proxy, direct):
+    destination = Destination(parse_server(f"https://{host}")[0], object(), None)
+    environment = {"https_proxy": "proxy:3128", "HTTP_PROXY": "other", "NO_PROXY": no_proxy}
+    assert proxy_from_environment(destination, environment)[1] == ("" if direct else "proxy:3128")
+
+
+def test_the_collector_is_never_reached_through_a_proxy(rig, tmp_path, monkeypatch, names):
+    authority, names["collector.example"] = Authority(tmp_path), ["127.0.0.1"]
+    (token := tmp_path / "token").write_text("made-up")
+    with (
+        Receiver(serving(authority.serving("collector.audit.svc"))) as collector,
+        proxy_to(collector) as (port, heads),
+    ):
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{port}")
+        announced = {
+            "ca.crt": authority.cert_file.read_text(),
+            "server": f"https://collector.example:{collector.port}",
+        }
+        monkeypatch.setattr(ApiClient, "get", lambda *_: {"data": announced})
+        flags = [f"--audit-collector-token-file={token}", f"--authentication-kubeconfig={token}"]
+        rig.record(rig.build("--audit-collector=audit/collector", *flags), event(0))
+        rig.run_until(lambda: collector.events)
+    assert heads == []

@@ -7,9 +7,8 @@ from twisted.internet.testing import MemoryReactorClock
 from sidecar.audit.event_line import encode_line
 from sidecar.backends.webhook.client import WebhookClient
 from sidecar.backends.webhook.destinations import FromKubeconfig
-from sidecar.backends.webhook.formats import EventListFormat
-from sidecar.backends.webhook.headers import parse_headers
-from sidecar.backends.webhook.otlp import OtlpFormat
+from sidecar.backends.webhook.formats import EventListFormat, OtlpFormat
+from sidecar.backends.webhook.setup import parse_headers
 from sidecar.config.reloading import Reloading
 from sidecar.kube.kubeconfig import load_kubeconfig
 from sidecar.support.errors import ConfigError
@@ -140,6 +139,7 @@ def test_headers_come_from_a_file_and_follow_it(rig, receiver, send, tmp_path):
     [
         ("s3cret", "line 1: expected"),
         ("A: b\nKey: s3cret\rB: c", "line 2: expected"),
+        ("# a comment\rKey: s3cret\r", "line 1: expected lines that end with LF or CRLF"),
         ("Key: s3creté", "in ASCII"),
         ("Content-Length: 1", "cannot be set"),
         ("Key: s3cret\nkey: 2", "given twice"),
@@ -149,6 +149,29 @@ def test_a_bad_header_is_refused_without_being_quoted(text, complaint):
     with pytest.raises(ConfigError, match=complaint) as refusal:
         parse_headers(text.encode(), "headers")
     assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [('"Splunk x"', b"Splunk x"), ("'Splunk x'", b"Splunk x"), ('"a", "b"', b'"a", "b"')],
+)
+def test_quotes_around_a_whole_value_are_not_sent(written, meant):
+    assert parse_headers(f"Key: {written}".encode(), "headers") == {b"key": meant}
+
+
+@pytest.mark.parametrize("everything", [True, False], ids=["an outage", "one event"])
+def test_the_receivers_reason_is_logged_bounded_escaped_and_without_our_key(
+    rig, receiver, send, tmp_path, caplog, everything
+):
+    (file := tmp_path / "headers").write_text("Authorization: Splunk s3cret")
+    refusal = 400, {}, b"no index for s3cret\r\nERROR \x1b[2J\xff" + b"x" * 50_000
+    receiver.answer = lambda post: refusal if everything or post.events else 200
+    send("eventlist", [event(0)], f"--audit-webhook-headers-file={file}")
+    rig.run_until(lambda: "answered 400" in caplog.text)
+    said = next(message for message in caplog.messages if "answered 400" in message)
+    assert "Bad Request: 'no index for [REDACTED] ERROR \\x1b[2J" in said
+    assert said.isprintable()
+    assert len(said) < 500
 
 
 class ReactorWithSilentDns(MemoryReactorClock):

@@ -209,7 +209,7 @@ def test_verification_can_be_skipped(rig, receiver, send):
         ({"server": "https://127.0.0.1:99999/s3cret"}, {}, "server must be an ASCII URL"),
         ({"server": "https://127.0.0.1:1/s3cret\n"}, {}, "server must be an ASCII URL"),
         ({"tls-server-name": "a b"}, {}, "neither a host name nor an address"),
-        ({"proxy-url": "http://127.0.0.1:1"}, {}, "proxy-url is not supported"),
+        ({"proxy-url": "socks5://127.0.0.1:1"}, {}, "proxy-url must be .* a SOCKS proxy is not supported"),
         ({}, {"exec": {"command": "login"}}, "exec is not supported"),
         ({}, {"auth-provider": {"name": "oidc"}}, "auth-provider is not supported"),
         ({}, {"as": "bo"}, "as is not supported"),

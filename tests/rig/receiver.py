@@ -47,7 +47,7 @@ class Post:
             return [json.loads(line) for line in self.body.splitlines()]
         document = json.loads(self.body)
         if "resourceLogs" in document:
-            records = document["resourceLogs"][0]["scopeLogs"][0]["logRecords"]
+            records = [r for each in document["resourceLogs"] for r in each["scopeLogs"][0]["logRecords"]]
             return [json.loads(record["body"]["stringValue"]) for record in records]
         assert (document["kind"], document["apiVersion"]) == ("EventList", "audit.k8s.io/v1")
         return document["items"]

@@ -2,7 +2,9 @@
 
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import Any, Final, cast
 
@@ -11,14 +13,16 @@ from treq.client import HTTPClient
 from twisted.internet import defer
 from twisted.internet.defer import Deferred
 from twisted.internet.error import ConnectError, ConnectionClosed
+from twisted.internet.interfaces import IConsumer
+from twisted.internet.protocol import Protocol, connectionDone
 from twisted.python.failure import Failure
-from twisted.web.client import Agent, HTTPConnectionPool
+from twisted.web.client import HTTPConnectionPool
+from twisted.web.iweb import IBodyProducer
+from zope.interface import implementer
 
-from sidecar.backends.webhook.connecting import Connector
+from sidecar.backends.webhook.connecting import ANY_URL, DestinationAgent
 from sidecar.backends.webhook.destinations import DestinationSource
-from sidecar.backends.webhook.formats import WebhookFormat
-from sidecar.backends.webhook.pacing import parse_retry_after
-from sidecar.backends.webhook.streaming import AnswerReader, BodyProducer
+from sidecar.backends.webhook.formats import PostBody, WebhookFormat
 from sidecar.config.reloading import Reloading
 from sidecar.kube.collector import FINGERPRINT_KEY_HEADER
 from sidecar.kube.destination import Destination
@@ -27,12 +31,14 @@ from sidecar.support.errors import ConfigError
 
 TIMEOUT_SECONDS: Final = 30.0
 _IDLE_CONNECTION_SECONDS: Final = 60  # under Go's usual 90, so that we close first
+_LONGEST_ANSWER_BYTES: Final = 64 * 1024
+_LONGEST_REASON: Final = 300
 _KEY: Final = re.compile(b"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PostResult:
-    description: str  # fit for the operator's log: no path, credential or response body
+    description: str  # fit for the operator's log: no path or credential
     status: int = 0
     body: bytes = b""
     retry_after: float = 0.0
@@ -43,6 +49,58 @@ class PostResult:
     @property
     def accepted(self) -> bool:
         return 200 <= self.status <= 206  # as in client-go
+
+
+@implementer(IBodyProducer)
+class _BodyProducer:
+    """Writes a body in pieces, as fast as the socket takes them."""
+
+    def __init__(self, body: PostBody) -> None:
+        self.length = body.length
+        self._pieces: Iterator[bytes] | None = body.pieces
+        self._paused = False
+        self._finished: Deferred[None] = Deferred()
+
+    def startProducing(self, consumer: IConsumer) -> Deferred[None]:
+        self._consumer = consumer
+        self.resumeProducing()
+        return self._finished
+
+    def resumeProducing(self) -> None:
+        self._paused = False
+        while self._pieces is not None and not self._paused:
+            piece = next(self._pieces, None)
+            if piece is None:
+                self._pieces = None
+                self._finished.callback(None)
+            else:
+                self._consumer.write(piece)
+
+    def pauseProducing(self) -> None:
+        self._paused = True
+
+    def stopProducing(self) -> None:
+        self._pieces = None
+
+
+class _AnswerReader(Protocol):
+    """Reads an answer's body, so that its connection can be used again. Hangs up on a long one."""
+
+    def __init__(self) -> None:
+        self.finished: Deferred[bytes] = Deferred(lambda _: self._hang_up())
+        self._body = b""
+
+    def dataReceived(self, data: bytes) -> None:
+        self._body += data
+        if len(self._body) > _LONGEST_ANSWER_BYTES:
+            self._hang_up()
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        if not self.finished.called:
+            self.finished.callback(self._body)
+
+    def _hang_up(self) -> None:
+        self.transport.stopProducing()  # type: ignore[union-attr]
 
 
 class WebhookClient:
@@ -100,7 +158,7 @@ class WebhookClient:
         if self._destination != destination:
             self._destination = destination
             self.close()  # open connections were made with the old certificates
-        body = BodyProducer(self.format.encode(lines))
+        body = _BodyProducer(self.format.encode(lines))
         try:
             return await self._send(destination, headers, body)
         except Exception as error:
@@ -109,7 +167,7 @@ class WebhookClient:
             body.stopProducing()
 
     async def _send(
-        self, destination: Destination, given: dict[bytes, bytes], body: BodyProducer
+        self, destination: Destination, given: dict[bytes, bytes], body: _BodyProducer
     ) -> PostResult:
         headers: dict[Any, Any] = {
             b"host": destination.url.netloc.encode(),
@@ -120,27 +178,38 @@ class WebhookClient:
         if destination.authorization:
             headers[b"authorization"] = destination.authorization
         headers.update(self._headers.current)
-        connector = Connector(self._reactor, destination)
-        agent = Agent.usingEndpointFactory(self._reactor, connector, self._pool)  # type: ignore[no-untyped-call]
+        agent: Any = DestinationAgent(
+            self._reactor, self._pool, destination, self.format.url(destination.url)
+        )
         # A client of its own, because each keeps the cookies it is given.
         response = await HTTPClient(agent).post(
-            self.format.url(destination.url._replace(netloc="receiver.invalid")),  # see Connector
+            ANY_URL,
             headers=headers,
             data=body,
             allow_redirects=False,
             unbuffered=True,
         )
-        reader = AnswerReader()
+        reader = _AnswerReader()
         response.deliverBody(reader)
         retry_after = response.headers.getRawHeaders(b"Retry-After", [b""])[0].decode("latin-1")
         key = response.headers.getRawHeaders(FINGERPRINT_KEY_HEADER, [b""])[0]
+        answer = await reader.finished
+        reason = self._reason(answer, destination) if response.code >= 300 else ""
         return PostResult(
-            description=f"{destination} answered {response.code} {responses.get(response.code, '')}",
+            description=f"{destination} answered {response.code} {responses.get(response.code, '')}{reason}",
             status=response.code,
-            body=await reader.finished,
+            body=answer,
             retry_after=parse_retry_after(retry_after, time.time()),
             fingerprint_key=bytes.fromhex(key.decode()) if _KEY.fullmatch(key) else b"",
         )
+
+    def _reason(self, answer: bytes, destination: Destination) -> str:
+        """The start of a refusal's body, escaped, and without any credential of ours that it repeats."""
+        of_proxy = destination.proxy.authorization if destination.proxy else None
+        for value in filter(None, [destination.authorization, of_proxy, *self._headers.current.values()]):
+            answer = answer.replace(value.split()[-1], b"[REDACTED]")
+        text = " ".join(answer.decode(errors="replace").split())
+        return f": {text[:_LONGEST_REASON]!r}" if text else ""
 
 
 def _fire_once(outcome: Any, answer: Deferred[PostResult]) -> None:
@@ -166,3 +235,14 @@ def _first_cause(error: BaseException) -> BaseException:
         if isinstance(part, Failure) and part.value:
             return _first_cause(part.value)
     return error
+
+
+def parse_retry_after(value: str, now: float) -> float:
+    """Seconds to wait, from either form of the header (RFC 9110, 10.2.3); 0 if it is neither."""
+    if value.isascii() and value.isdigit():
+        return float(value)
+    try:
+        date = parsedate_tz(value)
+        return max(mktime_tz(date) - now, 0) if date else 0
+    except (ValueError, OverflowError):
+        return 0

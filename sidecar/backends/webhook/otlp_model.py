@@ -4,6 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from sidecar.audit.annotations import POD
+
 
 class _User(Struct, frozen=True, gc=False):
     username: str = ""
@@ -15,6 +17,10 @@ class _ObjectRef(Struct, frozen=True, gc=False):
     name: str = ""
 
 
+class _Annotations(Struct, frozen=True, gc=False):
+    pod: str = field(name=POD, default="")
+
+
 class EventSummary(Struct, rename="camel", gc=False):
     audit_id: str = field(name="auditID", default="")
     stage: str = ""
@@ -22,6 +28,7 @@ class EventSummary(Struct, rename="camel", gc=False):
     user: _User = _User()
     object_ref: _ObjectRef = _ObjectRef()
     stage_timestamp: datetime | None = None
+    annotations: _Annotations = _Annotations()
 
 
 class _PartialSuccess(Struct, rename="camel"):

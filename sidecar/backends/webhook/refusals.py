@@ -36,12 +36,12 @@ class BatchSender:
     def __init__(self, client: WebhookClient, losses: Losses) -> None:
         self._client, self._format = client, client.format
         self._losses = losses
-        self._last_status = 0
+        self._last_answer = PostResult(description="")
 
     async def offer(self, lines: bytes) -> bool:
         """True if the receiver took the events; False if it refused these events in particular."""
         result = await self._client.post(lines)
-        self._last_status = result.status
+        self._last_answer = result
         if result.accepted:
             self._report_rejections(result)
             return True
@@ -55,7 +55,8 @@ class BatchSender:
 
     async def salvage(self, line: bytes) -> bytes | None:
         """Tries smaller forms of an event that was just refused, and returns the one that got through."""
-        if not self._format.has_empty_batch() and self._last_status != 413:
+        log.warning("the receiver refuses an event of %d bytes: %s", len(line), self._last_answer.description)
+        if not self._format.has_empty_batch() and self._last_answer.status != 413:
             await self._require_working_receiver()
         # The receiver may have recovered since that refusal.
         if await self.offer(line):
@@ -105,7 +106,7 @@ class DeadLetters:
         except OSError as error:
             log.error("cannot keep a refused event in %s: %s", self._path, error.strerror)
         else:
-            log.warning("the receiver refused an event of %d bytes; it is in %s", len(line), self._path)
+            log.warning("the event that the receiver refused is in %s", self._path)
 
     def close(self) -> None:
         if self._file:

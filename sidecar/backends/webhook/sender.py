@@ -14,16 +14,22 @@ from twisted.internet.defer import CancelledError, Deferred
 
 from sidecar.backends.losses import Losses
 from sidecar.backends.output import Done, StoreReader, tell
-from sidecar.backends.webhook.pacing import LONGEST_RETRY_AFTER_SECONDS, Pacing
+from sidecar.backends.webhook.client import WebhookClient
+from sidecar.backends.webhook.destinations import COLLECTOR_BACKOFF_SECONDS
 from sidecar.backends.webhook.refusals import BatchSender, DeadLetters, Outage
-from sidecar.backends.webhook.spool import Spool, SpoolBatch
+from sidecar.backends.webhook.spool import MAX_SEGMENT_BYTES, Spool, SpoolBatch
+from sidecar.config.settings import CollectorSettings, WebhookSettings
+from sidecar.support.backoff import Backoff
 from sidecar.support.clock import Clock, Timer
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.threads import Jobs
+from sidecar.support.token_bucket import TokenBucket
 
 log: Final = logging.getLogger(__name__)
 
 BLOCKING_SECONDS: Final = 10.0
+_LONGEST_BACKOFF_SECONDS: Final = 10.0
+_LONGEST_RETRY_AFTER_SECONDS: Final = 300.0
 _RETRY_SECONDS_WHILE_CLOSING: Final = 0.5
 _IDLE_SECONDS: Final = 3600.0
 _ROOM_FOR_LAST_EVENTS: Final = 32 * 1024
@@ -38,25 +44,31 @@ _EVENTS: Final = Gauge("audit_sidecar_spool_events", "Events that the receiver h
 _AGE: Final = Gauge("audit_sidecar_spool_oldest_event_age_seconds", "Age of the oldest of them; 0 if none.")
 
 
-class Sender(StoreReader):
-    """If `blocking`, a request waits until the receiver has its event; otherwise until the spool has."""
+class WebhookSender(StoreReader):
+    """In a blocking mode a request waits until the receiver has its event, and otherwise for the spool."""
 
     def __init__(
         self,
+        settings: WebhookSettings,
         clock: Clock,
         worker: Jobs,
         spool: Spool,
-        batches: BatchSender,
         dead_letters: DeadLetters,
-        pacing: Pacing,
+        client: WebhookClient,
         losses: Losses,
-        blocking: bool,
     ) -> None:
-        self._clock, self._worker, self._spool, self._batches = clock, worker, spool, batches
-        self._dead_letters, self._pacing, self._losses = dead_letters, pacing, losses
-        self._waiters = _Waiters(clock) if blocking else None
+        self._clock, self._worker, self._spool = clock, worker, spool
+        self._dead_letters, self._batches, self._losses = dead_letters, BatchSender(client, losses), losses
+        self._waiters = None if settings.output.mode == "batch" else _Waiters(clock)
+        self._max_events, self._max_wait = settings.batch_max_size, settings.batch_max_wait
+        self._max_bytes = client.format.room_for_lines(settings.batch_max_bytes or MAX_SEGMENT_BYTES)
+        per_second, burst = settings.batch_throttle or (1.0, math.inf)
+        self._throttle = TokenBucket(per_second, burst)
+        to_collector = isinstance(settings.receiver, CollectorSettings)
+        longest_backoff = COLLECTOR_BACKOFF_SECONDS if to_collector else _LONGEST_BACKOFF_SECONDS
+        self._backoff = Backoff(settings.initial_backoff, longest_backoff)
         self._spooled, self._sent = spool.events, 0  # positions in the spool, counted in events
-        self._batch_events = pacing.max_events  # fewer for a while after a refusal or a timeout
+        self._batch_events = self._max_events  # fewer for a while after a refusal or a timeout
         self._due = _NOW if spool.events else _NEVER  # when the oldest unsent event has waited enough
         self._failed_at = self._retry_at = _NOW
         self._last_lines_stored = self._closed = False
@@ -71,7 +83,7 @@ class Sender(StoreReader):
         """One more event is in the spool. `done` is told when its request may go on."""
         self._spooled += 1
         if self._due == _NEVER:
-            self._due = self._clock.seconds() + self._pacing.max_wait
+            self._due = self._clock.seconds() + self._max_wait
             self._wake()
         elif self._due != _NOW and self.has_backlog():
             self._due = _NOW
@@ -83,7 +95,7 @@ class Sender(StoreReader):
 
     def has_backlog(self) -> bool:
         """Whether so many events wait that they should go without delay."""
-        return self._unsent() >= self._pacing.max_events or self._spool.has_full_segment()
+        return self._unsent() >= self._max_events or self._spool.has_full_segment()
 
     def make_room(self) -> None:
         """A full spool must still take the end of the trail."""
@@ -134,22 +146,22 @@ class Sender(StoreReader):
         if self._last_lines_stored:
             return min(self._retry_at, self._failed_at + _RETRY_SECONDS_WHILE_CLOSING)
         due = _NOW if self.has_backlog() else self._due
-        return max(due, self._retry_at, self._pacing.throttle.ready_at)
+        return max(due, self._retry_at, self._throttle.ready_at)
 
     async def _send_batch(self) -> None:
         if self._failed_at != _NOW:
             gc.collect()  # a failure leaves its batch in reference cycles, which can wait long for their turn
         batch: SpoolBatch = await self._worker.run(
-            partial(self._spool.read, self._batch_events, self._pacing.max_bytes)
+            partial(self._spool.read, self._batch_events, self._max_bytes)
         )
         self._due = _NEVER if batch.events == self._unsent() else _NOW
-        self._pacing.throttle.take(self._clock.seconds())
+        self._throttle.take(self._clock.seconds())
         if not batch.lines:
             self._losses.lose("webhook", "a file in the spool is damaged or gone", batch.events)
             delivered = False
         elif await self._offer(batch):
             delivered = True
-            self._batch_events = min(self._batch_events * 5 // 4 + 1, self._pacing.max_events)
+            self._batch_events = min(self._batch_events * 5 // 4 + 1, self._max_events)
         elif batch.events > 1:
             self._batch_events, self._due = batch.events // 2, _NOW
             return
@@ -160,7 +172,7 @@ class Sender(StoreReader):
         if self._failed_at != _NOW:
             log.info("the webhook works again, with %d events queued", self._unsent())
             self._failed_at = self._retry_at = _NOW
-            self._pacing.backoff.reset()
+            self._backoff.reset()
         if self._waiters:
             self._waiters.release(self._sent, delivered)
 
@@ -184,7 +196,7 @@ class Sender(StoreReader):
 
     def _back_off(self, retry_after: float) -> None:
         self._failed_at, self._due = self._clock.seconds(), _NOW
-        wait = self._pacing.backoff.next_wait(min(retry_after, LONGEST_RETRY_AFTER_SECONDS))
+        wait = self._backoff.next_wait(min(retry_after, _LONGEST_RETRY_AFTER_SECONDS))
         self._retry_at = self._failed_at + wait
 
     async def _sleep(self, seconds: float) -> None:

@@ -1,25 +1,22 @@
 """Builds the webhook's spool, and the sender that empties it."""
 
-import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Final
 
 from sidecar.backends.losses import Losses
 from sidecar.backends.webhook.client import WebhookClient
 from sidecar.backends.webhook.destinations import (
-    COLLECTOR_BACKOFF_SECONDS,
     DestinationSource,
     FromCollector,
     FromKubeconfig,
     KeyListener,
 )
-from sidecar.backends.webhook.formats import ENVELOPE_BYTES, EventListFormat, WebhookFormat
-from sidecar.backends.webhook.headers import parse_headers
-from sidecar.backends.webhook.otlp import OtlpFormat
-from sidecar.backends.webhook.pacing import LONGEST_BACKOFF_SECONDS, Pacing
-from sidecar.backends.webhook.refusals import BatchSender, DeadLetters
-from sidecar.backends.webhook.sender import Sender
-from sidecar.backends.webhook.spool import MAX_SEGMENT_BYTES, Spool
+from sidecar.backends.webhook.formats import EventListFormat, OtlpFormat, WebhookFormat
+from sidecar.backends.webhook.refusals import DeadLetters
+from sidecar.backends.webhook.sender import WebhookSender
+from sidecar.backends.webhook.spool import Spool
 from sidecar.config.memory import MIB
 from sidecar.config.reloading import Reloading
 from sidecar.config.settings import CollectorSettings, WebhookSettings
@@ -30,37 +27,25 @@ from sidecar.kube.kubeconfig import load_kubeconfig
 from sidecar.kube.own_cluster import own_cluster
 from sidecar.kube.service_account import SERVICE_ACCOUNT_DIR
 from sidecar.net.reactor import Reactor
-from sidecar.support.backoff import Backoff
 from sidecar.support.errors import ConfigError
 from sidecar.support.threads import Worker
-from sidecar.support.token_bucket import TokenBucket
+
+_HEADER: Final = re.compile(r"([-!#$%&'*+.^_`|~0-9A-Za-z]+)[ \t]*:[ \t]*([ -~]+)")
+_QUOTED: Final = re.compile(r"""(["'])([^"' ][^"']*)\1""")
+_FRAMING: Final = ("connection", "content-encoding", "content-length", "transfer-encoding")
 
 
 def open_sender(
     settings: WebhookSettings, reactor: Reactor, worker: Worker, losses: Losses, on_key: KeyListener | None
-) -> tuple[Spool, Sender]:
-    batches = BatchSender(build_client(settings, reactor, on_key), losses)
+) -> tuple[Spool, WebhookSender]:
+    client = build_client(settings, reactor, on_key)
     directory, total = settings.spool_dir, MIB * settings.spool_maxsize
     try:
         spool = Spool(directory, total - total // 8)
     except OSError as error:
         raise ConfigError(f"--audit-webhook-spool-dir: cannot use {directory}: {error.strerror}") from None
     dead_letters = DeadLetters(directory / "dead-letters.jsonl", total // 8)
-    blocking = settings.output.mode != "batch"
-    return spool, Sender(reactor, worker, spool, batches, dead_letters, _pacing(settings), losses, blocking)
-
-
-def _pacing(settings: WebhookSettings) -> Pacing:
-    per_second, burst = settings.batch_throttle or (1.0, math.inf)
-    to_collector = isinstance(settings.receiver, CollectorSettings)
-    longest_backoff = COLLECTOR_BACKOFF_SECONDS if to_collector else LONGEST_BACKOFF_SECONDS
-    return Pacing(
-        max_events=settings.batch_max_size,
-        max_bytes=(settings.batch_max_bytes or MAX_SEGMENT_BYTES) - ENVELOPE_BYTES,
-        max_wait=settings.batch_max_wait,
-        throttle=TokenBucket(per_second, burst),
-        backoff=Backoff(settings.initial_backoff, longest_backoff),
-    )
+    return spool, WebhookSender(settings, reactor, worker, spool, dead_letters, client, losses)
 
 
 def build_client(
@@ -108,3 +93,27 @@ def _headers(path: Path | None) -> Reloading[dict[bytes, bytes]]:
     if path is None:
         return Reloading("webhook-headers", [], dict)
     return Reloading("webhook-headers", [path], lambda data: parse_headers(data, str(path)))
+
+
+def parse_headers(data: bytes, source: str) -> dict[bytes, bytes]:
+    """Headers by their names in lower case. Errors never quote a line, which probably holds a secret."""
+    headers: dict[bytes, bytes] = {}
+    for number, raw_line in enumerate(data.decode("utf-8-sig", "replace").split("\n"), start=1):
+        line = raw_line.strip()
+        if "\r" in line:  # or a comment would hide the headers behind it
+            raise ConfigError(
+                f"{source}: line {number}: expected lines that end with LF or CRLF, not with CR"
+            )
+        if not line or line.startswith("#"):
+            continue
+        match = _HEADER.fullmatch(line)
+        if not match:
+            raise ConfigError(f"{source}: line {number}: expected `Name: value` in ASCII")
+        name = match[1].lower()
+        if name in _FRAMING:
+            raise ConfigError(f"{source}: line {number}: {match[1]} describes the body, and cannot be set")
+        if name.encode() in headers:
+            raise ConfigError(f"{source}: line {number}: {match[1]} is given twice")
+        quoted = _QUOTED.fullmatch(match[2])  # as people write it in YAML or in a shell
+        headers[name.encode()] = (quoted[2] if quoted else match[2]).encode()
+    return headers

@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.backends.webhook.pacing import parse_retry_after
+from sidecar.backends.webhook.client import parse_retry_after
 
 
 @pytest.mark.parametrize(
