@@ -71,6 +71,7 @@ spec:
           valueFrom:
             resourceFieldRef:
               resource: limits.memory
+              divisor: '1'
         - name: COLLECTOR_NAMESPACE
           valueFrom:
             fieldRef:
@@ -96,17 +97,14 @@ spec:
             path: /livez
             port: audit-admin
           timeoutSeconds: 5
-          periodSeconds: 10
-          failureThreshold: 3
           terminationGracePeriodSeconds: 5
         readinessProbe:
           httpGet:
-            path: /livez
-            port: 443
-            scheme: HTTPS
-          timeoutSeconds: 5
+            path: /readyz/server
+            port: audit-admin
+          timeoutSeconds: 10
           periodSeconds: 1
-          failureThreshold: 30
+          failureThreshold: 3
         lifecycle:
           preStop:
             exec:

@@ -11,6 +11,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.web import http
 
 from sidecar.admin.limited_channel import LimitedChannel
+from sidecar.admin.server_probe import ServerProbe
 from sidecar.net.connection_limiter import ConnectionLimiter
 from sidecar.net.reactor import Reactor
 from sidecar.support import metrics
@@ -23,11 +24,16 @@ _BUILD_INFO = Gauge(
 )
 
 
-def serve_admin(reactor: Reactor, sock: socket.socket, problem: Callable[[], str | None]) -> None:
-    """`problem` says why the process is not ready, if it is not."""
+def serve_admin(
+    reactor: Reactor,
+    sock: socket.socket,
+    problem: Callable[[], str | None],
+    server: ServerProbe | None = None,
+) -> None:
+    """`problem` says why the process is not ready, if it is not. A sidecar also has a `server`."""
     compiled = not str(metrics.__file__).endswith(".py")
     _BUILD_INFO.labels(version("audit-sidecar"), platform.python_version(), str(compiled).lower()).set(1)
-    reactor.adoptStreamPort(sock.fileno(), sock.family, _Admin(reactor, problem))
+    reactor.adoptStreamPort(sock.fileno(), sock.family, _Admin(reactor, problem, server))
     sock.close()
 
 
@@ -40,13 +46,22 @@ class _Request(http.Request):
 
     def process(self) -> None:
         channel: Any = self.channel
-        code, content_type, body = 404, "text/plain", b"not found\n"
         if self.path == b"/metrics":
-            code, content_type, body = 200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest()
-        elif self.path == b"/readyz" and (problem := channel.factory.problem()):
-            code, body = 503, f"{problem}\n".encode()
+            self._respond(200, generate_latest(), CONTENT_TYPE_PLAIN_0_0_4)
+        elif self.path == b"/readyz/server" and channel.factory.server:
+            channel.factory.server.ask(self._answer_probe)
         elif self.path in (b"/livez", b"/readyz"):
-            code, body = 200, b"ok\n"
+            self._answer_probe(channel.factory.problem() if self.path == b"/readyz" else None)
+        else:
+            self._respond(404, b"not found\n")
+
+    def _answer_probe(self, problem: str | None) -> None:
+        self._respond(503 if problem else 200, f"{problem or 'ok'}\n".encode())
+
+    def _respond(self, code: int, body: bytes, content_type: str = "text/plain") -> None:
+        channel: Any = self.channel
+        if channel is None:  # the caller has gone
+            return
         # Each connection gets one answer, so that a pipeline of scrapes cannot hold the loop.
         channel.persistent = False
         self.setResponseCode(code)
@@ -66,9 +81,12 @@ class _Admin(http.HTTPFactory):
     noisy = False
     unauthenticated_seconds = CONNECTION_SECONDS
 
-    def __init__(self, reactor: Reactor, problem: Callable[[], str | None]) -> None:
+    def __init__(
+        self, reactor: Reactor, problem: Callable[[], str | None], server: ServerProbe | None
+    ) -> None:
         super().__init__(reactor=cast(IReactorTime, reactor))
-        self.problem, self.unauthenticated = problem, ConnectionLimiter(MAX_CONNECTIONS)
+        self.problem, self.server = problem, server
+        self.unauthenticated = ConnectionLimiter(MAX_CONNECTIONS)
 
     def log(self, request: http.Request) -> None:
         """Logs nothing, since probes are not worth a line each."""

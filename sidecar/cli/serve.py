@@ -14,6 +14,7 @@ from twisted.internet.defer import Deferred
 from twisted.logger import STDLibLogObserver, globalLogBeginner
 
 from sidecar.admin.port import serve_admin
+from sidecar.admin.server_probe import ServerProbe
 from sidecar.audit.escrow import load_public_key
 from sidecar.audit.key import load_audit_key
 from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, parse_policy
@@ -130,7 +131,8 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     # Said only once signals are handled, so that whoever waits for it may send one.
     reactor.callWhenRunning(log.info, "listening on port %d", public.getsockname()[1])
     reactor.callWhenRunning(log.info, "admin on port %d", admin.getsockname()[1])
-    serve_admin(reactor, admin, lambda: None if authentication.trust.current.ready else _NO_TRUST)
+    server = ServerProbe(reactor, args.backend_url, lambda: authentication.as_sidecar.current)
+    serve_admin(reactor, admin, lambda: None if authentication.trust.current.ready else _NO_TRUST, server)
     gc.freeze()  # what has been made so far lasts, and need not be searched for cycles again
     reactor.run()
 

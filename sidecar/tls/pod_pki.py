@@ -34,6 +34,13 @@ SEALED_KUBECONFIG: Final = "sealed.kubeconfig"
 _ALWAYS: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _NEVER: Final = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 _LOOPBACK: Final = ("localhost", "127.0.0.1", "::1")
+# A server behind the relay may dial 127.0.0.1 and still verify one of kube-apiserver's usual names.
+_KUBERNETES: Final = (
+    "kubernetes",
+    "kubernetes.default",
+    "kubernetes.default.svc",
+    "kubernetes.default.svc.cluster.local",
+)
 _SERVER_AUTH: Final = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
 _CLIENT_AUTH: Final = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
 _CERTIFICATE_SIGNING: Final = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
@@ -121,7 +128,7 @@ def _mint_record() -> _Record:
     ca_name, ca_key, sidecar_key, server_key = "audit-sidecar pod CA", _new_key(), _new_key(), _new_key()
     ca = _issue(ca_name, ca_key, ca_name, ca_key, x509.BasicConstraints(True, 0), _CERTIFICATE_SIGNING)
     sidecar = _issue(SIDECAR_NAME, sidecar_key, ca_name, ca_key, _CLIENT_AUTH)
-    server = _issue("localhost", server_key, ca_name, ca_key, _SERVER_AUTH, _names(_LOOPBACK))
+    server = _issue("localhost", server_key, ca_name, ca_key, _SERVER_AUTH, _names(_LOOPBACK + _KUBERNETES))
     return _Record(
         sidecar.public_bytes(Encoding.PEM),
         sidecar_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),

@@ -1,4 +1,4 @@
-"""The startup probe, which must succeed at its first run however early that is."""
+"""The startup probe, which must succeed at its first run however early that is, and the readiness probe."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from sidecar.cli import main as cli
 from sidecar.cli import ready
+from tests.rig.api import StandInApi
 from tests.rig.waiting import free_port
 
 
@@ -32,3 +33,16 @@ def test_it_gives_up_with_the_reason(monkeypatch, capsys):
     monkeypatch.setattr(ready, "_TIMEOUT_SECONDS", 0.1)
     assert cli.main(["ready", f"--admin-port={free_port()}"]) == 2
     assert "nothing answers" in capsys.readouterr().err
+
+
+def test_the_pod_is_ready_only_while_the_sidecar_can_reach_its_server(start_pod, tmp_path):
+    assert start_pod().sidecar.admin("/readyz/server").status == 200
+
+    impostor = StandInApi(tmp_path)  # its certificate is not one that the sidecar knows
+    pods = [start_pod(f"--backend-url=https://127.0.0.1:{port}") for port in (free_port(), impostor.port)]
+    with ThreadPoolExecutor() as pool:
+        closed, foreign = pool.map(lambda pod: pod.sidecar.admin("/readyz/server"), pods)
+    impostor.stop()
+    assert (closed.status, foreign.status) == (503, 503)
+    assert b"refused" in closed.body
+    assert b"certificate verify failed" in foreign.body

@@ -370,7 +370,7 @@ def test_the_shipped_role_is_enough_and_a_lesser_one_leaves_questions_open(front
     with applied(front, [*render(tmp_path, shop()), *grant("checker", subject, role["rules"])]):
         wait_until(lambda: unknown_topics() == [], "every question to be answered")
         front.apply(*grant("checker", subject, [r for r in role["rules"] if "nodes" not in r["resources"]]))
-        wait_until(lambda: unknown_topics() == ["nodes", "pods", "losses"], "three questions to stay open")
+        wait_until(lambda: unknown_topics() == ["nodes", "pods"], "two questions to stay open")
 
 
 class Doctored:
@@ -445,12 +445,13 @@ def test_events_that_a_sidecar_has_lost_are_a_failure(front, tmp_path):
     def lines(count):
         sample = 'apiserver_audit_error_total{{plugin="{}"}} {}\n'
         metrics = sample.format("log", 0.0) + sample.format("webhook", count)
+        metrics += 'audit_sidecar_collector_gaps_total{kind="missing"} 2.0\n'
         installation = find_installation(
             Doctored(front, ":9440/proxy/metrics", lambda _: metrics), API, None, None
         )
         return [(f.severity.value, topic, str(f)) for topic, f in examine(installation, expect_sidecar=True)]
 
-    built = render(tmp_path, shop())
+    built = render(tmp_path, shop(), "--with-collector")
     with applied(front, built), contextlib.ExitStack() as cleanup:
         cleanup.callback(
             front.request, "DELETE", report_pod(front, "shop", one(built, "Deployment")["spec"]["template"])
@@ -460,3 +461,7 @@ def test_events_that_a_sidecar_has_lost_are_a_failure(front, tmp_path):
         )
         assert about("losses", lines("0.0")) == [("ok", "the sidecar of pod pod has lost no event")]
         assert_finding(lines("448.0"), "losses", "FAILED", "has lost 448 events in its webhook backend")
+
+        ready = json.dumps({"status": {"replicas": 1, "readyReplicas": 1}})
+        front.kubectl("patch", "-nkube-system", "sts/audit-collector", "--subresource=status", "-p", ready)
+        assert_finding(lines("0.0"), "losses", "warning", "has gaps: 2 (missing)")

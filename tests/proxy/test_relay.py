@@ -240,3 +240,11 @@ def test_a_certificate_that_the_operator_brings_is_presented_and_rotates(tmp_pat
         wait_until(lambda: client.get(FLUNDERS).json() == ["second", "ana"])
     finally:
         pod.close()
+
+
+@pytest.mark.parametrize("name", ["kubernetes.default.svc", "kubernetes.default.svc.cluster.local"])
+def test_a_server_may_verify_the_names_of_kube_apiserver(shared, pod_ca, name):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=pod_ca)
+    with context.wrap_socket(socket.create_connection(("127.0.0.1", shared[2])), server_hostname=name) as tls:
+        assert ("DNS", name) in tls.getpeercert()["subjectAltName"]

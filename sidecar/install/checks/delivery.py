@@ -17,10 +17,10 @@ from sidecar.install.model import value_at
 from sidecar.install.plan import network_policy
 from sidecar.install.plan.container import find_sidecar
 from sidecar.kube import collector
-from sidecar.kube.client import ApiError
+from sidecar.kube.client import ApiClient, ApiError
 
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
-_LOST = "apiserver_audit_error_total"
+_LOST, _GAPS = "apiserver_audit_error_total", "audit_sidecar_collector_gaps_total"
 
 
 def events(installation: Installation) -> Iterator[Finding]:
@@ -56,27 +56,45 @@ def storage(installation: Installation) -> Iterator[Finding]:
 
 
 def losses(installation: Installation) -> Iterator[Finding]:
-    """What each running sidecar has counted as lost, read from its metrics through kube-apiserver."""
-    port = last(installation.public_flags, "admin-port") or layout.ADMIN_PORT
-    for pod in cluster.serving_pods(installation.client, installation.server):
-        if not (find_sidecar(pod.spec) and pod.status.get("podIP")):
-            continue
-        name, namespace = pod.metadata.name, pod.metadata.namespace
-        try:
-            metrics = installation.client.get_text(
-                f"/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics"
-            )
-        except ApiError as error:
-            yield warning(f"lost events were not counted: {error}", f"see the metric {_LOST} of pod {name}")
-            continue
-        lost = re.findall(rf'^{_LOST}{{plugin="(\w+)"}} ([1-9][0-9.e+]*)$', metrics, re.MULTILINE)
-        for plugin, count in lost:
-            yield failed(
-                f"the sidecar of pod {name} has lost {float(count):.0f} events in its {plugin} backend",
-                f"mend what `kubectl -n {namespace} logs {name} -c {layout.SIDECAR}` shows, and restart it",
-            )
-        if not lost:
-            yield ok(f"the sidecar of pod {name} has lost no event")
+    """What the running sidecars count as lost, and the gaps that the collector sees where pods have ended."""
+    client, flags = installation.client, installation.public_flags
+    port = last(flags, "admin-port") or layout.ADMIN_PORT
+    try:
+        for pod in cluster.serving_pods(client, installation.server):
+            if find_sidecar(pod.spec) and pod.status.get("podIP"):
+                name, namespace = pod.metadata.name, pod.metadata.namespace
+                lost = _counts(client, namespace, f"{name}:{port}", _LOST)
+                remedy = f"mend what `kubectl -n {namespace} logs {name} -c {layout.SIDECAR}` shows"
+                for plugin, count in lost.items():
+                    yield failed(
+                        f"the sidecar of pod {name} has lost {count} events in its {plugin} backend", remedy
+                    )
+                if not lost:
+                    yield ok(f"the sidecar of pod {name} has lost no event")
+        name = last(flags, "audit-collector")
+        if name and value_at(
+            cluster.get_if_visible(client, _stateful_set_path(name)), ("status", "readyReplicas")
+        ):
+            namespace, _, short_name = name.partition("/")
+            # They stay in the trail, so a failure would never pass again.
+            for kind, count in _counts(
+                client, namespace, f"{short_name}-0:{layout.ADMIN_PORT}", _GAPS
+            ).items():
+                yield warning(
+                    f"the collector's trail has gaps: {count} ({kind})",
+                    "run `audit-sidecar verify --cluster`",
+                )
+    except ApiError as error:
+        yield warning(f"lost events were not counted: {error}", f"see the metrics {_LOST} and {_GAPS}")
+
+
+def _counts(client: ApiClient, namespace: str, pod_and_port: str, metric: str) -> dict[str, int]:
+    """The samples above zero, by their one label."""
+    text = client.get_text(f"/api/v1/namespaces/{namespace}/pods/{pod_and_port}/proxy/metrics")
+    samples = re.findall(
+        rf'^{metric}{{\w+="([^"]*)"}} ([1-9][0-9]*(?:\.[0-9]+)?(?:e\+[0-9]{{2}})?)$', text, re.MULTILINE
+    )
+    return {label: int(float(count)) for label, count in samples}
 
 
 def network(installation: Installation) -> Iterator[Finding]:

@@ -31,7 +31,8 @@ _OWN_VARIABLES = [
     field_variable("POD_NAME", "metadata.name"),
     field_variable("POD_NAMESPACE", "metadata.namespace"),
     field_variable("POD_IP", "status.podIP"),
-    Variable("MEMORY_LIMIT", value_from={"resourceFieldRef": {"resource": "limits.memory"}}),
+    # Without a divisor kube-apiserver stores "0", which Argo CD reports as drift.
+    Variable("MEMORY_LIMIT", value_from={"resourceFieldRef": {"resource": "limits.memory", "divisor": "1"}}),
 ]
 
 
@@ -59,7 +60,7 @@ def sidecar_edits(
         **({"envFrom": server.container.env_from} if server.container.env_from else {}),
         "env": list(variables.values()),
         "ports": [{"name": layout.ADMIN_PORT_NAME, "containerPort": handover.admin_port}],
-        **probes.of_sidecar(server, handover),
+        **probes.of_sidecar(handover.admin_port),
         "lifecycle": {
             "preStop": {"exec": {"command": ["audit-sidecar", "drain", f"--pki-dir={layout.PKI_DIR}"]}}
         },

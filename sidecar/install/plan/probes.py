@@ -16,31 +16,19 @@ from sidecar.support.errors import ConfigError
 _TIMEOUT = 5
 
 
-def of_sidecar(server: AggregatedServer, handover: Handover) -> Json:
+def of_sidecar(admin_port: int) -> Json:
     def admin(path: str) -> Json:
-        return {"httpGet": {"path": path, "port": layout.ADMIN_PORT_NAME}, "timeoutSeconds": _TIMEOUT}
+        return {"httpGet": {"path": path, "port": layout.ADMIN_PORT_NAME}}
 
-    probes = {
-        "startupProbe": {
-            "exec": {"command": ["audit-sidecar", "ready", f"--admin-port={handover.admin_port}"]},
-            "timeoutSeconds": 30,
-            "periodSeconds": 1,
-            "failureThreshold": 5,
-        },
+    ready = {"exec": {"command": ["audit-sidecar", "ready", f"--admin-port={admin_port}"]}}
+    return {
+        "startupProbe": ready | {"timeoutSeconds": 30, "periodSeconds": 1, "failureThreshold": 5},
         # The spool outlives a restart, so the API need not stay down while the sidecar tries to empty it.
-        "livenessProbe": admin("/livez")
-        | {"periodSeconds": 10, "failureThreshold": 3, "terminationGracePeriodSeconds": 5},
+        "livenessProbe": admin("/livez") | {"timeoutSeconds": _TIMEOUT, "terminationGracePeriodSeconds": 5},
+        # Often, because after a restart of the sidecar the API is down until the next probe.
+        "readinessProbe": admin("/readyz/server")
+        | {"timeoutSeconds": 10, "periodSeconds": 1, "failureThreshold": 3},
     }
-    # A rollout must stop at a pod whose sidecar cannot reach its server. The server's own probe does that.
-    if "httpGet" not in server.container.readiness_probe and handover.probe_path:
-        # Not /readyz: a server that nobody probed may serve for years with an informer that never syncs.
-        probes["readinessProbe"] = {
-            "httpGet": {"path": handover.probe_path, "port": handover.public_port, "scheme": "HTTPS"},
-            "timeoutSeconds": _TIMEOUT,
-            "periodSeconds": 1,  # after a restart of the sidecar, the API is down until the next probe
-            "failureThreshold": 30,
-        }
-    return probes
 
 
 def server_edits(server: AggregatedServer, handover: Handover) -> list[Edit]:
