@@ -14,8 +14,8 @@ from zope.interface import implementer
 
 from sidecar.admin.limited_channel import LimitedChannel
 from sidecar.collector.batches import MAX_BATCH_BYTES, BatchRefused, too_large
-from sidecar.collector.fingerprint_keys import FingerprintKeys
 from sidecar.collector.intake import Intake
+from sidecar.collector.keys import FingerprintKeys
 from sidecar.collector.senders import SenderCheck, is_service_account
 from sidecar.kube.collector import FINGERPRINT_KEY_HEADER, SENDER_HEADER
 from sidecar.net.connection_limiter import ConnectionLimiter

@@ -16,11 +16,9 @@ from sidecar.admin.port import serve_admin
 from sidecar.backends.setup import open_log, open_webhook
 from sidecar.backends.webhook.setup import build_client
 from sidecar.collector.announcing import AnchorKeeper, address_data, keep_config_map
-from sidecar.collector.certificate import load_certificate
-from sidecar.collector.fingerprint_keys import FingerprintKeys
-from sidecar.collector.forwarding import Forwarder
-from sidecar.collector.held_batches import HeldBatches
+from sidecar.collector.forwarding import Forwarder, HeldBatches
 from sidecar.collector.intake import Intake, Storage
+from sidecar.collector.keys import FingerprintKeys, load_certificate
 from sidecar.collector.logs import Log, LogStorage, PlainLog, SignedLog
 from sidecar.collector.monitoring import GapAlarm, export_retention
 from sidecar.collector.read_port import ReadPort

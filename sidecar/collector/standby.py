@@ -160,8 +160,8 @@ class Standby:
             return (await self._client.post(b"")).accepted  # whose answer has the key of fingerprints
         parcel = await self._worker.run(self._queue.oldest)
         result = await self._client.post(parcel.lines, {SENDER_HEADER: msgspec.json.encode(parcel.sender)})
-        if result.status == 409:  # which would hold up everyone else's events for ever
-            count_lost("standby", "they continue another sender's chain", parcel.lines.count(b"\n"))
+        if result.status in (400, 409, 413):  # a forgery, which must not hold up everyone else's events
+            count_lost("standby", f"of {parcel.sender.name}, {result.description}", parcel.lines.count(b"\n"))
         elif not result.accepted:
             log.warning("holding %d bytes of events: %s", self._room.held, result.description)
             return False

@@ -81,7 +81,7 @@ class ClaimSize:
     """Follows the size of a PersistentVolumeClaim. Storage on a node's own disk does not enforce it."""
 
     def __init__(self, reactor: Reactor, api: ApiClient, name: str) -> None:
-        self.bytes: int | None = None  # until it has been read
+        self.bytes = 0  # until it has been read
         self._reactor, self._read = reactor, partial(api.get, object_path("persistentvolumeclaims", name))
         reactor.callLater(0, lambda: Deferred.fromCoroutine(self._follow()))
 
@@ -92,9 +92,7 @@ class ClaimSize:
             except ApiError as error:
                 log.warning("cannot read the size of the claim: %s", error)
             else:
-                # Such storage cannot be resized either, and only the request then shows what is wanted.
-                sizes = claim["status"].get("capacity"), claim["spec"]["resources"]["requests"]
-                self.bytes = max(quantity(size["storage"]) for size in sizes if size)
+                self.bytes = quantity(claim["status"].get("capacity", {}).get("storage", "0"))
             await sleep(self._reactor, _CLAIM_SECONDS if self.bytes else _CLAIM_RETRY_SECONDS)
 
 

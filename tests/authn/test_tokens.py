@@ -39,9 +39,12 @@ class Reactor(Clock):
         if not isinstance(answer, Deferred):
             return answer
         while not answer.called:
-            function, args = self._handed_back.get(timeout=30)
-            function(*args)
+            self.deliver()
         return answer.result
+
+    def deliver(self):
+        function, args = self._handed_back.get(timeout=30)
+        function(*args)
 
 
 @pytest.fixture

@@ -170,10 +170,10 @@ def test_the_anchor_is_published_and_a_new_volume_does_not_replace_it(site, tmp_
 
 
 @contextlib.contextmanager
-def sending_pod(front, directory, name, **options):
+def sending_pod(front, directory, name, account="listed", **options):
     directory.mkdir(exist_ok=True)
     token = directory / f"{name}.token"
-    token.write_text(front.token("listed", audience="audit-collector", pod=name))
+    token.write_text(front.token(account, audience="audit-collector", pod=name))
     flags = [f"--audit-collector={NAME}", f"--audit-collector-token-file={token}"]
     flags += [f"--authentication-kubeconfig={front.kubeconfig()}", "--authentication-skip-lookup"]
     pod = Pod(directory / name, *flags, env={"POD_NAME": name, "POD_NAMESPACE": "default"}, **options)

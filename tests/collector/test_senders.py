@@ -7,8 +7,8 @@ from twisted.internet.task import Clock
 from sidecar.audit.annotations import OWN_EVENT, POD
 from sidecar.backends.webhook.destinations import FromCollector
 from sidecar.collector.batches import BatchRefused
+from sidecar.collector.intake import POD_GRACE_SECONDS, StoppingPods
 from sidecar.collector.senders import GRACE_SECONDS, SenderCheck
-from sidecar.collector.shutdown import POD_GRACE_SECONDS, StoppingPods
 from sidecar.config.reloading import Reloading
 from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import AUDIENCE, COLLECTOR, STANDBY

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from sidecar.collector.fingerprint_keys import FingerprintKeys
+from sidecar.collector.keys import FingerprintKeys
 from sidecar.collector.standby import BatchQueue
 from sidecar.trail.digests import Sender
 from tests.rig.client import Client

@@ -1,5 +1,8 @@
-"""The collector's serving certificate: the operator's, or one that it makes once and keeps in --pki-dir."""
+"""The keys that the collector makes once and keeps in --pki-dir: for TLS, and for fingerprints."""
 
+import hmac
+import logging
+import os
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -9,15 +12,45 @@ from OpenSSL import SSL
 from sidecar.config.reloading import Reloading
 from sidecar.config.settings import ListenerTls
 from sidecar.kube.collector import server_name
+from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
 from sidecar.support.files import ensure_file
+from sidecar.support.threads import in_thread
 from sidecar.tls.certificates import is_for_name
 from sidecar.tls.contexts import parse_key_pair
 from sidecar.tls.pod_pki import self_signed
 from sidecar.tls.serving import listener_context
 
+log: Final = logging.getLogger(__name__)
+
+_ROOT_KEY: Final = "fingerprint-key-v1"  # the root key's bytes, and nothing else
+_KEY_BYTES: Final = 32
 _KEY_PAIR: Final = "collector-v1.pem"  # the certificate, then its key
 _CA: Final = "ca.crt"
+
+
+class FingerprintKeys:
+    """The keys with which sidecars make fingerprints: one for all pods of a service account.
+
+    Whoever has such a key and the log can test guesses at a secret, so each goes only to its own account.
+    They derive from a root key, which the collector makes and gives to its standby.
+    """
+
+    def __init__(self, directory: Path, make: bool) -> None:
+        self._path = directory / _ROOT_KEY
+        self.root = self._path.read_bytes() if self._path.exists() else b""
+        if make and len(self.root) != _KEY_BYTES:
+            self.root = os.urandom(_KEY_BYTES)
+            ensure_file(self._path, self.root, 0o600)
+
+    def adopt(self, reactor: Reactor, root: bytes) -> None:
+        if root != self.root:
+            self.root = root
+            saved = in_thread(reactor, lambda: ensure_file(self._path, root, 0o600))
+            saved.addErrback(lambda failure: log.warning("cannot save %s: %s", self._path, failure.value))
+
+    def key_of(self, account: str) -> bytes:
+        return self.root and hmac.digest(self.root, account.encode(), "sha256")
 
 
 class ServingCertificate(NamedTuple):
@@ -26,6 +59,7 @@ class ServingCertificate(NamedTuple):
 
 
 def load_certificate(tls: ListenerTls, announce: str | None, pki_dir: Path) -> Reloading[ServingCertificate]:
+    """The operator's, or else its own."""
     if bool(tls.cert_file) != bool(tls.private_key_file):
         raise ConfigError("--tls-cert-file and --tls-private-key-file must be given together")
     name = server_name(announce) if announce else "localhost"
