@@ -1,15 +1,16 @@
 """The flags with which `show` and `state` choose events, and reveal what is hidden in them."""
 
 import argparse
-import re
+from collections.abc import Callable
 from dataclasses import fields
-from datetime import datetime
-from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
+from typing import TypeVar
 
 from sidecar.gocompat import flags
-from sidecar.history.selection import Filters
-from sidecar.history.times import parse_time
+from sidecar.history.selection import Filters, parse_networks, parse_statuses
+from sidecar.history.times import parse_last_instant, parse_time
+
+T = TypeVar("T")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +26,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--user", **flags.LIST, help="the caller, or the user that it impersonated")
     add("--group", **flags.LIST, help="a group of either user")
     add("--impersonated", action="store_true", help="only requests made as another user")
-    add("--source-ip", **flags.LIST | {"type": _networks}, help="an address or a range, such as 10.0.0.0/8")
+    add(
+        "--source-ip",
+        **flags.LIST | {"type": _flag_type(parse_networks)},
+        help="an address or a range, such as 10.0.0.0/8",
+    )
     add("--verb", **flags.LIST, help="such as create, patch or list")
     add("--resource", **flags.LIST, help="such as carts, carts.shop.example or carts/status")
     add("-n", "--namespace", **flags.LIST, help="the object's namespace")
@@ -37,7 +42,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--until", type=moment, metavar="TIME", help="before this time")
     add("--writes", action="store_true", help="only requests that set out to change something")
     add("--failed", action="store_true", help="only requests answered with a status of 400 or more")
-    add("--status", **flags.LIST | {"type": _statuses}, help="an HTTP status, such as 403 or 5xx")
+    add(
+        "--status",
+        **flags.LIST | {"type": _flag_type(parse_statuses)},
+        help="an HTTP status, such as 403 or 5xx",
+    )
     add("--all-stages", action="store_true", help="RequestReceived events and the sidecar's checkpoints too")
 
 
@@ -45,24 +54,17 @@ def filters_from(args: argparse.Namespace) -> Filters:
     return Filters(**{each.name: value for each in fields(Filters) if (value := getattr(args, each.name))})
 
 
-def moment(text: str) -> datetime:
-    try:
-        return parse_time(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _flag_type(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """argparse prints only its own kind of error."""
+
+    def parse_flag(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_flag
 
 
-def _networks(text: str) -> list[IPv4Network | IPv6Network]:
-    try:
-        return [ip_network(each, strict=False) for each in flags.comma_list(text)]
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not an address or a range such as 10.0.0.0/8"
-        ) from None
-
-
-def _statuses(text: str) -> list[str]:
-    patterns = [each.lower().replace("x", "*") for each in flags.comma_list(text)]
-    if not all(re.fullmatch(r"[1-5](?:\d\d|\d?\*+)", pattern) for pattern in patterns):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a status such as 403 or 5xx")
-    return patterns
+moment = _flag_type(parse_time)
+last_instant = _flag_type(parse_last_instant)

@@ -26,6 +26,7 @@ COMMANDS = {
     "check": "ask a cluster whether an installation will work, or is healthy",
     "show": "print who changed what, from audit logs",
     "state": "print objects as they were at some time, from audit logs",
+    "view": "serve a page on loopback for looking through audit logs",
     "join": "merge kube-apiserver's events with the sidecar's",
     "budget": "measure what an audit policy costs",
     "verify": "prove that audit logs are whole and unchanged",

@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> int:
             view = Timeline(console, wide=args.output == "wide")
         listing = Listing(Source(logs, console, args.escrow_key), filters, with_diffs, view, database)
         listing.show()
+        if not listing.has_shown:
+            console.tell("no events to show")
         for remark in listing.remarks():
             console.tell(remark)
     return logs.exit_status

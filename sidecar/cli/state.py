@@ -14,7 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     log_source.add_flags(parser)
     parser.add_argument(
         "--at",
-        type=filter_flags.moment,
+        type=filter_flags.last_instant,
         metavar="TIME",
         help="such as 2026-03-04T05:06 (UTC), or 90m ago (default: the end of the log)",
     )

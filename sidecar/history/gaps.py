@@ -9,32 +9,22 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import accumulate
 from math import inf
-from typing import Final, NamedTuple
+from typing import Final
 
 from msgspec import Struct
 
 from sidecar.audit.annotations import CHAIN, CONTINUES, OWN_EVENT, POD, REPLACED
 from sidecar.audit.chain import parse_link
-from sidecar.trail.console import clock, counted
+from sidecar.trail.console import counted
 from sidecar.trail.entry import Entry
+from sidecar.trail.verdict import Gap, GapKind
 
 _MOST_NAMED: Final = 3
 
 
-class Gap(NamedTuple):
-    start: float
-    end: float
-    pod: str
-    cause: str  # for people
-
-    def describe(self) -> str:
-        pod = f" in pod {self.pod}" if self.pod else ""
-        return f"{self.cause}{pod} between {clock(self.start)} and {clock(self.end)}"
-
-
 class Gaps:
     def __init__(self, gaps: Iterable[Gap] = ()) -> None:
-        self.all = sorted(gaps)
+        self.all = sorted(set(gaps), key=lambda gap: (gap.start, gap.end, gap.pod))
         self._starts = [gap.start for gap in self.all]
         # For each gap, the one that ends last of those that start no later.
         self._longest: list[Gap] = list(accumulate(self.all, _ending_later))
@@ -47,7 +37,7 @@ class Gaps:
     def remarks(self, since: datetime | None, until: datetime | None) -> Iterator[str]:
         start, end = since.timestamp() if since else -inf, until.timestamp() if until else inf
         gaps = [gap for gap in self.all if gap.start < end and gap.end >= start]
-        yield from (f"events may be missing: {gap.describe()}" for gap in gaps[:_MOST_NAMED])
+        yield from (f"the log has a gap: {gap.describe()}" for gap in gaps[:_MOST_NAMED])
         if len(gaps) > _MOST_NAMED:
             yield f"the log has {counted(len(gaps) - _MOST_NAMED, 'more gap')}; `verify` lists them"
 
@@ -153,19 +143,24 @@ def _holes(chain: _Chain, beginning: float) -> Iterator[Gap]:
         return
     before, *later = sorted(chain.stretches)
     if (before.run, before.first) != (1, 1) and before.first_time.timestamp() > beginning:
-        yield Gap(beginning, before.first_time.timestamp(), chain.pod, "earlier events are not in the log")
+        yield Gap(
+            GapKind.MISSING,
+            beginning,
+            before.first_time.timestamp(),
+            chain.pod,
+            detail="its log begins later than others",
+        )
     for stretch in later:
         if stretch.run == before.run:
             missing = stretch.first - before.last - 1
-            cause = f"the chain lacks {counted(missing, 'event')}" if missing > 0 else ""
+            is_whole = missing <= 0
         else:
-            ends = chain.ends_before.get(stretch.run)
+            ends, missing = chain.ends_before.get(stretch.run), 0  # nobody knows how many
             is_whole = stretch.first == 1 and (not ends or (before.run, before.last + 1) in ends)
-            cause = "" if is_whole else "the chain lacks events around a restart"
-        if cause:
+        if not is_whole:
             start, end = sorted((before.last_time.timestamp(), stretch.first_time.timestamp()))
             margin = 0.001 if start == end else 0  # a pipeline has rounded the times
-            yield Gap(start - margin, end + margin, chain.pod, cause)
+            yield Gap(GapKind.MISSING, start - margin, end + margin, chain.pod, missing)
         if (stretch.run, stretch.last) > (before.run, before.last):
             before = stretch
 
@@ -175,4 +170,10 @@ def _losses(chain: _Chain, beginning: float) -> Iterator[Gap]:
     checkpoints = sorted(chain.checkpoints)
     for time in chain.losses:
         count = bisect_right(checkpoints, time)
-        yield Gap(checkpoints[count - 1] if count else beginning, time, chain.pod, "the sidecar lost events")
+        yield Gap(
+            GapKind.LOSS,
+            checkpoints[count - 1] if count else beginning,
+            time,
+            chain.pod,
+            detail="the sidecar lost events",
+        )

@@ -6,10 +6,11 @@ and can be paired, and read once more in order of time to be written.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Final
+
+import msgspec
 
 from sidecar.audit.annotations import JOIN
 from sidecar.trail.console import Console, counted
@@ -20,22 +21,20 @@ from sidecar.trail.scratch import scratch_database
 
 CLOCK_SKEW_SECONDS: Final = 5
 
-_COLUMNS: Final = ", ".join(JoinRow._fields).replace("number", "number INTEGER PRIMARY KEY")
-_SCHEMA: Final = f"""
-CREATE TABLE events (join_key, {_COLUMNS}, line);
-CREATE TABLE plan (event INTEGER PRIMARY KEY, partner, ambiguous);
+_SCHEMA: Final = """
+CREATE TABLE events (number INTEGER PRIMARY KEY, join_key, received, join_row, line);
+CREATE TABLE plan (time, stage, identity, event, partner, ambiguous);
 """
-_INSERT: Final = f"INSERT INTO events VALUES (?, {'?, ' * len(JoinRow._fields)}?)"
-_LOOK_ALIKES: Final = f"""
-SELECT join_key, {", ".join(JoinRow._fields)} FROM events
-ORDER BY join_key, received, at_sidecar, stage, identity, shortness
-"""
+_LOOK_ALIKES: Final = "SELECT join_key, join_row FROM events ORDER BY join_key, received"
 _IN_ORDER: Final = """
 SELECT events.line, partners.line, ambiguous
-FROM events INDEXED BY by_time CROSS JOIN plan ON plan.event = events.rowid
-LEFT JOIN events AS partners ON partners.rowid = plan.partner
-ORDER BY events.time, events.stage, events.identity
+FROM plan INDEXED BY by_time CROSS JOIN events ON events.number = plan.event
+LEFT JOIN events AS partners ON partners.number = plan.partner
+ORDER BY time, stage, identity
 """
+
+_pack: Final = msgspec.msgpack.Encoder().encode
+_unpack: Final = msgspec.msgpack.Decoder(JoinRow).decode
 
 
 def join(entries: Iterable[Entry], skew: float, console: Console) -> None:
@@ -53,13 +52,15 @@ def joined_lines(
     """In order of time. Adds to `counts`."""
     with scratch_database() as database:
         database.executescript(_SCHEMA)
-        total = database.executemany(_INSERT, _rows(entries, counts)).rowcount
+        total = database.executemany(
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?)", _rows(entries, counts)
+        ).rowcount
         rows = _with_progress(database.execute(_LOOK_ALIKES), "matching", total, console)
         planned = database.executemany(
-            "INSERT INTO plan VALUES (?, ?, ?)", _plan(rows, skew, counts)
+            "INSERT INTO plan VALUES (?, ?, ?, ?, ?, ?)", _plan(rows, skew, counts)
         ).rowcount
         counts["repeats"] = total - planned - counts["pairs"]
-        database.execute("CREATE INDEX by_time ON events (time, stage, identity)")
+        database.execute("CREATE INDEX by_time ON plan (time, stage, identity)")
         for line, partner, ambiguous in _with_progress(
             database.execute(_IN_ORDER), "joining", planned, console
         ):
@@ -71,20 +72,21 @@ def _rows(entries: Iterable[Entry], counts: Counter[str]) -> Iterator[tuple[obje
         # The sidecar's own events pass through too, or its chain would have holes.
         if entry.is_request:
             counts["the sidecar" if entry.event_id else "kube-apiserver"] += 1
-        yield blake2b(join_key(entry), digest_size=16).digest(), *join_row(entry, number), entry.line
+        row = join_row(entry, number)
+        yield number, hash(join_key(entry)), row.received, _pack(row), entry.line
 
 
-def _plan(rows: Iterable[Any], skew: float, counts: Counter[str]) -> Iterator[tuple[int, int | None, bool]]:
-    """For each event to write: its number, its partner's, and whether it has none because several fit."""
-    for _, look_alikes in groupby(rows, itemgetter(0)):
-        for number, partner, at_sidecar in pair_rows((row[1:] for row in look_alikes), skew):
+def _plan(stored: Iterable[Any], skew: float, counts: Counter[str]) -> Iterator[tuple[object, ...]]:
+    """For each event to write: its place in time, its number, its partner's, and whether several fit."""
+    for _, look_alikes in groupby(stored, itemgetter(0)):
+        for row, partner in pair_rows(map(_unpack, map(itemgetter(1), look_alikes)), skew):
             if isinstance(partner, Unmatched):
-                counts["lone sidecar" if at_sidecar else "lone front"] += 1
+                counts["lone sidecar" if row.at_sidecar else "lone front"] += 1
                 counts["ambiguous"] += partner is Unmatched.AMBIGUOUS
-                yield number, None, partner is Unmatched.AMBIGUOUS
+                yield row.time, row.stage, row.identity, row.number, None, partner is Unmatched.AMBIGUOUS
             else:
                 counts["pairs"] += 1
-                yield number, partner, False
+                yield row.time, row.stage, row.identity, row.number, partner.number, False
 
 
 def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console) -> Iterator[Any]:

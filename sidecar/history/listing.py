@@ -30,7 +30,7 @@ class Listing:
         self._with_diffs = with_diffs
         self._history = History(StateStore(database))
         self._view = view
-        self._has_shown = False
+        self.has_shown = False
         self._unchecked = 0  # writes that `--changed` left out because their effect is unknown
         self._unfinished: dict[tuple[str, str], Entry] = {}  # the starts of writes through a proxy
 
@@ -46,8 +46,6 @@ class Listing:
         self._view.finish()
 
     def remarks(self) -> Iterator[str]:
-        if not self._has_shown:
-            yield "no events to show"
         if self._unchecked:
             yield f"--changed cannot tell for {counted(self._unchecked, 'write')}; see them with --diff"
         yield from self._selection.remarks()
@@ -95,7 +93,7 @@ class Listing:
     def _show(self, entry: Entry, diff: Diff | None) -> None:
         if entry.verb == "deletecollection" and self._selection.is_unrelated_collection(entry):
             return
-        self._has_shown = True
+        self.has_shown = True
         if entry.verb in WRITE_VERBS and entry.ref.subresource == "proxy" and not self._filters.all_stages:
             # Its start is shown only if no end follows. A tunnel's is shown at once, like that of an exec.
             request = entry.audit_id, entry.request_received_timestamp

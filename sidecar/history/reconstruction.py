@@ -12,7 +12,6 @@ from sidecar.history.objects.states import ObjectKey, ObjectState, Presence, Sta
 from sidecar.history.objects.writes import Write, changes_objects, in_stored_order
 from sidecar.history.selection import Filters, Selection
 from sidecar.history.source import Source
-from sidecar.history.times import end_of_second
 from sidecar.trail.bodies import head_of
 from sidecar.trail.console import clock
 from sidecar.trail.entry import Entry
@@ -37,7 +36,7 @@ class Reconstruction:
         self._selection = Selection(filters)
         self._query = Query(names=filters.exact_names)
         self._selects_all = filters == Filters()
-        self._at = end_of_second(at) if at else _NEVER
+        self._at = at or _NEVER
         self._needs_diffs = bool(filters.changed)
         self._states = StateStore(database)
         self._history = History(self._states)
@@ -51,7 +50,7 @@ class Reconstruction:
                 row = self._next_write(key)
                 if (doubt := row[0] if row else None) is None:
                     gap = gaps.between(state.body_time or state.origin.time, at)
-                    doubt = f"a write may be missing: {gap.describe()}" if gap else ""
+                    doubt = f"a write may be missing from a gap in the log: {gap.describe()}" if gap else ""
                 yield key, state, doubt
 
     def remarks(self) -> Iterator[str]:
@@ -66,6 +65,7 @@ class Reconstruction:
         return bool(has_object or changes_objects(entry)) and self._selection.may_affect_selected(entry)
 
     def _replay(self, entries: Iterable[Entry]) -> None:
+        gaps = self._source.gaps()
         for each in in_stored_order(entries):
             if not isinstance(each, Write):
                 if each.time <= self._at:
@@ -73,7 +73,7 @@ class Reconstruction:
                     self._select(object_key(each.ref, each.ref.name), each, None)
             elif each.entry.time <= self._at:
                 transition = self._history.record_write(each)
-                diff = diff_of(each, transition, self._source.gaps()) if self._needs_diffs else None
+                diff = diff_of(each, transition, gaps) if self._needs_diffs else None
                 self._select(each.key, each.entry, diff)
             elif each.key.name:
                 self._look_ahead(each)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
+from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Final
 
 from sidecar.audit.annotations import JOIN, OWN_EVENT
@@ -58,6 +58,20 @@ class Filters:
         return Query(
             since=self.since, until=self.until, audit_ids=_exact(self.audit_id), names=self.exact_names
         )
+
+
+def parse_networks(text: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(each, strict=False) for each in text.split(",") if text]
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address or a range such as 10.0.0.0/8") from None
+
+
+def parse_statuses(text: str) -> list[str]:
+    patterns = [each.lower().replace("x", "*") for each in text.split(",") if text]
+    if not all(re.fullmatch(r"[1-5](?:\d\d|\d?\*+)", pattern) for pattern in patterns):
+        raise ValueError(f"{text!r} is not a status such as 403 or 5xx")
+    return patterns
 
 
 def _exact(patterns: Sequence[str]) -> Sequence[str]:

@@ -1,9 +1,10 @@
-"""The events from which a question is answered. Nothing else in this package reads the logs."""
+"""The events from which a question is answered."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from math import isfinite
 from pathlib import Path
 from typing import Final
@@ -19,6 +20,8 @@ from sidecar.trail.entry import Entry
 from sidecar.trail.index import Query
 from sidecar.trail.reader import Logs, reading
 from sidecar.trail.scratch import scratch_database
+from sidecar.trail.snapshot import DIGESTS
+from sidecar.trail.verdict import Gap, GapKind
 
 # How far apart two events can be that bear on each other: both records of a request, or concurrent writes.
 MARGIN: Final = timedelta(minutes=2)
@@ -27,7 +30,11 @@ MARGIN: Final = timedelta(minutes=2)
 class Source:
     """Joins kube-apiserver's events in if a collector has them, and reveals what an escrow key opens."""
 
-    def __init__(self, logs: Logs, console: Console, escrow_key: Path | None = None) -> None:
+    def __init__(
+        self, logs: Logs, console: Console, escrow_key: Path | None = None, gaps: Gaps | None = None
+    ) -> None:
+        """`gaps` are for logs in which they cannot be found again."""
+        self._known_gaps = gaps
         self._logs = logs
         self._console = console
         self._gap_finder = GapFinder(has_beginnings=not logs.stores)
@@ -56,7 +63,7 @@ class Source:
             if self._logs.kube_apiserver_store:
                 entries = self._joined(queries)
             else:
-                entries = self._read(queries, chronology.release if follow else None)
+                entries = self.read(queries, chronology.release if follow else None)
             for entry in filter(is_wanted, entries):
                 chronology.add(entry)
             chronology.release()
@@ -72,7 +79,21 @@ class Source:
 
     def gaps(self) -> Gaps:
         """As far as the logs have been read."""
-        return self._gap_finder.gaps()
+        found = self._known_gaps or self._gap_finder.gaps()
+        return Gaps([*found.all, *self._gaps_in_digests]) if self._gaps_in_digests else found
+
+    @cached_property
+    def _gaps_in_digests(self) -> list[Gap]:
+        if self._known_gaps or not self._logs.stores:
+            return []
+        from sidecar.trail.verify_store import verify_store  # as slow to import
+
+        gaps: list[Gap] = []
+        for store in self._logs.stores:
+            with reading(str(store)):
+                if any(name.startswith(f"{DIGESTS}/") for name in store.sizes()):
+                    gaps += verify_store(store, read_files=False).gaps
+        return [gap for gap in gaps if gap.kind is not GapKind.UNPROVED]
 
     def span(self) -> tuple[float, float] | None:
         """The times of the first and the last event."""
@@ -84,7 +105,8 @@ class Source:
         times = list(filter(isfinite, times))
         return (min(times), max(times)) if times else None
 
-    def _read(self, queries: Sequence[Query], on_live: Callable[[], None] | None) -> Iterator[Entry]:
+    def read(self, queries: Sequence[Query], on_live: Callable[[], None] | None = None) -> Iterator[Entry]:
+        """As they are stored: not sorted, joined or revealed."""
         logs, add = self._logs, self._gap_finder.add
         for query in queries:
             for entry in logs.following(on_live, query) if on_live else logs.one_after_another(query):
@@ -104,7 +126,7 @@ class Source:
     def _both_sides(self, queries: Sequence[Query]) -> Iterator[Entry]:
         creates = set()  # kube-apiserver does not learn the name of what these create
         for query in queries:
-            for entry in self._read([query], None):
+            for entry in self.read([query]):
                 if _matches(query, entry):
                     if query.names and entry.verb == "create":
                         creates.add(entry.audit_id)

@@ -35,6 +35,7 @@ def parse_time(text: str) -> datetime:
     raise ValueError(f"{text!r} is neither a time such as 2026-03-04T05:06 nor an age such as 90m or 1d12h")
 
 
-def end_of_second(time: datetime) -> datetime:
-    """Times are printed without their fraction, so one that has none stands for its whole second."""
-    return time if time.microsecond else time.replace(microsecond=999_999)
+def parse_last_instant(text: str) -> datetime:
+    """Times are printed without their fraction, so one that has none stands for all of its second."""
+    time = parse_time(text)
+    return time if time.microsecond or "." in text else time.replace(microsecond=999_999)

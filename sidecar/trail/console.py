@@ -28,7 +28,7 @@ class Style(IntEnum):
 
 class Console:
     def __init__(self) -> None:
-        self._coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        self.is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         self._pending = bytearray()
         self._progress_due = time.monotonic() + _FIRST_PROGRESS_SECONDS if sys.stderr.isatty() else None
         self._progress_shown = False
@@ -41,7 +41,7 @@ class Console:
         self.flush()
 
     def paint(self, text: str, style: Style) -> str:
-        return f"\x1b[{style}m{text}\x1b[0m" if self._coloured and style else text
+        return f"\x1b[{style}m{text}\x1b[0m" if self.is_coloured and style else text
 
     def print(self, text: str = "") -> None:
         """Writes a line. Whatever `text` quotes from an event must have been through `printable`."""

@@ -22,14 +22,19 @@ def merged(front_line: bytes, sidecar_line: bytes) -> bytes:
         # A converted event names only the caller. If the server saw somebody else, that was an impersonation.
         is_same = _member(front, "user", "username") == _member(sidecar, "user", "username")
         front["user" if is_same else "impersonatedUser"] = sidecar["user"]
-    elif (code := _member(front, "responseStatus", "code")) != _member(sidecar, "responseStatus", "code"):
-        annotations[FRONT_CODE] = str(code or 0)
-    event: dict[str, Any] = {}
-    for key, value in sidecar.items():
-        if key == "user":
-            event |= {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
-        event.setdefault(key, value)
-    return encode_members(event | {"annotations": annotations})
+    elif front.get("responseStatus") != sidecar.get("responseStatus"):
+        code = _member(front, "responseStatus", "code")
+        if code != _member(sidecar, "responseStatus", "code"):
+            annotations[FRONT_CODE] = str(code or 0)
+    if "impersonatedUser" in front or "authenticationMetadata" in front:  # which belong beside the user
+        names = list(sidecar)
+        at = names.index("user")
+        sidecar = {name: sidecar[name] for name in names[:at]} | _caller(front) | sidecar
+    return encode_members({**sidecar, **_caller(front), "annotations": annotations})
+
+
+def _caller(front: dict[str, Raw]) -> dict[str, Raw]:
+    return {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
 
 
 def marked_ambiguous(line: bytes) -> bytes:

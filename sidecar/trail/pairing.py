@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from hashlib import blake2b
-from itertools import chain
+from itertools import chain, groupby, islice
 from operator import attrgetter
-from typing import Any, Final, NamedTuple
+from typing import Final
 from urllib.parse import unquote
 
 import msgspec
@@ -26,11 +26,13 @@ from sidecar.trail.entry import STAGE_ORDER, Entry
 MOST_LOOK_ALIKES = 10_000
 
 _CODE: Final = attrgetter("code")
+_RECEIVED: Final = attrgetter("received")
+_COPIES_TOGETHER: Final = attrgetter("at_sidecar", "stage", "identity", "shortness")
 _encode: Final = msgspec.json.Encoder().encode
 
 
-class JoinRow(NamedTuple):
-    """What pairing needs of one event. Sorted, a request's events and their repeats are neighbours."""
+class JoinRow(Struct, array_like=True, gc=False):
+    """What pairing needs of one event."""
 
     received: float
     at_sidecar: bool
@@ -51,7 +53,7 @@ class LoggedRequest(Struct, gc=False):
 
     at_sidecar: bool
     received: float
-    events: dict[int, int] = {}  # by stage, the number of each
+    events: dict[int, JoinRow] = {}  # by stage
     answered: float = 0
     code: int = 0
     acting_as: str | None = ""  # the user and whether it is a dry run; None if the log cannot say
@@ -83,7 +85,8 @@ def join_row(entry: Entry, number: int) -> JoinRow:
     event_id = entry.event_id
     code = entry.code % 1000  # a damaged one might not fit in a database
     # Whether a delete is a dry run depends on its body, which kube-apiserver does not see.
-    trial = "" if entry.verb.startswith("delete") else dry_run(entry)
+    is_read = entry.verb not in WRITE_VERBS
+    trial = "" if is_read or entry.verb.startswith("delete") else dry_run(entry)
     acting_as: str | None = f"{trial}:{entry.acting_user.username}"
     if CONVERTED_FROM in entry.annotations and not event_id:
         # Its status is approximate, so it counts only where it shows that the request was turned away.
@@ -100,7 +103,7 @@ def join_row(entry: Entry, number: int) -> JoinRow:
         code,
         acting_as,
         0 if event_id else hash(_encode((entry.user, entry.impersonated_user, entry.source_ips))),
-        entry.verb not in WRITE_VERBS,
+        is_read,
         entry.annotations.get("authorization.k8s.io/decision") == "forbid",
     )
 
@@ -110,39 +113,66 @@ def pair_entries(look_alikes: Sequence[Entry], skew: float) -> Iterator[tuple[En
 
     In a pair, the sidecar's event comes first.
     """
-    rows = sorted(join_row(entry, number) for number, entry in enumerate(look_alikes))
-    for number, partner, _ in pair_rows(rows, skew):
-        yield look_alikes[number], partner if isinstance(partner, Unmatched) else look_alikes[partner]
+    rows = sorted((join_row(entry, number) for number, entry in enumerate(look_alikes)), key=_RECEIVED)
+    for row, partner in pair_rows(rows, skew):
+        yield (
+            look_alikes[row.number],
+            partner if isinstance(partner, Unmatched) else look_alikes[partner.number],
+        )
 
 
-def pair_rows(rows: Iterable[Sequence[Any]], skew: float) -> Iterator[tuple[int, int | Unmatched, bool]]:
-    """The same for sorted rows: an event's number, its partner's, and whether it is the sidecar's."""
+def pair_rows(look_alikes: Iterable[JoinRow], skew: float) -> Iterator[tuple[JoinRow, JoinRow | Unmatched]]:
+    """The same for rows in the order received, of which there may be more than fit in memory."""
+    rest = iter(look_alikes)
+    first = list(islice(rest, 3))
+    if len(first) == 2:
+        outer, inner = first[::-1] if first[0].at_sidecar else first
+        if _is_plain_pair(outer, inner, skew):
+            yield inner, outer
+            return
+    rows = (
+        row
+        for _, ties in groupby(chain(first, rest), _RECEIVED)
+        for row in sorted(ties, key=_COPIES_TOGETHER)
+    )
     for request, other in _pair_requests(_requests(rows), skew):
         partners = {} if isinstance(other, Unmatched) else other.events
-        alone = other if isinstance(other, Unmatched) else Unmatched.NO_PARTNER
-        for stage, number in request.events.items():
-            yield number, partners.pop(stage, alone), request.at_sidecar
-        for number in partners.values():
-            yield number, Unmatched.NO_PARTNER, False
+        unmatched = other if isinstance(other, Unmatched) else Unmatched.NO_PARTNER
+        for stage, row in request.events.items():
+            yield row, partners.pop(stage, unmatched)
+        for row in partners.values():
+            yield row, Unmatched.NO_PARTNER
 
 
-def _requests(rows: Iterable[Sequence[Any]]) -> Iterator[LoggedRequest]:
+def _is_plain_pair(outer: JoinRow, inner: JoinRow, skew: float) -> bool:
+    """A shortcut for the usual case: two events that agree, with no other look-alike. The rules agree."""
+    return (
+        inner.at_sidecar
+        and not (outer.at_sidecar or outer.forbidden)
+        and (outer.stage, outer.code, outer.acting_as) == (inner.stage, inner.code, inner.acting_as)
+        and outer.received - skew <= inner.received <= outer.time + skew
+    )
+
+
+def _requests(rows: Iterable[JoinRow]) -> Iterator[LoggedRequest]:
     """A request's events share their time of receipt. Only the later ones know of impersonation."""
     request, last = None, None
-    for received, at_sidecar, stage, identity, _, number, time, code, *facts in rows:
-        if (received, stage, identity) == last:
+    for row in rows:
+        if (row.received, row.stage, row.identity) == last:
             continue  # delivered again
-        last = received, stage, identity
+        last = row.received, row.stage, row.identity
         if request and (
-            (request.received, request.at_sidecar) != (received, at_sidecar) or stage in request.events
+            (request.received, request.at_sidecar) != (row.received, row.at_sidecar)
+            or row.stage in request.events
         ):
             yield request
             request = None
-        request = request or LoggedRequest(at_sidecar, received)
+        request = request or LoggedRequest(row.at_sidecar, row.received)
         if not request.code:
-            request.answered, request.code = max(time, received), code
-        request.events[stage] = number
-        request.acting_as, request.caller, request.is_read, request.forbidden = facts
+            request.answered, request.code = max(row.time, row.received), row.code
+        request.events[row.stage] = row
+        request.acting_as, request.caller = row.acting_as, row.caller
+        request.is_read, request.forbidden = row.is_read, row.forbidden
     if request:
         yield request
 

@@ -46,7 +46,7 @@ def stored(version, verb="update", generation=None, **fields):
 
 STORY = chained(write(1, "create", size=1), write(2, size=2), write(4, size=4, user="bob"), write(6, size=6))
 WITHOUT_BOB = [STORY[0], STORY[1], STORY[3]]
-HOLE = "the chain lacks 1 event in pod shop/web-0 between 2026-03-04T05:00:02Z and 2026-03-04T05:00:06Z"
+HOLE = "the log has a gap: 2026-03-04T05:00:02Z to 2026-03-04T05:00:06Z: pod shop/web-0: 1 event missing"
 
 
 def test_a_hole_in_the_chain_is_named_where_it_matters(run, diffs, state):
@@ -75,7 +75,7 @@ def test_holes_are_found_in_any_order_and_repeats_make_none(run, removed, seed):
     random.Random(seed).shuffle(log)
     holes = sum(at - 1 not in removed for at in removed)
     remarks = run("show", log).err
-    assert remarks.count("the chain lacks") == min(holes, 3)
+    assert remarks.count("has a gap") == min(holes, 3)
     assert (f"has {holes - 3} more gap" in remarks) == (holes > 3)
 
 

@@ -1,7 +1,13 @@
+import json
+
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sidecar.audit.annotations import BODY_CUT
+from sidecar.config.documents import read_documents
+from sidecar.history.views.objects import as_yaml
 from tests.history.events import cart, event, own_event, scale, timestamp
 
 CREATE = event("create", code=201, responseObject=cart(1, metadata={"labels": {"a": "b"}}, replicas=1))
@@ -114,6 +120,36 @@ def test_yaml_is_the_object_under_a_comment(run):
     assert next(yaml.safe_load_all(result.out)) == content
     assert "  text: |\n    one\n    two\n  words:\n  - 'y'\n  - '1e3'\n  - 'null'\n  - é\n" in result.out
     assert result.err == "audit-sidecar: 2 objects: 2 exact\n"
+
+
+WORDS = [
+    "a",
+    "Y",
+    "no",
+    "NULL",
+    "1",
+    "1e3",
+    "0o7",
+    "2Gi",
+    "2026-03-04",
+    "<<",
+    "é",
+    "x" * 200,
+    *" :#-'\"~,=/\n\t",
+]
+TEXTS = st.lists(st.sampled_from(WORDS), max_size=3).map("".join)
+VALUES = st.recursive(
+    TEXTS | st.sampled_from([None, True, 0, -1, 0.5]),
+    lambda values: st.lists(values, max_size=3) | st.dictionaries(TEXTS, values, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(VALUES)
+def test_yaml_is_read_back_as_it_was(value):
+    text = as_yaml({"spec": value}) + "\n"
+    assert json.dumps(yaml.safe_load(text)) == json.dumps({"spec": value})
+    assert read_documents(text.encode(), "state") == [{"spec": value}]
 
 
 def test_what_the_whole_log_lacks_is_said(run):

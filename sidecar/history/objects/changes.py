@@ -8,14 +8,16 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from sidecar.audit.object_paths import spell_step
-from sidecar.support.cache import Cache
 
 # Every change repeats its path, so without these a small body could ask for a huge diff.
 DEEPEST: Final = 24
 _LONGEST_KEY: Final = 320
+_MOST_CACHED_KEYS: Final = 4096
 
 # The members by which the items of a list are told apart, if each has its own.
 _ITEM_NAMES: Final = ("name", "key", "type")
+
+_CONTAINERS: Final = (dict, list)
 
 _canonical: Final = msgspec.json.Encoder(order="sorted").encode
 
@@ -33,36 +35,51 @@ class Change(Struct, omit_defaults=True, gc=False):
 def changes(before: Any, after: Any, path: str = "") -> list[Change]:
     """UNSET stands for a value that is absent."""
     found: list[Change] = []
-    _collect(before, after, path, 0, found)
+    if not _is_same(before, after):
+        _collect(before, after, path, 0, found)
     return found
 
 
 def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]) -> None:
-    if before == after and _same_types(before, after):
-        return
-    kind = type(after if before is UNSET else before)
-    is_alike = after is UNSET or type(after) is kind
-    count = len(found)
-    if kind is dict and is_alike and depth < DEEPEST:
-        old, new = before or {}, after or {}
-        for key in old | new:
-            one, other = old.get(key, UNSET), new.get(key, UNSET)
-            _collect(one, other, path + key_step(key), depth + 1, found)
-    elif kind is list and is_alike and depth < DEEPEST and not _is_best_whole(before, after):
-        for step, one, other in _paired_items(before or [], after or []):
-            _collect(one, other, path + step, depth + 1, found)
-    if len(found) == count:
-        found.append(Change(path.removeprefix("."), before, after))
+    """For two values that differ. `path` has no leading dot."""
+    if before is UNSET:
+        _add_leaves(after, path, depth, found)
+    elif after is UNSET:
+        removed: list[Change] = []
+        _add_leaves(before, path, depth, removed)
+        found += [Change(each.path, each.after) for each in removed]
+    elif type(before) is type(after) is dict and depth < DEEPEST:
+        for key in before | after:
+            one, other = before.get(key, UNSET), after.get(key, UNSET)
+            if one != other or (type(one) is not str and not _is_same(one, other)):
+                _collect(one, other, (path + key_step(key)).removeprefix("."), depth + 1, found)
+    elif type(before) is type(after) is list and depth < DEEPEST:
+        for step, one, other in _paired_items(before, after):
+            if not _is_same(one, other):
+                _collect(one, other, path + step, depth + 1, found)
+    else:
+        found.append(Change(path, before, after))
 
 
-def _same_types(one: Any, other: Any) -> bool:
-    """For values that Python finds equal, as it does 1 and true."""
-    return type(one) is str or _canonical(one) == _canonical(other)
+def _add_leaves(value: Any, path: str, depth: int, found: list[Change]) -> None:
+    """Adds each part of a new value. A list of plain values stays whole."""
+    if type(value) is dict and value and depth < DEEPEST:
+        for key, member in value.items():
+            inner = path + key_step(key) if path else key_step(key).removeprefix(".")
+            if type(member) in _CONTAINERS:
+                _add_leaves(member, inner, depth + 1, found)
+            else:
+                found.append(Change(inner, UNSET, member))
+    elif type(value) is list and depth < DEEPEST and dict in map(type, value):
+        for step, item in zip(item_steps(value), value, strict=True):
+            _add_leaves(item, path + step, depth + 1, found)
+    else:
+        found.append(Change(path, UNSET, value))
 
 
-def _is_best_whole(before: Any, after: Any) -> bool:
-    """Whether a list of plain values was added or removed."""
-    return (before is UNSET or after is UNSET) and dict not in map(type, before or after or ())
+def _is_same(one: Any, other: Any) -> bool:
+    """Python alone finds 1 equal to true."""
+    return bool(one == other) and (one is other or _canonical(one) == _canonical(other))
 
 
 def _paired_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -78,7 +95,7 @@ def _paired_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, An
     # Without the common end, one insertion would show as a change to everything after it.
     end = 0
     for one, other in zip(reversed(before), reversed(after), strict=False):
-        if one != other or not _same_types(one, other):
+        if not _is_same(one, other):
             break
         end += 1
     pairs = zip_longest(before[: len(before) - end], after[: len(after) - end], fillvalue=UNSET)
@@ -95,16 +112,25 @@ def item_steps(items: list[Any]) -> list[str]:
 
 
 def _by_key(items: list[Any], key: str) -> dict[str, Any] | None:
-    named = {item[key]: item for item in items if isinstance(item, dict) and isinstance(item.get(key), str)}
-    return named if len(named) == len(items) else None
+    try:
+        named = {item[key]: item for item in items}
+    except (KeyError, TypeError):
+        return None
+    return named if len(named) == len(items) and {str}.issuperset(map(type, named)) else None
 
 
 def _clip(step: str) -> str:
     return step if len(step) <= _LONGEST_KEY else step[:_LONGEST_KEY] + "…"
 
 
-def _spell_key(key: str) -> str:
-    return _clip(spell_step(key))
+class _KeySteps(dict[str, str]):
+    """A bounded cache whose hits run no Python, since a diff looks up every key of its object."""
+
+    def __missing__(self, key: str) -> str:
+        if len(self) == _MOST_CACHED_KEYS:
+            self.clear()
+        step = _clip(spell_step(key))
+        return self.setdefault(key, step) if len(key) <= _LONGEST_KEY else step
 
 
-key_step: Final = Cache(_spell_key).get
+key_step: Final = _KeySteps().__getitem__

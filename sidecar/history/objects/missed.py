@@ -27,7 +27,7 @@ def sign_of_missed_write(write: Write, before: ObjectState, gaps: Gaps) -> str:
         if generation > before.generation + most:
             return f"the generation went from {before.generation} to {generation}"
     gap = gaps.between(before.body_time, write.origin.time) if gaps.all else None
-    return gap.describe() if gap else ""
+    return f"the log has a gap: {gap.describe()}" if gap else ""
 
 
 def outside_patch(found: list[Change], entry: Entry) -> list[Change]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -41,12 +40,7 @@ class Provenance(Struct):
     notes: list[str] = []
 
 
-class Snapshot(NamedTuple):
-    content: JsonObject
-    provenance: Provenance
-
-
-def snapshot_of(key: ObjectKey, state: ObjectState, doubt: str) -> Snapshot:
+def object_as_it_was(key: ObjectKey, state: ObjectState, doubt: str) -> tuple[JsonObject, Provenance]:
     content = content_of(state)
     findings = list(_findings(state, content)) + [(Certainty.UNCERTAIN, doubt)] * bool(doubt)
     if not content:
@@ -61,7 +55,7 @@ def snapshot_of(key: ObjectKey, state: ObjectState, doubt: str) -> Snapshot:
         audit_id=origin.audit_id,
         notes=[note for _, note in findings],
     )
-    return Snapshot(content, provenance)
+    return content, provenance
 
 
 def _findings(state: ObjectState, content: JsonObject) -> Iterator[tuple[Certainty, str]]:

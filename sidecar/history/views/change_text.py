@@ -36,16 +36,18 @@ def _describe(changes: list[Change], is_listing: bool) -> list[StyledLine]:
     lines: list[StyledLine] = []
     for change in changes:
         label = f"{change.path}: " if change.path else ""
-        if change.before is not UNSET and change.after is not UNSET:
+        if change.before is UNSET:
+            sign, value = " " if is_listing else "+", change.after
+        elif change.after is UNSET:
+            sign, value = "-", change.before
+        else:
             lines += _replaced(label, change.before, change.after)
             continue
-        sign, value = ("-", change.before) if change.after is UNSET else ("+", change.after)
-        sign = " " if is_listing else sign
-        if _has_lines(value):
+        if type(value) is str and "\n" in value and _has_lines(value):
             lines.append(_signed(sign, label.rstrip()))
             lines += [_signed(sign, line, indent="    ") for line in value.removesuffix("\n").split("\n")]
         else:
-            lines.append(_signed(sign, label + as_json(value)))
+            lines.append((f"{sign} {label}{_encode(value).decode()}", _STYLES[sign]))
     return lines
 
 

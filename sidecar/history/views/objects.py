@@ -1,28 +1,39 @@
 """Objects as `state` prints them, in YAML or JSON."""
 
 import json
+import re
 from collections import Counter
-from typing import Final
+from contextlib import suppress
+from typing import Any, Final
+
+import msgspec
 
 from sidecar.gocompat.yaml_writing import dump_yaml
-from sidecar.history.objects.snapshots import Snapshot, describe_request, snapshot_of
+from sidecar.history.objects.snapshots import Provenance, describe_request, object_as_it_was
 from sidecar.history.objects.states import ObjectKey, Presence
 from sidecar.history.reconstruction import Reconstruction
+from sidecar.support.cache import Cache
 from sidecar.support.diagnostics import printable
 from sidecar.trail.bodies import JsonObject
 from sidecar.trail.console import Console, counted
 from sidecar.trail.entry import encode_members, qualified
 
 _MOST_DELETIONS_NAMED: Final = 10
+_DEEPEST_INDENT: Final = 100
+_LONGEST_KEY: Final = 128
+# Words that no reader of YAML takes for anything but text, and quantities such as 512Mi.
+_PLAIN: Final = re.compile(
+    r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/](?:[ :]?[\w./@=,+-])*|\d+(?:m|[KMGT]i)", re.ASCII
+)
 
 
 def print_objects(past: Reconstruction, output: str, console: Console) -> None:
     counts: Counter[str] = Counter()
     for key, state, doubt in past.objects():
         if state.presence is not Presence.DELETED:
-            snapshot = snapshot_of(key, state, doubt)
-            counts[snapshot.provenance.certainty] += 1
-            _print(key, snapshot, output, console)
+            content, provenance = object_as_it_was(key, state, doubt)
+            counts[provenance.certainty] += 1
+            _print(key, content, provenance, output, console)
             continue
         counts["deleted"] += 1
         if counts["deleted"] <= _MOST_DELETIONS_NAMED:
@@ -33,22 +44,73 @@ def print_objects(past: Reconstruction, output: str, console: Console) -> None:
     console.tell(f"{counted(counts.total(), 'object')}: {shares}" if counts else "no objects to show")
 
 
-def _print(key: ObjectKey, snapshot: Snapshot, output: str, console: Console) -> None:
+def _print(
+    key: ObjectKey, content: JsonObject, provenance: Provenance, output: str, console: Console
+) -> None:
     if output == "json":
-        console.print_json(encode_members(snapshot.content | {"auditState": snapshot.provenance}))
+        console.print_json(encode_members(content | {"auditState": provenance}))
         return
-    comments = [f"{_title(key)}: {snapshot.provenance.certainty}", *snapshot.provenance.notes]
-    console.print(
-        "\n".join(["---", *(f"# {printable(line)}" for line in comments), _as_yaml(snapshot.content)])
-    )
+    comments = [f"{_title(key)}: {provenance.certainty}", *provenance.notes]
+    console.print("\n".join(["---", *(f"# {printable(line)}" for line in comments), as_yaml(content)]))
 
 
-def _as_yaml(content: JsonObject) -> str:
+def as_yaml(content: JsonObject) -> str:
+    """libyaml takes five times as long over the same layout, so it is left the objects that need its care."""
+    with suppress(_NotSimple):
+        lines: list[str] = []
+        _add_lines(content, "", "", lines)
+        return "\n".join(lines)
     try:
         is_printable = json.dumps(content, ensure_ascii=False).isprintable()
         return dump_yaml(content, allow_unicode=is_printable).removesuffix("\n")
     except RecursionError:
         return json.dumps(content)  # which is YAML too
+
+
+class _NotSimple(Exception):
+    """An object is very deep, or has a fraction, a long key, or a text that needs lines or escapes."""
+
+
+def _add_lines(value: JsonObject | list[Any], first_indent: str, indent: str, lines: list[str]) -> None:
+    if len(indent) > _DEEPEST_INDENT:
+        raise _NotSimple
+    if isinstance(value, list):
+        for item in value:
+            if item and type(item) in (dict, list):
+                _add_lines(item, f"{first_indent}- ", f"{indent}  ", lines)
+            else:
+                lines.append(f"{first_indent}- {_scalar(item)}")
+            first_indent = indent
+        return
+    for key, member in value.items():
+        if len(key) > _LONGEST_KEY:
+            raise _NotSimple
+        if type(member) is str:
+            lines.append(f"{first_indent}{_text(key)}: {_text(member)}")
+        elif member and type(member) in (dict, list):
+            lines.append(f"{first_indent}{_text(key)}:")
+            inner = indent if type(member) is list else f"{indent}  "
+            _add_lines(member, inner, inner, lines)
+        else:
+            lines.append(f"{first_indent}{_text(key)}: {_scalar(member)}")
+        first_indent = indent
+
+
+def _scalar(value: Any) -> str:
+    if type(value) is float:
+        raise _NotSimple
+    return _text(value) if type(value) is str else msgspec.json.encode(value).decode()
+
+
+def _spell_text(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
+    if not text.isprintable():
+        raise _NotSimple
+    return "'" + text.replace("'", "''") + "'"
+
+
+_text: Final = Cache(_spell_text).get
 
 
 def _title(key: ObjectKey) -> str:

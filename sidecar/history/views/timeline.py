@@ -60,9 +60,11 @@ class Timeline(View):
                 printable(f"[{remark}]"),
                 Style.RED if entry.failed and not entry.is_outcome_unknown else Style.YELLOW,
             )
-        if diff:
-            lines = describe_diff(diff)
-            text += "".join([f"\n    {paint(printable(line), style)}" for line, style in lines])
+        if diff and (lines := describe_diff(diff)):
+            texts = [line for line, _ in lines]
+            if self._console.is_coloured or not "".join(texts).isprintable():
+                texts = [paint(printable(line), style) for line, style in lines]
+            text += "\n    " + "\n    ".join(texts)
         if (second := entry.time.timestamp() // 1) != self._second:
             self._second, self._clock = second, paint(clock(second), Style.DIM)
         user = printable(user)
