@@ -5,7 +5,8 @@ import json
 import pytest
 
 from sidecar.cli import main as cli
-from tests.install.applying import applied, as_list, route
+from sidecar.config.documents import read_documents
+from tests.install.applying import applied, as_list, moved, route
 from tests.install.bases import (
     COMPONENTS,
     EXAMPLES,
@@ -14,10 +15,12 @@ from tests.install.bases import (
     cert_manager_example,
     one,
     pod_of,
+    render,
     resource,
     upstream_base,
     wardle,
 )
+from tests.install.shapes import SHAPES
 from tests.rig.pki import Authority
 from tests.rig.waiting import free_port
 
@@ -117,3 +120,25 @@ def test_overlay_reads_what_kubectl_gets(front, tmp_path):
 
     assert cli.main(["overlay", f"{tmp_path}/live.yaml", "--uid-header", f"--output={tmp_path}/live"]) == 0
     assert build(tmp_path, wardle(), tmp_path / "live") == build(tmp_path, wardle(), COMPONENTS / "wardle")
+
+
+def drift(wanted, live, path=""):
+    """Where the cluster stores something other than was applied, as Argo CD and Flux would report."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        # Argo CD compares these whole, so their defaults must be written out.
+        whole = {"resourceFieldRef": ["divisor"], "volumeClaimTemplates": ["apiVersion", "kind"]}
+        for key in {*wanted, *whole.get(path.rpartition(".")[2], [])}:
+            yield from drift(wanted.get(key), live.get(key), f"{path}.{key}")
+    elif isinstance(wanted, list) and isinstance(live, list) and len(wanted) == len(live):
+        for pair in zip(wanted, live, strict=True):
+            yield from drift(*pair, path)
+    elif wanted != live:
+        yield path
+
+
+def test_what_overlay_generates_is_stored_as_it_was_written(front, tmp_path):
+    base = moved(SHAPES["a NetworkPolicy"], "wardle")
+    built = render(tmp_path, base, "--with-collector", "--collector=wardle/audit-collector")
+    generated = [each for each in built if each not in base]
+    live = front.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=as_list(generated)).stdout
+    assert list(drift(generated, read_documents(live.encode(), "kubectl"))) == []

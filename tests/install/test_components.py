@@ -6,9 +6,11 @@ import json
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
+from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
 from sidecar.kube.kubeconfig import load_kubeconfig
 from tests.install.bases import (
@@ -39,7 +41,7 @@ from tests.install.bases import (
     wardle,
 )
 from tests.install.shapes import SHAPES, comparable
-from tests.rig.programs import upstream
+from tests.rig.programs import program, upstream
 
 pytestmark = pytest.mark.cluster
 
@@ -392,15 +394,50 @@ def test_the_example_secret_is_the_one_that_the_webhook_component_reads(tmp_path
     assert load_kubeconfig(tmp_path / key).current.host == "receiver.example"
 
 
-def test_the_manuals_kustomization_builds_with_a_policy_and_a_flag_of_ones_own(tmp_path):
-    page = (ROOT / "docs" / "install.md").read_text()
-    main, rules, flag = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+def manual_yaml(start):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "install.md").read_text(), re.DOTALL)
+    [block] = [each for each in blocks if each.startswith(start)]
+    return block
+
+
+def test_the_manuals_patch_gives_the_sidecar_a_flag(tmp_path):
+    (tmp_path / "patch.yaml").write_text(manual_yaml("spec:"))
+    built = install(tmp_path, server(), f"--patch-file={tmp_path}/patch.yaml")
+    assert sidecar_of(built)["args"][-1] == "--audit-log-truncate-enabled"
+
+
+def test_the_manuals_recipe_for_argo_cd_builds_on_a_chart(tmp_path):
+    chart = tmp_path / "base" / "charts" / "shop"
+    (chart / "templates").mkdir(parents=True)
+    save(chart / "Chart.yaml", [{"apiVersion": "v2", "name": "shop", "version": "1.0.0"}])
+    save(chart / "values.yaml", [{}])
+    (chart / "templates" / "server.yaml").write_text(dump_yaml(*server()))
+    recipe = manual_yaml("# base/").replace("repo: REPOSITORY, ", "").replace("VERSION", "1.0.0")
+    (tmp_path / "base" / "kustomization.yaml").write_text(re.sub("CHART|RELEASE|NAMESPACE", "shop", recipe))
+    save(tmp_path / "kustomization.yaml", [{"resources": ["base"], "components": ["component"]}])
+
+    def built(folder):
+        command = [
+            program("kustomize"),
+            "build",
+            "--enable-helm",
+            f"--helm-command={program('helm')}",
+            folder,
+        ]
+        return load(subprocess.check_output(command, text=True, timeout=120))
+
+    assert overlay(tmp_path, built(tmp_path / "base")) == 0
+    assert serve_args(built(tmp_path)).secure_port == 8443
+
+
+def test_the_manuals_kustomization_builds_with_a_policy_of_ones_own(tmp_path):
+    main, rules = manual_yaml("# kustomization.yaml"), manual_yaml("# rules/")
     site = tmp_path / "site"
     (site / "base").mkdir(parents=True)
     shutil.copytree(COMPONENTS, tmp_path / "audit-sidecar" / "kustomize")
     save(site / "base" / "server.yaml", metrics_server())
     save(site / "base" / "kustomization.yaml", [{"resources": ["server.yaml"]}])
-    (site / "kustomization.yaml").write_text(main.replace("images:", "- rules\nimages:") + flag)
+    (site / "kustomization.yaml").write_text(main.replace("images:", "- rules\nimages:"))
     (site / "rules").mkdir()
     (site / "rules" / "kustomization.yaml").write_text(rules)
     (site / "rules" / "policy.yaml").write_text("mine")
@@ -410,4 +447,3 @@ def test_the_manuals_kustomization_builds_with_a_policy_and_a_flag_of_ones_own(t
     [policy] = [each for each in built if each["metadata"]["name"] == "metrics-server-audit-policy"]
     assert policy["data"] == {"policy.yaml": "mine"}
     assert sidecar_of(built)["image"] == "YOUR-IMAGE:0.3.0"
-    assert sidecar_of(built)["args"][-1] == "--audit-log-truncate-enabled"

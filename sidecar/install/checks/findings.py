@@ -42,4 +42,4 @@ def failed(fact: str, remedy: str) -> Finding:
 def refused(error: ConfigError) -> Finding:
     """One of `overlay`'s refusals, which give their remedy after a semicolon."""
     fact, _, remedy = str(error).partition("; ")
-    return failed(fact, remedy or "see `What overlay refuses` in docs/troubleshooting.md")
+    return failed(fact, remedy or "see docs/install.md")
