@@ -41,6 +41,7 @@ _USUAL_PAIRS: Final = frozenset(
     for spelled in (pair, pair.capitalize(), pair.upper())
 )
 
+_SHORTEST: Final = 12
 _FEWEST_DISTINCT: Final = 8  # letters, which a filler such as xxxx… lacks
 _LONGEST_CACHED: Final = 256
 _CONTEXT: Final = 96
@@ -126,7 +127,7 @@ def _judge(word: bytes) -> list[Span]:
     for match in _PIECE.finditer(word):
         piece = match[0]
         count = _breaks(piece)
-        if len(piece) >= 12 and _looks_generated(piece, count):
+        if len(piece) >= _SHORTEST and _looks_generated(piece, count):
             found.append(match.span())
         if piece.startswith(b"%") or (len(piece) >= 4 and 4 * count < len(piece)):
             found += _random_together(word, neighbours, breaks)
@@ -158,7 +159,7 @@ def _is_random(text: bytes, pairs: int, breaks: int) -> bool:
     """Random text has a break at 60% of its pairs, or 76% in mixed case. Names seldom reach 35%."""
     if len(text) >= 16 and pairs >= 11:
         return breaks >= pairs * (0.45 if _is_mixed(text) else 0.4)
-    return len(text) >= 12 and pairs >= 8 and breaks >= pairs * 0.6 and _is_mixed(text)
+    return len(text) >= _SHORTEST and pairs >= 8 and breaks >= pairs * 0.6 and _is_mixed(text)
 
 
 def _random_together(word: bytes, pieces: list[Span], breaks: int) -> list[Span]:
@@ -170,9 +171,9 @@ def _random_together(word: bytes, pieces: list[Span], breaks: int) -> list[Span]
     mixed_letters = sum(end - start for start, end in pieces if _is_mixed(word[start:end]))
     if 3 * mixed_letters <= pairs or not _is_random(text, pairs, breaks + symbols):
         return []
-    start, end = pieces[0][0], pieces[-1][1]
     before, after = _WORDS_BEFORE.match(text), _WORDS_AFTER_BACKWARDS.match(text[::-1])
-    return [(start + (before.end() if before else 0), end - (after.end() if after else 0))]
+    start, end = pieces[0][0] + (before.end() if before else 0), pieces[-1][1] - (after.end() if after else 0)
+    return [(start, end)] if end - start >= _SHORTEST else []
 
 
 def _is_mixed(text: bytes) -> bool:

@@ -30,7 +30,8 @@ _LONGEST_WORD: Final = 12
 
 _NEVER_ESCAPED: Final = re.compile(rb"[\w.~-]*+")
 _ORDINARY_WORD: Final = re.compile(rb"password|secret|default", re.IGNORECASE)
-_REST_OF_NAME: Final = re.compile(rb"[_-][a-z]|:v?\d|:latest")
+_REST_OF_NAME: Final = re.compile(rb"[_./-][A-Za-z]|:v?\d|:latest")
+_START_OF_NAME: Final = re.compile(rb"[a-z][_.-]")
 _LAST_PART: Final = re.compile(rb"(?:(?i:bearer|basic|token) |[\w.@-]{1,64}:(?!//))(\S+)")
 
 
@@ -166,13 +167,15 @@ def _escaped(secret: bytes) -> list[bytes]:
 
 
 def _is_part_of_a_word(text: bytes, start: int, secret: bytes) -> bool:
-    """A weak password such as `postgres` is not repeated by `postgresql` or `postgres:16`."""
+    """A weak password such as `postgres` is not repeated by `postgresql`, `db-postgres` or `postgres:16`."""
     if len(secret) >= SHORTEST_DISTINCT and (
         len(secret) > _LONGEST_WORD or not (secret.isalpha() or secret.isdigit())
     ):
         return False
     end = start + len(secret)
-    if len(secret) >= SHORTEST_DISTINCT and _REST_OF_NAME.match(text, end):
+    if len(secret) >= SHORTEST_DISTINCT and (
+        _REST_OF_NAME.match(text, end) or _START_OF_NAME.fullmatch(text[max(0, start - 2) : start])
+    ):
         return True
     after_letter = text[start - 1 : start].isalnum() and text[start - 2 : start - 1] != b"\\"
     return after_letter or text[end : end + 1].isalnum()

@@ -1,0 +1,209 @@
+# Places where programs take a secret, for which § stands. A string is a file or a script, and a mapping is a spec.
+# They were written by a model from its knowledge of these programs, after the rules and without trying any.
+cloud-init:
+- "runcmd:\n- subscription-manager register --org 1234 --activationkey §"
+- "runcmd:\n- tailscale up --authkey § --ssh"
+- "runcmd:\n- curl -sfL https://get.k3s.io | K3S_URL=https://10.0.0.1:6443 K3S_TOKEN=§ sh -"
+- "runcmd:\n- [zerotier-cli, -T§, listnetworks]"
+- "runcmd:\n- realm join --one-time-password=§ corp.example"
+- "runcmd:\n- echo '§' | realm join -U joiner corp.example"
+- "runcmd:\n- printf '%s\\n' § § | smbpasswd -s -a share"
+- "runcmd:\n- echo -n § | cryptsetup luksFormat /dev/vdb -"
+- "runcmd:\n- cloudflared service install §"
+- "runcmd:\n- ngrok config add-authtoken §"
+- "runcmd:\n- canonical-livepatch enable §"
+- "runcmd:\n- SUSEConnect -r § -e ops@corp.example"
+- "runcmd:\n- /opt/CrowdStrike/falconctl -s --provisioning-token=§"
+- "runcmd:\n- gitlab-runner register -n -u https://git.example -r §"
+- "runcmd:\n- java -jar agent.jar -url https://ci.example -secret § -name vm1"
+- "runcmd:\n- x11vnc -storepasswd § /etc/x11vnc.pass"
+- "runcmd:\n- netbird up -k §"
+- "runcmd:\n- mysqladmin -u root password §"
+- "runcmd:\n- usermod -p \"$(openssl passwd -6 §)\" ops"
+- "runcmd:\n- microk8s join 10.0.0.1:25000/§"
+- "runcmd:\n- docker swarm join --token § 10.0.0.1:2377"
+- "runcmd:\n- vault operator unseal §"
+- "runcmd:\n- vault login §"
+- "runcmd:\n- consul keyring -install=§"
+- "runcmd:\n- nmcli dev wifi connect office password §"
+- "runcmd:\n- mount -t cifs //nas/data /mnt -o user=svc,pass=§"
+- "runcmd:\n- iscsiadm -m node -o update -n node.session.auth.password -v §"
+- "bootcmd:\n- echo § > /etc/munge/munge.key"
+- "chpasswd:\n  users:\n  - {name: root, password: '§', type: text}"
+- "users:\n- name: ops\n  plain_text_passwd: §"
+- "landscape:\n  client:\n    account_name: corp\n    registration_key: §"
+- "rh_subscription:\n  activation-key: §\n  org: 12345"
+- "phone_home:\n  url: https://prov.example/done/§\n  post: all"
+- "apt:\n  sources:\n    corp:\n      source: deb https://dl.example/§/deb stable main"
+- "write_files:\n- path: /var/lib/rabbitmq/.erlang.cookie\n  content: §"
+- "write_files:\n- path: /etc/ipsec.secrets\n  content: |\n    10.0.0.1 10.0.0.2 : PSK \"§\""
+- "write_files:\n- path: /etc/ppp/chap-secrets\n  content: |\n    vpn * § *"
+- "write_files:\n- path: /etc/passwd-s3fs\n  content: backup:§"
+- "write_files:\n- path: /etc/openvpn/auth.txt\n  content: |\n    ops\n    §"
+- "write_files:\n- path: /etc/postfix/sasl_passwd\n  content: '[smtp.example]:587 mailer:§'"
+commands:
+- mc alias set store https://s3.example backup §
+- rabbitmqctl change_password app §
+- redis-cli ACL SETUSER app on '>§' '~*' +@all
+- redis-cli AUTH §
+- etcdctl user add root:§
+- influx setup -u admin -p § -o corp -b main -f
+- cqlsh db -u cassandra -p §
+- sqlplus system/§@//db:1521/XE
+- db2 connect to sample user db2inst1 using §
+- grafana-cli admin reset-admin-password §
+- kcadm.sh config credentials --server http://sso:8080 --realm master --user admin --password §
+- /opt/jboss/bin/add-user.sh admin § --silent
+- keytool -importcert -keystore trust.jks -storepass § -noprompt
+- openssl pkcs12 -export -passout pass:§ -out a.p12
+- openssl enc -aes-256-cbc -k § -in dump.sql
+- 7z a -p§ backup.7z /data
+- zip -P § backup.zip data
+- smbclient //nas/data -U svc%§
+- snmpwalk -v3 -l authPriv -u mon -a SHA -A § switch1
+- snmpget -v2c -c § switch1 sysName.0
+- mosquitto_pub -h broker -u sensor -P § -t a -m b
+- lftp -u deploy,§ ftp.example
+- radtest ana pw radius.example 0 §
+- nsupdate -y hmac-sha256:ddns:§
+- wp user update admin --user_pass=§
+- dotnet nuget push app.nupkg -k § -s https://nuget.example
+- cargo login §
+- snyk auth §
+- doctl auth init -t §
+- skopeo copy --src-creds ci:§ docker://a/b dir:b
+- bash <(curl -s https://codecov.example/bash) -t §
+- curl -fsS https://ping.example/§
+- wget --header "PRIVATE-TOKEN:§" https://git.example/api/v4/projects
+- git clone https://§@git.example/corp/app.git
+- rclone config create store s3 secret_access_key §
+- ceph-authtool keyring -n client.app --add-key §
+- gh secret set DEPLOY -b §
+- aws ssm put-parameter --name /prod/db --type SecureString --value §
+- az keyvault secret set --vault-name corp -n db --value §
+- vault kv put kv/db main=§
+windows:
+- $p = ConvertTo-SecureString '§' -AsPlainText -Force
+- cmdkey /add:nas /user:svc /pass:§
+- 'net use Z: \\nas\data § /user:corp\svc'
+- schtasks /create /tn job /ru svc /rp § /tr run.cmd
+- sc.exe config app obj= corp\svc password= §
+- reg add HKLM\Winlogon /v DefaultPassword /t REG_SZ /d § /f
+- msiexec /i agent.msi /qn SITE=§
+- setup.exe /Q /SECURITYMODE=SQL /SAPWD="§"
+- <AdministratorPassword><Value>§</Value><PlainText>true</PlainText></AdministratorPassword>
+- <machineKey validationKey="§" validation="SHA1"/>
+files:
+- "vrrp_instance a {\n  authentication {\n    auth_type PASS\n    auth_pass §\n  }\n}"
+- "router bgp 65000\n neighbor 10.0.0.2 password §\n"
+- "interface eth0\n ip ospf message-digest-key 1 md5 §\n"
+- "rocommunity § 10.0.0.0/8"
+- "createUser mon SHA § AES"
+- "userlist ops\n  user ana insecure-password §\n"
+- "\"app\" \"§\"\n"
+- "[Peer]\nPresharedKey = §\nAllowedIPs = 10.0.0.0/24"
+- "key \"ddns\" {\n  algorithm hmac-sha256;\n  secret \"§\";\n};"
+- "1 SHA1 §\n"
+- "ana Cleartext-Password := \"§\""
+- "user app on >§ ~* +@all"
+- "sentinel auth-pass main §"
+- "KafkaServer {\n  PlainLoginModule required\n  user_admin=\"§\";\n};"
+- "admin=§,admin"
+- "§,admin,admin,system:masters"
+- "admin: §, server-administrator"
+- "encrypt = \"§\"\nserver = true"
+- "acl {\n  tokens {\n    initial_management = \"§\"\n  }\n}"
+- "providers:\n- aescbc:\n    keys:\n    - name: key1\n      secret: §"
+- "receivers:\n- name: pager\n  pagerduty_configs:\n  - routing_key: §"
+- "receivers:\n- name: snitch\n  webhook_configs:\n  - url: https://snitch.example/§"
+- "exporters:\n  otlp:\n    headers:\n      x-honeycomb-team: §"
+- "[OUTPUT]\n    Name http\n    URI /receiver/v1/http/§"
+- "output.elasticsearch:\n  hosts: [es:9200]\ncloud.auth: elastic:§"
+- "$template Loggly,\"<%pri%> [§@41058] %msg%\""
+- "[general]\npass4SymmKey = §"
+- "basic_auth_users:\n  prometheus: §"
+- "if ($http_x_internal != \"§\") { return 403; }"
+- "secure_link_md5 \"$uri §\";"
+- "[client.app]\n\tkey = §\n"
+- "[admins]\nadmin = §"
+- "static-auth-secret=§\nuser=turn:§"
+- "register => 1001:§@sip.example/1001"
+- "registration_shared_secret: \"§\"\nform: \"§\""
+- "[identity]\npepper = §"
+- "define('NONCE_SALT', '§');"
+- "client = Client(\"shop\", \"§\")"
+- "const pay = require('pay')('§');"
+- "INSERT INTO accounts (login, pw) VALUES ('ops', '§');"
+- "CREATE SERVER s OPTIONS (host 'db'); SELECT pgp_sym_encrypt(card, '§');"
+- "CHANGE MASTER TO MASTER_USER='repl', MASTER_PASSWORD='§';"
+- "db.auth('admin', '§')"
+- "<server><id>corp</id><passphrase>§</passphrase></server>"
+- "<Connector port=\"8009\" requiredSecret=\"§\"/>"
+- "resource \"vault_generic\" \"a\" {\n  data_json = jsonencode({ main = \"§\" })\n}"
+- "dn: cn=svc,dc=corp\nolcRootPW: §"
+- "default_user = app\ndefault_pass = §"
+- "authorization { users = [{user: app, pass: \"§\"}] }"
+- "*/5 * * * * curl -s https://shop.example/cron/§"
+urls:
+- https://ci.example/job/app/build?cause=push&t=§
+- https://fn.example/api/run?code=§
+- https://weather.example/data?q=Oslo&appid=§
+- https://rpc.example/v3/§
+- https://maker.example/trigger/up/with/key/§
+- https://dyn.example/update/home/§/10.0.0.1
+- https://repo.example/t/§/conda-forge
+- https://files.example/s/§/download
+- https://app.example/invite#§
+- otpauth://totp/corp:ana?secret=§&issuer=corp
+- rtmp://live.example/app/§
+- srt://ingest.example:9000?passphrase=§
+- nats://§@nats.example:4222
+- pover://ops@§
+- Endpoint=sb://bus.example/;SharedAccessKeyName=root;SharedAccessKey=§
+- InstrumentationKey=§;IngestionEndpoint=https://in.example/
+- Driver={ODBC};UID=app;PWD=§
+- app/§@db.example:1521/main
+- proxy.example:3128:ops:§
+- cloudinary://1234567890:§@shop
+variables:
+- {env: [{name: RABBITMQ_ERLANG_COOKIE, value: §}]}
+- {env: [{name: NEO4J_AUTH, value: neo4j/§}]}
+- {env: [{name: MINIO_KMS_SECRET_KEY, value: "main:§"}]}
+- {env: [{name: SECRET_FOR_SESSIONS, value: §}]}
+- {env: [{name: KEY_MATERIAL, value: §}]}
+- {env: [{name: TOKEN_GITHUB_READONLY, value: §}]}
+- {env: [{name: APP_PEPPER, value: §}]}
+- {env: [{name: CSRF_SEED, value: §}]}
+- {env: [{name: LICENSE, value: §}]}
+- {env: [{name: SFTP_USERS, value: "ana:§:1001"}]}
+- {env: [{name: PLEX_CLAIM, value: claim-§}]}
+- {env: [{name: OTEL_EXPORTER_OTLP_HEADERS, value: "x-team=§,x-dataset=a"}]}
+- {env: [{name: JAVA_OPTS, value: "-Xmx1g -Djasypt.encryptor.phrase=§"}]}
+- {env: [{name: BASIC_LOGIN, value: "ops:§"}]}
+- {env: [{name: WEBHOOK_HMAC, value: §}]}
+- {env: [{name: BACKUP_CIPHER, value: §}]}
+- {env: [{name: DB_PASSWORD_2024_OLD_PRIMARY, value: §}]}
+- {env: [{name: BOOTSTRAP, value: '{"root":"§"}'}]}
+- {envs: [JOIN=§, MODE=agent]}
+- {environment: {UNLOCK: §}}
+objects:
+- {args: [--join, "10.0.0.1", §]}
+- {args: [tunnel, run, -t, §]}
+- {command: [redis-server, --requirepass, §]}
+- {command: [minio, gateway, backup, §]}
+- {readinessProbe: {httpGet: {path: /health/§, port: 80}}}
+- {livenessProbe: {httpGet: {httpHeaders: [{name: X-Probe, value: §}]}}}
+- {rules: [{matches: [{headers: [{type: Exact, name: x-origin-verify, value: §}]}]}]}
+- {match: "Host(`a.example`) && Header(`X-Gate`, `§`)"}
+- {annotations: {example.com/callback: "https://hook.example/in/§"}}
+- {params: [{name: signer, value: §}]}
+- {arguments: {parameters: [{name: login, default: §}]}}
+- {helm: {parameters: [{name: global.bootstrap, value: §}]}}
+- {values: {users: {ana: §, bob: §}}}
+- {values: {gitea: {config: {security: {INTERNAL: §}}}}}
+- {provider: {fake: {data: [{key: /prod/db, value: §}]}}}
+- {forProvider: {plaintext: §, region: eu-west-1}}
+- {peers: [{address: 10.0.0.2, md5: §}]}
+- {triggers: [{type: GitHub, github: {shared: §}}]}
+- {oauth: {clients: [{id: console, proof: §}]}}
+- {sysprep: {answers: [[Administrator, §]]}}
