@@ -108,7 +108,7 @@ class Store:
         self._witness.resume(latest.time if latest else began, self._now())
         self._recent_gaps: deque[Gap] = deque(maxlen=_RECENT_GAPS)
         self._shares = Shares(self._inventory.limits.room)
-        self._stamp = max((stamp_in(name) for name in self._inventory.files), default="")
+        self._stamp = stamp_of(latest.time) if latest else ""
 
         progress = draft.progress if draft else None
         if progress and progress.move:

@@ -11,7 +11,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from sidecar.audit.annotations import CONTINUES, LOST_EVENTS, OWN_EVENT, POD, PUBLIC_KEY, REPLACED, SEAL
+from sidecar.audit.annotations import CONTINUES, OWN_EVENT, POD, PUBLIC_KEY, REPLACED, SEAL
 from sidecar.audit.chain import (
     IDLE_CHECKPOINT_SECONDS,
     Link,
@@ -24,7 +24,7 @@ from sidecar.audit.chain import (
 from sidecar.trail.digests import Chain, Part, Position, Sender
 from sidecar.trail.entry import Entry
 from sidecar.trail.retention import DAY_SECONDS
-from sidecar.trail.verdict import Gap, GapKind, loss_gap
+from sidecar.trail.verdict import Gap, GapKind, loss_in
 
 # Two idle checkpoints may be missed. Time in which the collector was away does not count.
 PATIENCE_SECONDS: Final = 2.5 * IDLE_CHECKPOINT_SECONDS
@@ -157,8 +157,8 @@ class Witness:
             ends = filter(None, map(parse_link, annotations.get(CONTINUES, "").split()))
             part.follows = [_line_before(end) for end in ends][:_MOST_PARTS]
             part.is_head = not part.follows
-        if LOST_EVENTS in annotations:
-            self.report(loss_gap(entry, chain.pod, min(chain.sealed_at or time, time)))
+        if loss := loss_in(entry, chain.id, chain.pod, min(chain.sealed_at or time, time)):
+            self.report(loss)
         for replaced in parse_replacements(annotations.get(REPLACED, "")):
             _put_back(chain.parts, replaced.link, replaced.digest, time, now)
         chain.sealed_at = max(chain.sealed_at, time)

@@ -15,14 +15,14 @@ import base64
 import hashlib
 import re
 from enum import StrEnum
-from typing import Final, Literal, NamedTuple
+from typing import Annotated, Final, Literal, NamedTuple
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from sidecar.audit.chain import is_signature
-from sidecar.trail.verdict import Gap
+from sidecar.trail.verdict import Gap, Time
 
 DIRECTORY: Final = "digests"
 DRAFT: Final = f"{DIRECTORY}/latest.json"
@@ -58,19 +58,19 @@ class Limits(_Value, tag="limits", frozen=True):
 class Closed(_Value, tag="closed", frozen=True):
     name: str
     series: Series
-    time: float
+    time: Time
     size: int
     sha256: str
     events: int
-    first: float  # the earliest and the latest of its events' times
-    last: float
+    first: Time  # the earliest and the latest of its events' times
+    last: Time
     user: str = ""
     inherited_from: str = ""  # the file in which a release without digests had kept these events
 
 
 class Deleted(_Value, tag="deleted", frozen=True):
     name: str
-    time: float
+    time: Time
     reason: Literal["age", "room"]
 
 
@@ -94,9 +94,9 @@ class Part(_Model):
     first: Position
     last: Position
     last_digest: str
-    start: float
-    end: float
-    due: float  # when a hole before it stops being a delay, by the collector's clock
+    start: Time
+    end: Time
+    due: Time  # when a hole before it stops being a delay, by the collector's clock
     follows: list[tuple[Position, str]] = []  # each line that may stand before it, with that line's digest
     is_head: bool = False  # nothing before it is wanted
     last_kind: str = ""  # of its last line, if that is one of the sidecar's own events
@@ -111,9 +111,9 @@ class Chain(_Model):
     sender: Sender | None = None  # unknown if a kill came before the first draft that had it
     key: str = ""  # empty for release 0.2.0
     key_run: int = 0
-    sealed_at: float = 0  # the time of its latest own event
-    heard_at: float = 0  # by the collector's clock, as `due` is
-    due: float | None = None  # when its silence becomes a gap; None once that gap is final
+    sealed_at: Time = 0  # the time of its latest own event
+    heard_at: Time = 0  # by the collector's clock, as `due` is
+    due: Time | None = None  # when its silence becomes a gap; None once that gap is final
 
 
 class Move(_Model):
@@ -139,10 +139,10 @@ class Digest(_Model, kw_only=True):
     version: Literal[1]
     number: int  # from 1
     previous: str
-    time: float
+    time: Annotated[float, Meta(ge=0, le=2e11)]
     key: str
     next_key: str = ""  # empty in a draft
-    complete_until: float  # each sender was heard up to here, or has a gap
+    complete_until: Time  # each sender was heard up to here, or has a gap
     steps: list[Step] = []  # in the order in which they happened
     gaps: list[Gap] = []  # that have become final
     open_gaps: list[Gap] = []  # that may yet be filled; only the newest digest's count

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Final, NamedTuple
+from typing import Annotated, Final, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from sidecar.audit.annotations import LOST_EVENTS
 from sidecar.trail.console import clock, counted
 from sidecar.trail.entry import Entry
 
 _LONGEST_CAUSE: Final = 200
+
+
+# In seconds since 1970. It holds any time that an event can have, and can always be printed.
+Time = Annotated[float, Meta(ge=-3e11, le=3e11)]
 
 
 class Verdict(StrEnum):
@@ -40,11 +44,11 @@ _WORDS: Final = {
 
 
 class Gap(Struct, frozen=True, omit_defaults=True):
-    """A period in which the trail is not whole. Times are in seconds since 1970."""
+    """A period in which the trail is not whole."""
 
     kind: GapKind
-    start: float
-    end: float
+    start: Time
+    end: Time
     pod: str = ""  # empty if it may be any
     events: int = 0  # 0 if nobody knows
     detail: str = ""
@@ -64,11 +68,16 @@ def timeless_gap(kind: GapKind, detail: str, events: int = 0) -> Gap:
     return Gap(kind, -math.inf, math.inf, events=events, detail=detail)
 
 
-def loss_gap(report: Entry, pod: str, start: float) -> Gap:
-    """For the own event in which a sidecar reports a loss. `start` is the time of its own event before."""
-    count = report.annotations[LOST_EVENTS][:15]
+def loss_in(report: Entry, chain: str, pod: str, start: float) -> Gap | None:
+    """The loss that an own event reports. `start` is the time of the own event before it.
+
+    A sidecar tells both of its chains of each loss, and the cause begins with the output that had it.
+    """
+    count = report.annotations.get(LOST_EVENTS)
     cause = report.response_status.message.partition(": ")[2] if report.response_status else ""
-    events = int(count) if count.isdecimal() else 0
+    if count is None or cause.startswith("the log:" if chain.endswith("-webhook") else "the webhook:"):
+        return None
+    events = int(count[:15]) if count.isdecimal() else 0
     return Gap(GapKind.LOSS, start, report.time.timestamp(), pod, events, cause[:_LONGEST_CAUSE])
 
 

@@ -13,13 +13,13 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import Final, NamedTuple
 
-from sidecar.audit.annotations import CONTINUES, LOST_EVENTS, OWN_EVENT
+from sidecar.audit.annotations import CONTINUES, OWN_EVENT
 from sidecar.audit.chain import IDLE_CHECKPOINT_SECONDS, parse_link
 from sidecar.trail.console import counted
 from sidecar.trail.reader import Logs
 from sidecar.trail.scratch import scratch_database
 from sidecar.trail.stretches import Mark, Run, Stretch, Stretches
-from sidecar.trail.verdict import Gap, GapKind, Report, Scope, is_name_of, loss_gap, timeless_gap
+from sidecar.trail.verdict import Gap, GapKind, Report, Scope, is_name_of, loss_in, timeless_gap
 
 # A checkpoint follows an event within ten seconds. The rest allows for a slow disk, and for two clocks.
 _UNSIGNED_SECONDS: Final = 30
@@ -201,8 +201,8 @@ class _ChainCheck:
                 + f", nor are {others:,} more" * bool(others)
             )
         for number, event in run.own_events.items():
-            if LOST_EVENTS in event.annotations:
-                self.gaps.append(loss_gap(event, self.pod, self._signed_before((run.number, number - 1))))
+            if loss := loss_in(event, run.chain, self.pod, self._signed_before((run.number, number - 1))):
+                self.gaps.append(loss)
             if event.annotations[OWN_EVENT] == "stop" and number < walked.last.number:
                 self._altered(f"{walked.last.place} stands after the sidecar's stop at {event.place}")
 

@@ -80,7 +80,7 @@ def test_events_lost_to_a_full_spool_are_in_both_trails(start_pod, receiver, tmp
         losses = own_events(lines, "loss")
         assert sum(int(each["annotations"][LOST_EVENTS]) for each in losses) == lost > 0
         assert "the spool is full" in losses[0]["responseStatus"]["message"]
-    assert main(["verify", str(received), str(pod.sidecar.log_path)]) == 0
+    assert (main(["verify", str(received)]), main(["verify", str(pod.sidecar.log_path)])) == (1, 0)
 
 
 def test_an_idle_sidecar_signs_every_two_minutes_and_names_its_public_key(rig):

@@ -3,6 +3,7 @@
 from tests.tools.fuzz import (
     bodies,
     configuration,
+    digests,
     framing,
     headers,
     http2,
@@ -22,6 +23,7 @@ TARGETS = {
     "configuration": combined(configuration),
     "manifests": combined(manifests),
     "spool": combined(storage),
+    "digests": combined(digests),
     "bodies": combined(bodies),
     "redaction": combined(redaction),
     "logs": combined(logs),
