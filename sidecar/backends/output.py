@@ -120,7 +120,12 @@ class Output:
         return self._reader is not None and self._reader.has_backlog()
 
     def put(
-        self, event: Event, line: bytes, done: Done | None = None, entry: JournalEntry | None = None
+        self,
+        event: Event,
+        line: bytes,
+        done: Done | None = None,
+        entry: JournalEntry | None = None,
+        reserved: bool = False,
     ) -> bool:
         """Queues a request's event for the next `flush`. False: it is lost, and `done` will not be called."""
         try:
@@ -133,7 +138,7 @@ class Output:
             )
         user = event.user.username
         if self.state is not OutputState.IDLE and (
-            refusal := self._refusal(user, len(shaped), bool(done or entry))
+            refusal := self._refusal(user, len(shaped), bool(done or entry), reserved)
         ):
             return self.lose(refusal, entry)
         self._enqueue(QueuedLine(shaped, user, done, entry))
@@ -210,12 +215,14 @@ class Output:
                 return self._shape(event, line) or (legacy_line(event) if self.legacy else line)
         return line
 
-    def _refusal(self, user: str, size: int, is_write: bool) -> str:
+    def _refusal(self, user: str, size: int, is_write: bool, reserved: bool) -> str:
         if self.state >= OutputState.DRAINING:
             return "it came after shutdown"
         if self.stalled:
-            events = len(self._writing) + len(self._queued)
-            full = events >= self._max_events or not self._memory.has_room(user, size)
+            # A queue that one user has filled still takes the events of others, while there is memory.
+            too_many = len(self._writing) + len(self._queued) >= self._max_events
+            holds_much = self._memory.held_by(user) * 4 >= self._memory.held
+            full = (too_many and holds_much) or not (reserved or self._memory.has_room(user, size))
         else:  # writers wait for a working disk, but nothing else holds back a flood of reads
             ledger = self._memory.ledger
             full = not is_write and ledger.free < 0 and self._memory.held_by(user) > ledger.size // 64

@@ -98,18 +98,25 @@ class WritePath:
         return self._journal.add(line, self._bits)
 
     def record(
-        self, event: Event, stored: Callable[[], None] | None = None, entry: JournalEntry | None = None
+        self,
+        event: Event,
+        stored: Callable[[], None] | None = None,
+        entry: JournalEntry | None = None,
+        reserved: bool = False,
     ) -> bool:
-        """True: go on at once. False: hold the response until `stored` is called, which happens once."""
+        """True: go on at once. False: hold the response until `stored` is called, which happens once.
+
+        An event for which memory has been `reserved` is not refused for the lack of it.
+        """
         line = self._encode(event, entry)
         if not line:
             return True
         countdown = _Countdown(stored) if stored else None
         for output in self._outputs:
             if countdown and not output.stalled:
-                countdown.remaining += output.put(event, line, countdown.answer, entry)
+                countdown.remaining += output.put(event, line, countdown.answer, entry, reserved)
             else:
-                output.put(event, line, None, entry)
+                output.put(event, line, None, entry, reserved)
         if countdown or entry or len(line) > _LARGEST_SHARING:
             self._flush_soon()
         elif not self._flush_is_timed:

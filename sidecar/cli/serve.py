@@ -78,7 +78,7 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     audit_key = load_audit_key(args.audit_key_file, args.pki_dir)
     memory = MemoryAccounts(args.memory.ledger_bytes)
     exchanges = OpenExchanges(reactor)
-    loop = EventLoop(reactor, exchanges.should_batch, lambda: write_path.has_backlog())
+    loop = EventLoop(reactor, memory.connections, exchanges.should_batch, lambda: write_path.has_backlog())
     write_path: WritePath = open_write_path(
         log_settings(args),
         webhook_settings(args, args.pki_dir),
@@ -100,17 +100,17 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
         redaction,
         write_path,
         audit_key,
-        memory=args.memory,
+        memory=memory,
+        decoder_bytes=args.memory.decoder_bytes,
         read_event_bytes=args.audit_read_event_limit,
         escrow_key=escrow_key,
     )
-    proxy = Proxy(
-        loop, exchanges, public, authentication, recorder, args.backend_url, args.memory.max_watches
-    )
+    proxy = Proxy(loop, exchanges, public, authentication, recorder, args.backend_url, memory)
 
     if args.api_relay_port is not None:
         start_relay(
             loop,
+            memory,
             args.api_relay_port,
             authentication.pki,
             args.authentication_kubeconfig,

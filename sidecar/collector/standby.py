@@ -92,7 +92,7 @@ class Standby:
     def __init__(self, reactor: Reactor, queue: BatchQueue, max_bytes: int, client: WebhookClient) -> None:
         self._reactor, self._queue, self._client = reactor, queue, client
         self._worker = Worker("standby", reactor)
-        self._room = Account(Ledger(max_bytes), ratio=4)  # one service account may fill four fifths
+        self._room = Account(Ledger(max_bytes), share=0.8)  # for one service account
         for sender, size in queue.bytes_by_sender():
             self._room.charge(sender.name, size)
         self._collector_answers = False

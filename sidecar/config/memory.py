@@ -1,6 +1,6 @@
 """How the container's memory is shared out. Every large budget in the sidecar derives from this one figure.
 
-The decoders, the bodies and the queues get fixed shares, and watches get what is left.
+The program itself and the decoders get fixed shares. One ledger counts everything else.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,6 @@ READ_EVENT_LIMIT: Final = 256 << 10  # Loki and Falco, as they are shipped, drop
 
 _IDLE_BYTES: Final = 88 * MIB  # the interpreter, the libraries and the caches
 _SMALLEST_DECODERS: Final = 96 * MIB  # enough for the 3 MiB that a Kubernetes server accepts
-_WATCH_BYTES: Final = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -30,27 +29,6 @@ class MemoryBudget:
         return max(_SMALLEST_DECODERS, self.limit * 30 // 100)
 
     @property
-    def body_bytes(self) -> int:
-        """For copies of bodies, from their first byte until their event is stored."""
-        return self.limit * 11 // 100
-
-    @property
-    def backend_queue_bytes(self) -> int:
-        """For encoded events that wait in memory, in all backends together."""
-        return self.limit * 5 // 100
-
-    @property
-    def transit_bytes(self) -> int:
-        """For the buffers of connections and of requests other than watches."""
-        return self.limit * 5 // 100
-
-    @property
-    def max_watches(self) -> int:
-        """How many watches and other long-running requests may be open at once."""
-        taken = self.decoder_bytes + self.body_bytes + self.backend_queue_bytes + self.transit_bytes
-        return (self.limit - _IDLE_BYTES - taken) // _WATCH_BYTES
-
-    @property
     def ledger_bytes(self) -> int:
         """For all that callers can make the main process hold. A fifth of the limit is left as a margin."""
         return max(self.limit * 4 // 5 - _IDLE_BYTES - self.decoder_bytes, self.limit // 6)
@@ -61,4 +39,25 @@ class MemoryAccounts:
 
     def __init__(self, size: int) -> None:
         self.ledger = ledger = Ledger(size)
-        self.events = Account(ledger, reserve=1 / 16)  # lines that wait for an output
+        # Open sockets and their unsent data. Their number has limits of its own, so nothing is refused here.
+        self.connections = Account(ledger)
+        self.heads = Account(ledger, share=0.1)  # what has come on a connection and is not a request yet
+        # Requests in progress, each at the most that it can come to hold with the smallest buffers.
+        self.requests = Account(ledger, share=0.55)
+        self.watches = Account(ledger, share=0.73, reserve=1 / 5)
+        self.anonymous = Account(ledger, share=0.1, reserve=1 / 16)  # all such callers are one owner
+        self.buffers = Account(ledger, share=0.1, reserve=1 / 8)  # larger ones, which only add speed
+        self.bodies = Account(ledger, share=0.33, reserve=1 / 64)  # copies for events
+        self.events = Account(ledger, reserve=1 / 32)  # lines that wait for an output
+
+    def by_name(self) -> dict[str, Account]:
+        return {
+            "connections": self.connections,
+            "heads": self.heads,
+            "requests": self.requests,
+            "watches": self.watches,
+            "anonymous": self.anonymous,
+            "buffers": self.buffers,
+            "bodies": self.bodies,
+            "events": self.events,
+        }

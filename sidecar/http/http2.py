@@ -18,6 +18,7 @@ from sidecar.http.responses import ResponseHead
 Fields = list[tuple[bytes, bytes]]
 
 FRAME_BYTES: Final = 16 * 1024  # the largest frame that we accept, which is the protocol's default
+DEFAULT_WINDOW: Final = 65_535
 
 # One stream that is not being read must not hold up the others, so only each stream's own window counts.
 _CONNECTION_WINDOW: Final = 1 << 30
@@ -39,8 +40,11 @@ class Http2Error(Exception):
 class Http2Limits:
     """What a peer may ask of a session. Resets are limited by a burst and then a rate for each second."""
 
-    def __init__(self, streams: int, head: HeadLimit, resets: tuple[int, int]) -> None:
+    def __init__(
+        self, streams: int, head: HeadLimit, resets: tuple[int, int], window: int = DEFAULT_WINDOW
+    ) -> None:
         self.streams = streams
+        self.window = window  # of each stream, at first
         self.head = head
         self.resets = resets
         self.continuations = head.size // FRAME_BYTES + 1
@@ -80,7 +84,10 @@ class Http2Session:
         self.max_streams = 100  # that the peer lets us open; Go assumes as many until it is told
         self.going_away = False
         self._session: Any = ngh2.Connection(ngh2.Role.CLIENT if is_client else ngh2.Role.SERVER, config)
-        settings = {ngh2.Setting.MAX_HEADER_LIST_SIZE: limits.head.size}
+        settings = {
+            ngh2.Setting.MAX_HEADER_LIST_SIZE: limits.head.size,
+            ngh2.Setting.INITIAL_WINDOW_SIZE: limits.window,
+        }
         if is_client:
             settings[ngh2.Setting.ENABLE_PUSH] = 0
         else:
@@ -96,9 +103,9 @@ class Http2Session:
             raise Http2Error(str(error)) from None
         self._dispatch(listener)
 
-    def take_output(self, listener: Http2Listener) -> bytes:
-        """All that flow control lets us send. Sending the end of a stream can close it."""
-        output: bytes = self._session.data_to_send()
+    def take_output(self, listener: Http2Listener, limit: int | None = None) -> bytes:
+        """What flow control lets us send, up to `limit`. Sending the end of a stream can close it."""
+        output: bytes = self._session.data_to_send(limit)
         self._dispatch(listener)
         return output
 
@@ -132,6 +139,19 @@ class Http2Session:
         """Lets the peer send that much more on the stream."""
         try:
             self._session.acknowledge_received_data(size, stream_id)
+        except _ALREADY_CLOSED:
+            return
+
+    def widen(self, stream_id: int, window: int) -> None:
+        """Lets the peer have that much on its way on the stream, from now on."""
+        try:
+            self._session.set_local_window_size(window, stream_id=stream_id)
+        except _ALREADY_CLOSED:
+            return
+
+    def allow_streams(self, streams: int) -> None:
+        try:
+            self._session.update_settings({ngh2.Setting.MAX_CONCURRENT_STREAMS: streams})
         except _ALREADY_CLOSED:
             return
 

@@ -34,6 +34,9 @@ class LongHeaderFilter:
         self._rest_of_frame = _PREFACE_BYTES
         self._held = b""
 
+    def held_bytes(self) -> int:
+        return len(self._held)
+
     def filter(self, data: bytes) -> bytes:
         if self._held:
             data = self._held + data

@@ -45,6 +45,9 @@ TOO_MANY_TOKENS: Final = Refusal(
     "token_reviews", 429, "too many new tokens to review, please try again later"
 )
 TOO_MANY_REQUESTS: Final = Refusal("requests", 429, "too many requests in progress, please try again later")
+NO_MEMORY: Final = Refusal(
+    "memory", 429, "your requests in progress hold too much memory, please try again later"
+)
 DRAINING: Final = Refusal("draining", 429, "the server is shutting down, please try again later")
 UNRECORDED: Final = Refusal("unrecorded", 500, "failed to store audit event")
 UNREACHABLE: Final = Refusal("unreachable", 503, "the server behind the audit sidecar cannot be reached")

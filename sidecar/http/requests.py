@@ -12,6 +12,10 @@ from sidecar.http.layout import ABSENT, RequestLayout, Values
 from sidecar.http.refusals import HEAD_TOO_LARGE, Refusal, malformed
 from sidecar.support.cache import Cache
 
+HEADER_BYTES: Final = 64  # what Python spends on a header beside its text
+
+_REQUEST_BYTES: Final = 512
+_SMALLEST_PIECE: Final = 1024
 _READ_METHODS: Final = frozenset({b"GET", b"HEAD", b"OPTIONS"})
 PROTOBUF: Final = b"application/vnd.kubernetes.protobuf"
 _ADMITS_JSON: Final = (b"application/json", b"application/*", b"*/*")
@@ -82,6 +86,17 @@ class Request:
         """Frees their memory, which a watch would otherwise keep for an hour."""
         self.names, self.values, self.target = b"", (), b""
 
+    def add_body(self, piece: bytes) -> None:
+        if self.pieces and len(self.pieces[-1]) < _SMALLEST_PIECE:
+            self.pieces[-1] += piece  # or tiny frames would each cost many times their size
+        else:
+            self.pieces.append(piece)
+
+    def held_bytes(self) -> int:
+        """About the memory that it takes."""
+        text = len(self.target) + len(self.names) + sum(map(len, self.values)) + sum(map(len, self.pieces))
+        return _REQUEST_BYTES + text + HEADER_BYTES * len(self.values)
+
     def take_body(self) -> bytes:
         """The part of the body that has arrived since the last call."""
         body = b"".join(self.pieces)
@@ -134,6 +149,13 @@ class RequestReader:
                 if self.pending > self.limit.size or len(self._names) > self.limit.headers:
                     self.fail(HEAD_TOO_LARGE)
 
+    def held_bytes(self) -> int:
+        """About the memory that an unfinished head and the queued requests take."""
+        size = 2 * (self.pending + HEADER_BYTES * len(self._names)) + len(self.unparsed)
+        for request in self.requests:
+            size += request.held_bytes()
+        return size
+
     def fail(self, fault: Refusal) -> None:
         """Gives the fault to the request that is being read, and reads no more."""
         if self._unfinished is None:
@@ -174,7 +196,7 @@ class RequestReader:
 
     def on_body(self, piece: bytes) -> None:
         assert self._unfinished is not None
-        self._unfinished.pieces.append(piece)
+        self._unfinished.add_body(piece)
         self.pending = 0
 
     def on_message_complete(self) -> None:

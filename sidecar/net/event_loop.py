@@ -14,6 +14,7 @@ from typing import Final, Literal, Protocol
 from sidecar.net.reactor import Reactor, watch_readable
 from sidecar.support.clock import repeat
 from sidecar.support.diagnostics import log_bug
+from sidecar.support.ledger import Account
 from sidecar.support.threads import Worker
 
 NEVER: Final = math.inf
@@ -70,9 +71,14 @@ class EventLoop:
     """
 
     def __init__(
-        self, reactor: Reactor, should_batch: Callable[[], bool], has_backlog: Callable[[], bool]
+        self,
+        reactor: Reactor,
+        memory: Account,
+        should_batch: Callable[[], bool],
+        has_backlog: Callable[[], bool],
     ) -> None:
         self.reactor = reactor
+        self.memory = memory  # to which each connection charges itself
         self.connections: set[Connection] = set()
         self.now = reactor.seconds()
         self._should_batch = should_batch

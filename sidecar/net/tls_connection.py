@@ -11,16 +11,20 @@ from OpenSSL import SSL
 
 from sidecar.net.event_loop import Connection, EventLoop
 from sidecar.net.tls_socket import BATCH_BYTES, RECORD_BYTES, TlsSocket
+from sidecar.support.ledger import Charge
 
 HANDSHAKE_SECONDS: Final = 10
 CLOSE_SECONDS: Final = 60
 LINGER_SECONDS: Final = 2
-# The `read_bytes` of a long body or a watch. It is about what a slow reader can make us hold.
-STREAM_BYTES: Final = 64 * 1024
+STREAM_BYTES: Final = 64 * 1024  # the `read_bytes` of a long body or a watch
+CONNECTION_BYTES: Final = 36 * 1024  # what an idle connection takes, with its handler
 
 
 class ConnectionHandler:
     """The protocol on a connection. No hook is ever called from within `write`, `pause` or `resume`."""
+
+    def on_handshake_input(self) -> None:
+        """More of an unfinished handshake has arrived."""
 
     def on_handshake(self) -> None:
         """The handshake is done. Its deadline is still set, and must be replaced."""
@@ -78,6 +82,7 @@ class TlsConnection(Connection):
         self._output: list[bytes] = []
         self._sent_of_first = 0
         self._events = 0
+        self._charge = Charge(loop.memory, "", CONNECTION_BYTES)
         loop.connections.add(self)
         self._watch(EVENT_WRITE if is_client else EVENT_READ)
 
@@ -136,6 +141,7 @@ class TlsConnection(Connection):
         self.closed = self.closing = True
         self.blocked = False
         self._output.clear()
+        self._charge.release()
         self.loop.connections.remove(self)
         handler, self.handler = self.handler, _NO_HANDLER
         handler.on_close(fault)
@@ -161,6 +167,8 @@ class TlsConnection(Connection):
             return
         if not self.established:
             self._follow_handshake()
+            if not self.established:
+                self.handler.on_handshake_input()
         if data and not self.closing:
             self.handler.on_data(data)
         if self.tls.fault is not None:
@@ -176,6 +184,8 @@ class TlsConnection(Connection):
         if not self.closing and (data := self.handler.take_output()):
             self._output.append(data)
         blocked = not self._send()
+        if (blocked or self.blocked) and not self.closed:
+            self._charge.resize(CONNECTION_BYTES + len(self.tls.unsent) + sum(map(len, self._output)))
         if self.tls.fault is not None:
             self.abort(self.tls.fault or "connection closed")
         elif (blocked != self.blocked or self._call_back) and not self.closed:

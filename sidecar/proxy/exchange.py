@@ -9,6 +9,7 @@ No state skips RECORDING: `_end` stores the last event, and only then does `_fin
 last bytes. If a step raises, `_panic` does both.
 """
 
+import logging
 from collections.abc import Callable
 from enum import IntEnum, auto
 from typing import Final
@@ -21,6 +22,8 @@ from sidecar.http.refusals import DRAINING, INTERNAL_ERROR, TOO_SLOW, UNANSWERED
 from sidecar.http.requests import Request
 from sidecar.http.responses import ResponseHead, refusal_head
 from sidecar.net.event_loop import NEVER
+from sidecar.net.tls_connection import STREAM_BYTES
+from sidecar.net.tls_socket import BATCH_BYTES
 from sidecar.proxy.interfaces import CallerSide, Input, InputHandler, PreparedRequest, ServerSide
 from sidecar.recording.capture import BodyFlow
 from sidecar.recording.request_audit import CALLER_LEFT_CODE
@@ -28,13 +31,16 @@ from sidecar.support.clock import Clock, repeat
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.metrics import REFUSALS, Distribution, Tally
 
+log: Final = logging.getLogger(__name__)
+
 STALL_SECONDS: Final = 60  # for a caller to send more of its body, or to take more of its response
 REFUSING_SECONDS: Final = 1  # for the body of a request that cannot be forwarded
 CALLER_GONE_SECONDS: Final = 70  # for the server's answer; it gives up on a request after 60 s
 RECORDING_SECONDS: Final = 60  # longer than any wait of the decoder or a backend, so only a bug reaches it
-# A watch whose caller has stopped reading holds about 100 KiB. Beyond this many, the oldest are ended.
-MAX_STALLED_WATCHES: Final = 256
-STALLED_AFTER_SECONDS: Final = 5
+# A request starts with small buffers, and gets large ones once it moves a piece of this size.
+_LARGE_PIECE: Final = 2048
+_UPLOAD_WINDOW: Final = 512 * 1024
+
 BATCHING_THRESHOLD: Final = 8
 
 _VERBS: Final = frozenset({"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"})
@@ -75,6 +81,8 @@ class Exchange(InputHandler, BodyFlow):
         self._uploaded = False  # the whole body has been read from the caller
         self._upload_needs_memory = False
         self._response_needs_memory = False
+        self._upload_is_wide = False
+        self._response_is_wide = False
         self._response: ResponseHead | None = None
         self._mid_line = False  # the response so far does not end with a newline
         self._last_head: ResponseHead | None = None
@@ -103,6 +111,7 @@ class Exchange(InputHandler, BodyFlow):
 
     def _on_prepared(self, prepared: PreparedRequest) -> None:
         self._prepared = prepared
+        self._request.forget_headers()
         self.handle(Input.PREPARED)
 
     def _on_prepare_failed(self, failure: Failure) -> None:
@@ -168,8 +177,17 @@ class Exchange(InputHandler, BodyFlow):
         if body and audit is not None:
             self._upload_needs_memory = not audit.add_request_body(body, self)
         self._uploaded = self._request.complete
+        if len(body) >= _LARGE_PIECE and not (self._uploaded or self._upload_is_wide):
+            self._widen_upload()
         self._watch_for_stall()
         return body
+
+    def _widen_upload(self) -> None:
+        """One window may wait for the server to take it while the next arrives."""
+        slot = self._prepared.slot
+        if slot is not None and slot.try_add_buffer(2 * _UPLOAD_WINDOW):
+            self._upload_is_wide = True
+            self._caller.widen(_UPLOAD_WINDOW)
 
     def _watch_for_stall(self) -> None:
         """A caller that stalls would otherwise hold the server and its bodies for as long as it liked."""
@@ -198,9 +216,17 @@ class Exchange(InputHandler, BodyFlow):
             return
         if body:
             self._mid_line = not body.endswith(b"\n")
+        if len(body) >= _LARGE_PIECE and not self._response_is_wide:
+            self._widen_response(server)
         self._caller.send(head, body, False)
         if head is not None and self.state is State.TUNNELLING:
             self._upload_to_tunnel()
+
+    def _widen_response(self, server: ServerSide) -> None:
+        slot, size = self._prepared.slot, STREAM_BYTES if self._is_long_running() else BATCH_BYTES
+        if slot is not None and slot.try_add_buffer(size):
+            self._response_is_wide = True
+            server.widen(size)
 
     def _begin_response(self, head: ResponseHead) -> None:
         self._response = head
@@ -225,8 +251,6 @@ class Exchange(InputHandler, BodyFlow):
         self._server.set_paused(self._caller.blocked or self._response_needs_memory)
         if self.state is State.RESPONDING:
             self._watch_for_stall()
-        if self._prepared.info.verb == "watch":
-            self._exchanges.set_stalled(self, self._caller.blocked)
 
     def _resume_bodies(self) -> None:
         assert self._server is not None
@@ -333,6 +357,13 @@ class Exchange(InputHandler, BodyFlow):
         if server is not None:
             server.release()
 
+    def _give_up_recording(self) -> None:
+        """Even now, the caller does not get its answer without an event."""
+        assert self._prepared.audit is not None
+        log.error("a request's event was not stored within %d s", RECORDING_SECONDS)
+        self._prepared.audit.panic()
+        self._finish()
+
     def _finish(self) -> None:
         self.state = State.DONE
         if self._last_body is None:
@@ -345,7 +376,7 @@ class Exchange(InputHandler, BodyFlow):
         prepared, response = self._prepared, self._response
         slot, prepared.slot = prepared.slot, None
         if slot is not None:
-            slot.release()
+            self._caller.release_when_sent(slot)
         code = CALLER_LEFT_CODE if response is None else response.code
         self._exchanges.remove(
             self, prepared.info.verb, code, None if self._is_long_running() else self._started_at
@@ -384,7 +415,6 @@ class OpenExchanges:
         self.draining = False
         self._open: set[Exchange] = set()
         self._long_running: set[Exchange] = set()
-        self._stalled_since: dict[Exchange, float] = {}
         repeat(clock, 1, self._check_deadlines)
 
     def __len__(self) -> int:
@@ -406,7 +436,6 @@ class OpenExchanges:
             return
         self._open.remove(exchange)
         self._long_running.discard(exchange)
-        self._stalled_since.pop(exchange, None)
         self.count(verb, code, started_at)
 
     def count(self, verb: str, code: int, started_at: float | None) -> None:
@@ -417,12 +446,6 @@ class OpenExchanges:
     def count_refusal(self, refusal: Refusal) -> None:
         REFUSALS[refusal.cause,] += 1
 
-    def set_stalled(self, watch: Exchange, stalled: bool) -> None:
-        if stalled:
-            self._stalled_since.setdefault(watch, self.clock.seconds())
-        else:
-            self._stalled_since.pop(watch, None)
-
     def announce(self, input: Input) -> None:
         """Gives DRAIN, SHUTDOWN or CUT_OFF to every request. From then on, new watches are refused."""
         self.draining = True
@@ -431,9 +454,6 @@ class OpenExchanges:
 
     def _check_deadlines(self) -> None:
         now = self.clock.seconds()
-        for watch, since in list(self._stalled_since.items())[:-MAX_STALLED_WATCHES]:
-            if since + STALLED_AFTER_SECONDS <= now:
-                watch.deadline = now
         for exchange in [each for each in self._open if each.deadline <= now]:
             exchange.deadline = NEVER
             exchange.handle(Input.TIMEOUT)
@@ -507,7 +527,7 @@ TRANSITIONS: Final[dict[State, dict[Input, Step]]] = {
     },
     State.RECORDING: {
         Input.RECORDED: Step(Exchange._finish, State.DONE),
-        Input.TIMEOUT: Step(Exchange._finish, State.DONE),
+        Input.TIMEOUT: Step(Exchange._give_up_recording, State.DONE),
     },
     State.DONE: {},
 }

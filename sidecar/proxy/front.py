@@ -18,6 +18,9 @@ class Handshake(ConnectionHandler):
         self._prepare = prepare
         self._exchanges = exchanges
 
+    def on_handshake_input(self) -> None:
+        self._peer.hold(2 * self._connection.bytes_received)
+
     def on_handshake(self) -> None:
         connection, session = self._connection, self._connection.tls.session
         self._peer.on_handshake(session)

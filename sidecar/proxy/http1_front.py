@@ -9,7 +9,7 @@ from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import STREAM_BYTES, ConnectionHandler, TlsConnection
 from sidecar.net.tls_socket import RECORD_BYTES
 from sidecar.proxy.exchange import Exchange, OpenExchanges, Prepare
-from sidecar.proxy.interfaces import CallerSide, Input
+from sidecar.proxy.interfaces import CallerSide, Input, Slot
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
 
 HEAD_SECONDS: Final = 32
@@ -50,6 +50,7 @@ class Http1Front(ConnectionHandler, CallerSide):
             self._serve_next()
         else:
             connection.deadline = min(connection.deadline, connection.loop.now + HEAD_SECONDS)
+        self._peer.hold(reader.held_bytes())
 
     def on_flow_change(self) -> None:
         self.blocked = self._connection.blocked
@@ -99,6 +100,12 @@ class Http1Front(ConnectionHandler, CallerSide):
         elif head is not None:
             self._regulate_reading()
 
+    def widen(self, size: int) -> None:
+        """TCP's own window does that."""
+
+    def release_when_sent(self, slot: Slot) -> None:
+        slot.release()  # the connection is charged for what it has not sent
+
     def abort(self) -> None:
         self._connection.abort("the response broke off")
 
@@ -123,6 +130,7 @@ class Http1Front(ConnectionHandler, CallerSide):
             connection.call_back_next_turn()
         else:
             self._regulate_reading()
+            self._peer.hold(self._reader.held_bytes())
 
     def _serve_next(self) -> None:
         connection = self._connection

@@ -9,8 +9,8 @@ from OpenSSL import SSL
 from sidecar.http.refusals import TOO_MANY_REQUESTS, UNREACHABLE, Refusal
 from sidecar.http.responses import LAST_CHUNK, ResponseHead, ResponseReader, chunk
 from sidecar.net.event_loop import NEVER, EventLoop
-from sidecar.net.tls_connection import STREAM_BYTES, ConnectionHandler, TlsConnection
-from sidecar.net.tls_socket import BATCH_BYTES
+from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
+from sidecar.net.tls_socket import RECORD_BYTES
 from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
 
 log: Final = logging.getLogger(__name__)
@@ -100,8 +100,7 @@ class Http1Server(ConnectionHandler, ServerSide):
         # The server may be closing an idle connection just as we take it.
         self._may_retry = self._reused and not request.writes
         self._reader.expect(request.head.startswith(b"HEAD "))
-        # A write's response is usually kept whole for its event anyway.
-        self._connection.read_bytes = BATCH_BYTES if request.writes and not request.upgrade else STREAM_BYTES
+        self._connection.read_bytes = RECORD_BYTES
         if self._reused:
             self._connection.deadline = NEVER
 
@@ -131,6 +130,9 @@ class Http1Server(ConnectionHandler, ServerSide):
             self._connection.pause()
         else:
             self._connection.resume()
+
+    def widen(self, size: int) -> None:
+        self._connection.read_bytes = size
 
     def release(self) -> None:
         """Keeps the connection only if nothing is left over, which would be taken for the next request's."""

@@ -18,14 +18,17 @@ from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
 from sidecar.net.tls_socket import BATCH_BYTES
 from sidecar.proxy.exchange import STALL_SECONDS, Exchange, OpenExchanges, Prepare
-from sidecar.proxy.interfaces import CallerSide, Input
+from sidecar.proxy.interfaces import CallerSide, Input, Slot
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
 
 # The aggregator resets a stream whenever a user hangs up, and thousands of informers can do so together.
 FRONT_PROXY_LIMITS: Final = Http2Limits(streams=1000, head=FRONT_PROXY_LIMIT, resets=(100_000, 10_000))
-DIRECT_LIMITS: Final = Http2Limits(streams=4, head=DIRECT_LIMIT, resets=(100, 10))
+DIRECT_LIMITS: Final = Http2Limits(streams=100, head=DIRECT_LIMIT, resets=(1000, 100))
+ANONYMOUS_LIMITS: Final = Http2Limits(streams=4, head=DIRECT_LIMIT, resets=(100, 10))
 
 _CHECK_SECONDS: Final = 5
+_OUTPUT_BYTES: Final = 2 * BATCH_BYTES  # at a time; the rest stays with its streams, which are charged for it
+_REFUSED_STREAM_BYTES: Final = 2048
 
 
 class Http2Front(ConnectionHandler, Http2Listener):
@@ -39,7 +42,10 @@ class Http2Front(ConnectionHandler, Http2Listener):
         self._peer = peer
         self._prepare = prepare
         self._trusted = peer.is_trusted()
-        limits = FRONT_PROXY_LIMITS if self._trusted else DIRECT_LIMITS
+        self._anonymous = peer.is_anonymous()
+        limits = (
+            FRONT_PROXY_LIMITS if self._trusted else ANONYMOUS_LIMITS if self._anonymous else DIRECT_LIMITS
+        )
         self.session = Http2Session(limits, is_client=False)
         self._long_headers = LongHeaderFilter(limits.continuations)
         self._streams: dict[int, Http2CallerStream] = {}
@@ -68,12 +74,24 @@ class Http2Front(ConnectionHandler, Http2Listener):
         if streams and (self.exchanges.draining or self._peer.is_trusted() != self._trusted):
             self.session.announce_shutdown()
         self.connection.flush_soon()
+        self._count_held()
+
+    def _count_held(self) -> None:
+        """An unfinished head, and the streams that were refused and so have no charge of their own."""
+        refused = max(len(self._streams) - self._peer.requests, 0)
+        self._peer.hold(self._long_headers.held_bytes() + refused * _REFUSED_STREAM_BYTES)
 
     def take_output(self) -> bytes:
         """While the socket is full, bodies stay in the session's queues, which blocks their streams."""
-        output = b"" if self.connection.blocked else self.session.take_output(self)
+        if self._anonymous and not self._peer.is_anonymous():  # it has shown a token
+            self._anonymous = False
+            self.session.allow_streams(DIRECT_LIMITS.streams)
+        output = b"" if self.connection.blocked else self.session.take_output(self, _OUTPUT_BYTES)
         if self.flow_unknown:
             self._update_flow()
+        if len(output) == _OUTPUT_BYTES:
+            self.on_window(0)
+            self.connection.flush_soon()
         return output
 
     def has_output(self) -> bool:
@@ -96,6 +114,7 @@ class Http2Front(ConnectionHandler, Http2Listener):
             self.session.end()
         self.connection.flush_soon()
         self.connection.deadline = now + _CHECK_SECONDS
+        self._count_held()
         return self._active_at + IDLE_SECONDS + STALL_SECONDS > now
 
     def on_drain(self) -> None:
@@ -167,12 +186,13 @@ class Http2CallerStream(CallerSide):
         self._request = request
         self._body_left = length  # negative if it is unknown
         self._exchange: Exchange | None = None
+        self._slot: Slot | None = None
 
     # For the front.
 
     def add_body(self, data: bytes, last: bool) -> None:
         if data:
-            self._request.pieces.append(data)
+            self._request.add_body(data)
             self._body_left -= len(data)
         # The server acts once it has Content-Length bytes, whether or not the caller ends the stream.
         if last or self._body_left == 0:
@@ -200,6 +220,9 @@ class Http2CallerStream(CallerSide):
             exchange.handle(Input.CALLER_LEFT)
         if self._request.pieces:
             self.read_body()
+        slot, self._slot = self._slot, None
+        if slot is not None:
+            slot.release()
 
     # As a CallerSide.
 
@@ -226,6 +249,16 @@ class Http2CallerStream(CallerSide):
             self.finished_at, self._exchange = front.connection.loop.now, None
         else:
             front.flow_unknown[self] = None
+
+    def widen(self, size: int) -> None:
+        if not self.gone:
+            self._front.session.widen(self.id, size)
+
+    def release_when_sent(self, slot: Slot) -> None:
+        if self.gone:
+            slot.release()
+        else:
+            self._slot = slot
 
     def abort(self) -> None:
         if not self.gone:

@@ -17,7 +17,10 @@ from sidecar.net.tls_connection import STREAM_BYTES, ConnectionHandler, TlsConne
 from sidecar.proxy.http1_upstream import IDLE_SECONDS, Http1Pool, report_lost_response, report_unreachable
 from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
 
-_LIMITS: Final = Http2Limits(streams=0, head=FRONT_PROXY_LIMIT, resets=(100_000, 10_000))
+# A window cannot be taken back, so each watch is charged for its own from the start, and it has to be small.
+WATCH_WINDOW: Final = 4096
+
+_LIMITS: Final = Http2Limits(streams=0, head=FRONT_PROXY_LIMIT, resets=(100_000, 10_000), window=WATCH_WINDOW)
 
 
 class Http2Pool(Upstream):
@@ -48,6 +51,7 @@ class Http2Server(ConnectionHandler, Http2Listener):
         self._pool = pool
         self._streams: dict[int, Http2ServerStream] = {}
         self._with_input: dict[Http2ServerStream, None] = {}
+        self.to_acknowledge: dict[Http2ServerStream, None] = {}
         connection.handler, connection.read_bytes = self, STREAM_BYTES
         connection.tls.keep_record_buffers()
         connection.tls.session.set_alpn_protos([b"h2", b"http/1.1"])
@@ -84,6 +88,10 @@ class Http2Server(ConnectionHandler, Http2Listener):
         self.connection.flush_soon()
 
     def take_output(self) -> bytes:
+        """The callers have been flushed by now, so a stream whose data they did not take is paused."""
+        streams, self.to_acknowledge = self.to_acknowledge, {}
+        for stream in streams:
+            stream.acknowledge()
         return self.session.take_output(self)
 
     def on_deadline(self) -> bool:
@@ -146,6 +154,11 @@ class Http2ServerStream(ServerSide):
         else:
             self.read_body()
 
+    def acknowledge(self) -> None:
+        if self._unacknowledged and not self._paused:
+            self._server.session.acknowledge(self._id, self._unacknowledged)
+            self._unacknowledged = 0
+
     def on_closed(self, fault: str) -> None:
         if self.response is None:
             self.report(Input.SERVER_RETRY)
@@ -168,15 +181,17 @@ class Http2ServerStream(ServerSide):
         body = b"".join(self.pieces)
         self.pieces.clear()
         self._unacknowledged += len(body)
-        self.set_paused(self._paused)
+        self._server.to_acknowledge[self] = None
         return body
 
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
         if self._unacknowledged and not paused:
-            self._server.session.acknowledge(self._id, self._unacknowledged)
+            self._server.to_acknowledge[self] = None
             self._server.connection.flush_soon()
-            self._unacknowledged = 0
+
+    def widen(self, size: int) -> None:
+        self._server.session.widen(self._id, size)
 
     def release(self) -> None:
         self._handler, self._paused = None, False

@@ -45,7 +45,7 @@ class InputHandler(Protocol):
 class CallerSide(Protocol):
     """The caller's end of one request: an HTTP/1.1 connection, or an HTTP/2 stream.
 
-    Only `abort` may report an Input before it returns. After the caller has gone, every method does nothing.
+    Only `abort` may report an Input before it returns. After the caller has gone, nothing is sent.
     """
 
     blocked: bool  # it is not taking the response as fast as it comes
@@ -58,6 +58,12 @@ class CallerSide(Protocol):
 
     def send(self, head: ResponseHead | None, body: bytes, last: bool) -> None:
         """Sends part of the response. The first part has the head, and nothing may follow the `last`."""
+
+    def widen(self, size: int) -> None:
+        """Lets that much of the request's body be on its way at once."""
+
+    def release_when_sent(self, slot: "Slot") -> None:
+        """The request is over, but the end of its response may still wait here."""
 
     def abort(self) -> None:
         """Ends the response so that the caller can tell that it is incomplete."""
@@ -77,6 +83,9 @@ class ServerSide(Protocol):
     def read_body(self) -> bytes: ...
     def set_paused(self, paused: bool) -> None: ...
 
+    def widen(self, size: int) -> None:
+        """Takes the response in pieces of up to that size. At first they are small."""
+
     def release(self) -> None:
         """Gives the connection back, cancelling the request if it is unfinished. No Input follows."""
 
@@ -89,7 +98,10 @@ class Upstream(Protocol):
 
 
 class Slot(Protocol):
-    """A share of some limit, which a request holds until it ends."""
+    """The memory that a request has been given, which it holds until it ends."""
+
+    def try_add_buffer(self, size: int) -> bool:
+        """Adds that much if it can be spared."""
 
     def release(self) -> None: ...
 
@@ -107,12 +119,13 @@ class PreparedRequest:
         self.upstream: Upstream | None = None
         self.head = b""  # as HTTP/1.1 writes it
         self.chunked = False
+        self.body_length = -1  # if it is not given
         self.body_follows = False  # the caller sends its body without waiting for an answer
         self.upgrade = False
 
     def set_head(self, request: Request, layout: RequestLayout, added_headers: bytes) -> None:
         self.head = request.head(layout, added_headers)
         self.chunked = bool(layout.transfer_encodings)
+        self.body_length = layout.content_length(request.values)
         self.body_follows = layout.body_follows
         self.upgrade = request.upgrade
-        request.forget_headers()

@@ -7,21 +7,42 @@ from OpenSSL import SSL
 
 from sidecar.authn.sources import LiveTrust
 from sidecar.authn.trust import CertificateCheck, Trust
+from sidecar.http.refusals import NO_MEMORY
 from sidecar.net.connection_limiter import ConnectionLimiter
 from sidecar.net.tls_connection import TlsConnection
+from sidecar.support.ledger import Account, Charge
+from sidecar.support.metrics import REFUSALS
 from sidecar.tls.certificates import PresentedChain, client_chain
 
 # The aggregator keeps an idle connection for 90 s, and cannot retry a write that crossed with our close.
 IDLE_SECONDS: Final = 120
 
 MAX_HANDSHAKES: Final = 1024
-MAX_STRANGERS: Final = 256
+MAX_ANONYMOUS: Final = 256
 MAX_DIRECT_CALLERS: Final = 512
 MAX_FRONT_PROXY: Final = 4096
+
+_FREE_INPUT_BYTES: Final = (
+    12 * 1024
+)  # enough for any usual handshake or head, and part of a connection's charge
+_FRONT_PROXY: Final = "the front proxy"
 
 
 class Peer:
     """What a front needs to know of its caller. This base class trusts it and does not limit it."""
+
+    def __init__(self) -> None:
+        self.requests = 0  # that have been admitted and not released
+
+    def is_anonymous(self) -> bool:
+        """Whether it has yet to show any credentials."""
+        return False
+
+    def hold(self, size: int) -> None:
+        """Says how much of its input is not part of an admitted request. It may be closed for that."""
+
+    def count_watches(self, change: int) -> None:
+        pass
 
     def is_trusted(self) -> bool:
         """Whether it gets the generous limits of the front proxy."""
@@ -39,7 +60,7 @@ class ConnectionLimits:
 
     def __init__(self) -> None:
         self.handshakes = ConnectionLimiter(MAX_HANDSHAKES)
-        self.strangers = ConnectionLimiter(MAX_STRANGERS)  # those that have shown no credentials
+        self.anonymous = ConnectionLimiter(MAX_ANONYMOUS)  # those that have shown no credentials
         self.direct_callers = ConnectionLimiter(MAX_DIRECT_CALLERS)
         self.front_proxy = ConnectionLimiter(MAX_FRONT_PROXY)
 
@@ -48,8 +69,14 @@ class RemotePeer(Peer):
     """A caller on the public port. Its priority and its limit follow what it has proved so far."""
 
     def __init__(
-        self, connection: TlsConnection, address: str, trust: LiveTrust, limits: ConnectionLimits
+        self,
+        connection: TlsConnection,
+        address: str,
+        trust: LiveTrust,
+        limits: ConnectionLimits,
+        heads: Account,
     ) -> None:
+        super().__init__()
         self.address = address.partition("%")[0].encode()
         self.certificate = CertificateCheck()
         self.watches = 0
@@ -58,11 +85,13 @@ class RemotePeer(Peer):
         self._limits = limits
         self._chain: PresentedChain = ()
         self._checked_with: Trust | None = None
-        self._authenticated = False
+        self._username = ""  # the first that it has proved
+        self._held = Charge(heads, "")
         self._limiter: ConnectionLimiter | None = limits.handshakes
         limits.handshakes.add(self.address, self._evict)
 
     def on_handshake(self, session: SSL.Connection) -> None:
+        self._held.release()
         self._chain = client_chain(session)
         self.check_certificate(time.time())
 
@@ -81,10 +110,27 @@ class RemotePeer(Peer):
             self.check_certificate(time.time())
         return self.certificate.front_proxy
 
-    def on_authenticated(self) -> None:
-        if not self._authenticated:
-            self._authenticated = True
+    def is_anonymous(self) -> bool:
+        return not (self._username or self.certificate.front_proxy or self.certificate.user is not None)
+
+    def on_authenticated(self, username: str) -> None:
+        if not self._username:
+            self._username = username
             self._choose_limiter()
+
+    def hold(self, size: int) -> None:
+        held, size = self._held, max(size - _FREE_INPUT_BYTES, 0)
+        if size == held.size or self._connection.closed:
+            return
+        if not held.size:
+            held = self._held = Charge(
+                held.account, _FRONT_PROXY if self.certificate.front_proxy else self._username
+            )
+        if self.certificate.front_proxy:  # its connections carry everyone's requests
+            held.resize(size)
+        elif not held.try_resize(size):
+            REFUSALS[NO_MEMORY.cause,] += 1
+            self._connection.abort("no memory for its input")
 
     def count_watches(self, change: int) -> None:
         """A connection with a watch is never closed to make room. The limit on watches bounds those."""
@@ -92,6 +138,7 @@ class RemotePeer(Peer):
         self._choose_limiter()
 
     def on_close(self) -> None:
+        self._held.release()
         self._choose_limiter()
 
     def _choose_limiter(self) -> None:
@@ -100,10 +147,8 @@ class RemotePeer(Peer):
             limiter = None
         elif self.certificate.front_proxy:
             limiter = self._limits.front_proxy
-        elif self._authenticated or self.certificate.user is not None:
-            limiter = self._limits.direct_callers
         else:
-            limiter = self._limits.strangers
+            limiter = self._limits.anonymous if self.is_anonymous() else self._limits.direct_callers
         if limiter is not self._limiter:
             if self._limiter is not None:
                 self._limiter.remove(self.address, self._evict)

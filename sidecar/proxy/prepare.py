@@ -2,6 +2,8 @@
 
 import time
 import uuid
+from functools import partial
+from typing import TypeVar
 
 from twisted.internet.defer import Deferred
 
@@ -12,16 +14,21 @@ from sidecar.authn.callers import Caller, Claims, asserts_identity, identify, re
 from sidecar.authn.setup import Authentication
 from sidecar.authn.trust import Trust
 from sidecar.http.layout import ABSENT, RequestLayout, Values
-from sidecar.http.refusals import TOO_MANY_WATCHES, UNRECORDED, Refusal, malformed
+from sidecar.http.refusals import NO_MEMORY, UNRECORDED, Refusal, malformed
 from sidecar.http.requests import Request, prefer_json
+from sidecar.proxy.admission import Admission
 from sidecar.proxy.interfaces import PreparedRequest
 from sidecar.proxy.peer import RemotePeer
+from sidecar.proxy.read_back import ReadBack
 from sidecar.proxy.upstream import Upstreams
-from sidecar.proxy.watch_limit import WatchLimit
 from sidecar.recording.origin import RequestOrigin, source_ips, timestamp, user_agent
 from sidecar.recording.recorder import Recorder
 from sidecar.recording.request_audit import RequestAudit
 from sidecar.support.cache import Cache
+from sidecar.support.clock import Clock
+from sidecar.support.ledger import Charge
+
+T = TypeVar("T")
 
 
 class HeaderRules:
@@ -44,14 +51,20 @@ class Preparer:
     """Prepares the requests of the public port."""
 
     def __init__(
-        self, authentication: Authentication, recorder: Recorder, upstreams: Upstreams, watches: WatchLimit
+        self,
+        authentication: Authentication,
+        recorder: Recorder,
+        upstreams: Upstreams,
+        admission: Admission,
+        clock: Clock,
     ) -> None:
         self._trust = authentication.trust
         self._tokens = authentication.tokens
         self._front_proxy_only = authentication.front_proxy_only
         self._recorder = recorder
         self._upstreams = upstreams
-        self._watches = watches
+        self._admission = admission
+        self._clock = clock
         self._rules = HeaderRules(self._trust.current)
 
     def prepare(self, peer: RemotePeer, request: Request) -> PreparedRequest | Deferred[PreparedRequest]:
@@ -79,6 +92,10 @@ class Preparer:
         )
         if isinstance(caller, Caller):
             return self._prepare_for(caller, claims.impersonated, peer, request, layout, info, target, now)
+        charge = self._admission.admit_for_review(request, info.path)
+        if charge is None:
+            return _refused(NO_MEMORY)
+        caller.addBoth(_release, charge)
         return caller.addCallback(
             self._prepare_for, claims.impersonated, peer, request, layout, info, target, now
         )
@@ -95,7 +112,7 @@ class Preparer:
         now: float,
     ) -> PreparedRequest | Deferred[PreparedRequest]:
         if caller.authenticated:
-            peer.on_authenticated()
+            peer.on_authenticated(caller.user.username)
         values, added_headers = request.values, caller.headers
         prepared = PreparedRequest(info, request.writes(), caller.refusal)
         prepared.audit_id = values[layout.audit_id].rstrip()
@@ -113,10 +130,17 @@ class Preparer:
             for position in layout.protocols:
                 request.replace_header(position, without_token(values[position]))
         prepared.set_head(request, layout, added_headers)
-        prepared.upstream = self._upstreams.choose(caller, prepared)
+        # The server refuses most callers without credentials as soon as it has their head.
+        prepared.body_follows = prepared.body_follows and caller.authenticated
+        prepared.upstream = upstream = self._upstreams.choose(caller, prepared)
+        slot = self._admission.admit(request, prepared, peer, caller)
+        if isinstance(slot, Refusal):
+            prepared.refusal = prepared.refusal or slot
+        else:
+            prepared.slot = slot
 
         if decision.level is Level.NONE:
-            return self._admit(prepared, peer, caller)
+            return prepared
         origin = RequestOrigin(
             prepared.audit_id.decode("utf-8", "replace"),
             target,
@@ -124,39 +148,35 @@ class Preparer:
             user_agent(values[layout.user_agent]),
             timestamp(now),
         )
-        audit = RequestAudit(self._recorder, decision, info, prepared.writes, caller, impersonated, origin)
-        if not self._recorder.backends.strict:
+        read_back = None
+        if prepared.writes and records_response and caller.authenticated:
+            read_back = partial(ReadBack, self._clock, upstream, prepared.head)
+        audit = RequestAudit(
+            self._recorder, decision, info, prepared.writes, caller, impersonated, origin, read_back
+        )
+        if prepared.slot is None or not self._recorder.backends.strict:
             audit.record_arrival()
-            return self._begin(True, audit, layout, values, prepared, peer, caller)
+            return _begin(True, audit, layout, values, prepared)
         permitted: Deferred[bool] = Deferred()
         audit.admit(permitted.callback)
-        return permitted.addCallback(self._begin, audit, layout, values, prepared, peer, caller)
+        return permitted.addCallback(_begin, audit, layout, values, prepared)
 
-    def _begin(
-        self,
-        permitted: bool,
-        audit: RequestAudit,
-        layout: RequestLayout,
-        values: Values,
-        prepared: PreparedRequest,
-        peer: RemotePeer,
-        caller: Caller,
-    ) -> PreparedRequest:
-        if not permitted:
-            prepared.refusal = UNRECORDED  # and, as in kube-apiserver, there is no later event
-            return prepared
-        prepared.audit = audit
-        audit.begin(
-            values[layout.content_type], values[layout.content_encoding], layout.content_length(values)
-        )
-        return self._admit(prepared, peer, caller)
 
-    def _admit(self, prepared: PreparedRequest, peer: RemotePeer, caller: Caller) -> PreparedRequest:
-        if (prepared.info.long_running or prepared.upgrade) and caller.authenticated:
-            prepared.slot = self._watches.admit(peer, self._upstreams.shares_connection(prepared))
-            if prepared.slot is None:
-                prepared.refusal = TOO_MANY_WATCHES
+def _begin(
+    permitted: bool, audit: RequestAudit, layout: RequestLayout, values: Values, prepared: PreparedRequest
+) -> PreparedRequest:
+    if not permitted:
+        prepared.refusal = UNRECORDED  # and, as in kube-apiserver, there is no later event
         return prepared
+    prepared.audit = audit
+    if prepared.slot is not None:  # otherwise there is no memory for a copy of its body, or for a wait
+        audit.begin(values[layout.content_type], values[layout.content_encoding], prepared.body_length)
+    return prepared
+
+
+def _release(outcome: T, charge: Charge) -> T:
+    charge.release()
+    return outcome
 
 
 def _refused(refusal: Refusal) -> PreparedRequest:

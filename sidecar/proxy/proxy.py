@@ -8,16 +8,17 @@ from typing import Any, Final
 from twisted.internet.defer import Deferred
 
 from sidecar.authn.setup import Authentication
+from sidecar.config.memory import MemoryAccounts
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener
 from sidecar.net.tls_connection import TlsConnection
+from sidecar.proxy.admission import Admission
 from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import Input
 from sidecar.proxy.peer import ConnectionLimits, RemotePeer
 from sidecar.proxy.prepare import Preparer
 from sidecar.proxy.upstream import Upstreams
-from sidecar.proxy.watch_limit import WatchLimit
 from sidecar.recording.recorder import Recorder
 
 log: Final = logging.getLogger(__name__)
@@ -34,15 +35,16 @@ class Proxy:
         authentication: Authentication,
         recorder: Recorder,
         server_address: tuple[str, int],
-        max_watches: int,
+        memory: MemoryAccounts,
     ) -> None:
         self._loop = loop
         self._authentication = authentication
         self._recorder = recorder
         self._exchanges = exchanges
+        self._heads = memory.heads
         self._limits = ConnectionLimits()
         upstreams = Upstreams(loop, server_address, authentication)
-        self._preparer = Preparer(authentication, recorder, upstreams, WatchLimit(max_watches))
+        self._preparer = Preparer(authentication, recorder, upstreams, Admission(memory), loop.reactor)
         self._listener = Listener(loop.reactor, sock, self._accept)
 
     def drain(self) -> None:
@@ -70,7 +72,7 @@ class Proxy:
 
     def _accept(self, sock: socket.socket, address: Any) -> None:
         connection = TlsConnection(self._loop, sock, self._authentication.serving.current, is_client=False)
-        peer = RemotePeer(connection, address[0], self._authentication.trust, self._limits)
+        peer = RemotePeer(connection, address[0], self._authentication.trust, self._limits, self._heads)
         connection.handler = Handshake(
             connection, peer, partial(self._preparer.prepare, peer), self._exchanges
         )

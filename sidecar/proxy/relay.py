@@ -12,6 +12,7 @@ from typing import Final
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from sidecar.audit.request_info import UNKNOWN_REQUEST, UnparsableRequest, parse_request
+from sidecar.config.memory import MemoryAccounts
 from sidecar.http.layout import ABSENT, RequestLayout
 from sidecar.http.refusals import Refusal, malformed
 from sidecar.http.requests import Request
@@ -20,6 +21,7 @@ from sidecar.kube.service_account import COPY_NAME, SERVICE_ACCOUNT_DIR, copy_se
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
 from sidecar.net.tls_connection import TlsConnection
+from sidecar.proxy.admission import RequestSlot, most_held_by
 from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import PreparedRequest
@@ -35,12 +37,14 @@ from sidecar.proxy.relay_rewriting import (
 )
 from sidecar.proxy.relay_upstream import ApiServerPool
 from sidecar.support.cache import Cache
+from sidecar.support.ledger import Charge
 from sidecar.support.metrics import Tally
 from sidecar.tls.contexts import serving_context
 from sidecar.tls.pod_pki import PodPki
 
 RELAY_ADDRESS: Final = "127.0.0.1"
 
+_OWNER: Final = "the API relay"
 _REQUESTS: Final = Tally("audit_sidecar_relay_requests", "Requests through the API relay.", ["code"]).counts
 _CANNOT_REWRITE: Final = malformed("the audit sidecar cannot relay a WebSocket watch of these ConfigMaps")
 
@@ -57,14 +61,19 @@ _JSON_LAYOUTS: Final[Cache[bytes, RequestLayout]] = Cache(
 
 
 def start_relay(
-    loop: EventLoop, port: int, pki: PodPki, kubeconfig: Path | None, backend_pki_dir: Path
+    loop: EventLoop,
+    memory: MemoryAccounts,
+    port: int,
+    pki: PodPki,
+    kubeconfig: Path | None,
+    backend_pki_dir: Path,
 ) -> None:
     endpoint = find_endpoint(kubeconfig)
     endpoint.authorities.follow(loop.reactor)
     copy, pod_ca = backend_pki_dir / COPY_NAME, pki.ca.public_bytes(Encoding.PEM)
     if kubeconfig is None:
         copy_service_account(Path(SERVICE_ACCOUNT_DIR), copy, pod_ca).follow(loop.reactor)
-    Relay(loop, bind(RELAY_ADDRESS, port, "--api-relay-port"), endpoint, pki)
+    Relay(loop, bind(RELAY_ADDRESS, port, "--api-relay-port"), endpoint, pki, memory)
 
 
 class RelayExchanges(OpenExchanges):
@@ -80,8 +89,12 @@ class RelayExchanges(OpenExchanges):
 class Relay:
     """It is never drained: the server needs the API until its own end, which comes before the sidecar's."""
 
-    def __init__(self, loop: EventLoop, sock: socket.socket, endpoint: ApiEndpoint, pki: PodPki) -> None:
+    def __init__(
+        self, loop: EventLoop, sock: socket.socket, endpoint: ApiEndpoint, pki: PodPki, memory: MemoryAccounts
+    ) -> None:
         self._loop = loop
+        self._memory = memory
+        self._peer = Peer()
         self._context = serving_context(pki.loopback, "VersionTLS12", ())
         self._exchanges = RelayExchanges(loop.reactor)
         self._pool = ApiServerPool(loop, endpoint)
@@ -93,7 +106,7 @@ class Relay:
 
     def _accept(self, sock: socket.socket, _address: object) -> None:
         connection = TlsConnection(self._loop, sock, self._context, is_client=False)
-        connection.handler = Handshake(connection, Peer(), self._prepare, self._exchanges)
+        connection.handler = Handshake(connection, self._peer, self._prepare, self._exchanges)
 
     def _prepare(self, request: Request) -> PreparedRequest:
         layout = _LAYOUTS.get(request.names)
@@ -117,8 +130,13 @@ class Relay:
             rewriter = ConfigMapRewriter(self._replacements, is_watch=info.verb == "watch")
         if rewriter is not None or layout.announces_a_body(request.values):
             finder = TraceFinder(self._traces)
-            prepared.upstream = RelayFilter(self._loop, self._pool, request, finder, rewriter)
+            prepared.upstream = RelayFilter(
+                self._loop, self._pool, request, finder, rewriter, Charge(self._memory.requests, _OWNER)
+            )
         else:
             prepared.upstream = self._pool
         prepared.set_head(request, layout, added)
+        # Never refused: the server cannot authorize anybody without these, and the pool limits their number.
+        charge = Charge(self._memory.requests, _OWNER, most_held_by(request, prepared))
+        prepared.slot = RequestSlot(charge, self._memory.buffers, self._peer)
         return prepared

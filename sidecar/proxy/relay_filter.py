@@ -9,6 +9,7 @@ from sidecar.http.responses import ResponseHead
 from sidecar.net.event_loop import EventLoop
 from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
 from sidecar.proxy.relay_rewriting import ConfigMapRewriter, TraceFinder
+from sidecar.support.ledger import Charge
 
 log: Final = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class RelayFilter(Upstream, ServerSide, InputHandler):
         request: Request,
         finder: TraceFinder,
         rewriter: ConfigMapRewriter | None,
+        held: Charge,
     ) -> None:
         self.blocked = False
         self.response: ResponseHead | None = None
@@ -41,6 +43,7 @@ class RelayFilter(Upstream, ServerSide, InputHandler):
         self._request = request
         self._finder = finder
         self._rewriter = rewriter
+        self._held = held  # what the rewriter has
         self._handler: InputHandler | None = None
         self._body = b""
 
@@ -73,6 +76,7 @@ class RelayFilter(Upstream, ServerSide, InputHandler):
             raise ValueError("it is not JSON")
         else:
             body = self._rewriter.feed(body, self.response_complete)
+            self._held.resize(self._rewriter.held_bytes() + len(body))
             # Until there is a body, a failure can still be reported with a status. A watch cannot wait.
             if self.response is None and (body or self.response_complete or self._rewriter.is_watch):
                 self.response = _without_length(head)
@@ -98,8 +102,12 @@ class RelayFilter(Upstream, ServerSide, InputHandler):
     def set_paused(self, paused: bool) -> None:
         self._server.set_paused(paused)
 
+    def widen(self, size: int) -> None:
+        self._server.widen(size)
+
     def release(self) -> None:
         self._handler = None
+        self._held.release()
         self._server.release()
 
 

@@ -1,6 +1,7 @@
 """What the API relay changes: the front proxy that the authentication ConfigMap names."""
 
 import base64
+import re
 from typing import Final
 
 import msgspec
@@ -12,11 +13,14 @@ from sidecar.audit.request_info import RequestInfo
 from sidecar.authn.configmap import NAME, NAMESPACE
 from sidecar.tls.pod_pki import SIDECAR_NAME
 
-MAX_DOCUMENT_BYTES: Final = 32 << 20  # a list, or one event of a watch
+MAX_DOCUMENT_BYTES: Final = 32 << 20  # one object, or one event of a watch
 
 _NAME: Final = NAME.encode()
-_decode_object: Final = msgspec.json.Decoder(dict[str, Raw]).decode
+_STRING_TEXT: Final = rb'(?:[^"\\]++|\\.)*+'
+_rest_of_string: Final = re.compile(_STRING_TEXT, re.DOTALL).match
+_to_next_bracket: Final = re.compile(rb'(?:[^]["{}]++|"%b")*+' % _STRING_TEXT, re.DOTALL).match
 _decode_array: Final = msgspec.json.Decoder(list[Raw] | None).decode
+_decode_object: Final = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def may_return_configmap(info: RequestInfo) -> bool:
@@ -45,44 +49,87 @@ def trusting_the_sidecar(pod_ca: x509.Certificate) -> dict[str, str]:
 
 
 class ConfigMapRewriter:
-    """Rewrites one JSON response as it arrives. What it cannot read raises ValueError."""
+    """Rewrites one JSON response as it arrives. What it cannot read raises ValueError.
+
+    It holds one object at a time: an element of a list's or Table's array, or else a whole top-level object,
+    of which a watch has many. A ConfigMap has no array at its top level, so one shows that this is a list.
+    """
 
     def __init__(self, replacements: dict[str, str], is_watch: bool) -> None:
         self._replacements = replacements
         self.is_watch = is_watch
-        self._held: list[bytes] = []
-        self._held_bytes = 0
+        self._held = bytearray()
+        self._scanned = 0
+        self._depth = 0
+        self._in_string = False
+        self._in_list = False
+
+    def held_bytes(self) -> int:
+        return len(self._held)
 
     def feed(self, piece: bytes, last: bool) -> bytes:
-        """What can be passed on now: a watch's whole lines, or anything else once it is complete."""
-        end = len(piece) if last else piece.rfind(b"\n") + 1 if self.is_watch else 0
-        if end or last:
-            whole = b"".join([*self._held, piece[:end]])
-            self._held, self._held_bytes = [], 0
-        else:
-            whole = b""
-        self._held.append(piece[end:])
-        self._held_bytes += len(piece) - end
-        if self._held_bytes > MAX_DOCUMENT_BYTES:
+        """What can be passed on now."""
+        self._held += piece
+        output: list[bytes] = []
+        while bracket := self._next_bracket():
+            opens, end = bracket in b"[{", self._scanned
+            self._depth += 1 if opens else -1
+            if opens and self._depth == 1:
+                output.append(self._take_blanks(end - 1))
+            elif bracket == b"[" and self._depth == 2:
+                self._in_list = True
+            elif opens and self._depth == 3 and self._in_list:
+                output.append(self._take(end - 1))
+            elif not opens and self._depth == (2 if self._in_list else 0):
+                whole = self._take(end)
+                output.append(bytes(self._rewrite(Raw(whole))))
+            elif self._depth == 0:
+                self._in_list = False
+                output.append(self._take(end))
+        if len(self._held) > MAX_DOCUMENT_BYTES:
             raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
-        if _NAME not in whole:
-            return whole
-        documents = whole.splitlines(keepends=True) if self.is_watch else [whole]
-        return b"".join([self._rewrite_document(document) for document in documents])
+        if last and self._depth:
+            raise ValueError("it is truncated")
+        if self._depth == 0:
+            output.append(self._take_blanks(self._scanned))
+        return b"".join(output)
 
-    def _rewrite_document(self, document: bytes) -> bytes:
-        return bytes(self._rewrite(Raw(document))) + b"\n" if _NAME in document else document
+    def _next_bracket(self) -> bytes:
+        """Scans on to just behind the next bracket that is in no string. Empty if none has come yet."""
+        while True:
+            found = (_rest_of_string if self._in_string else _to_next_bracket)(self._held, self._scanned)
+            assert found is not None
+            end = self._scanned = found.end()
+            character = bytes(self._held[end : end + 1])
+            if not character or character == b"\\":  # the second half of an escape has yet to come
+                return b""
+            self._scanned = end + 1
+            if character != b'"':
+                return character
+            self._in_string = not self._in_string
+
+    def _take(self, size: int) -> bytes:
+        taken = bytes(self._held[:size])
+        del self._held[:size]
+        self._scanned -= size
+        return taken
+
+    def _take_blanks(self, size: int) -> bytes:
+        """What stands between top-level objects."""
+        blanks = self._take(size)
+        if blanks.strip():
+            raise ValueError("it is not a JSON object")
+        return blanks
 
     def _rewrite(self, raw: Raw) -> Raw:
-        """`raw` is a ConfigMap, a list or Table of them, a Table's row or a watch event."""
+        """`raw` is a ConfigMap, a watch event, the Table in one, or a Table's row."""
         if _NAME not in bytes(raw):
             return raw
         members = _decode_object(raw)
         if "object" in members:
             members["object"] = self._rewrite(members["object"])
-        for key in "items", "rows":
-            if key in members:
-                members[key] = _encode([self._rewrite(item) for item in _decode_array(members[key]) or []])
+        if "rows" in members:
+            members["rows"] = _encode([self._rewrite(row) for row in _decode_array(members["rows"]) or []])
         if "data" in members:
             metadata = msgspec.json.decode(members["metadata"])
             if (metadata.get("namespace"), metadata.get("name")) == (NAMESPACE, NAME):

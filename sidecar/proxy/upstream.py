@@ -45,6 +45,3 @@ class Upstreams:
             if plain and request.head.startswith(b"GET ") and len(request.head) <= _LONGEST_HTTP2_HEAD:
                 return self._watches
         return self._as_sidecar
-
-    def shares_connection(self, request: PreparedRequest) -> bool:
-        return request.upstream is self._watches

@@ -1,6 +1,7 @@
 """Which bodies an event goes without, and what it then says.
 
-Reads and refused requests are cheap to repeat, so without a limit their bodies could rotate the log away.
+Reads and failed requests are cheap to repeat and may need no rights, so without a limit their bodies could
+rotate the log away and keep the decoders busy.
 """
 
 from typing import Final
@@ -8,8 +9,10 @@ from typing import Final
 from sidecar.audit.annotations import BODY_OMITTED, CONTENT_HIDDEN, CONTENT_MISSING, ESCROW
 from sidecar.audit.event import NO_OBJECT, Event
 from sidecar.audit.event_line import encode_line
+from sidecar.backends.forms import smaller_forms
 from sidecar.codec.body import MAX_BODY_BYTES, larger_than
 from sidecar.codec.document import Cause, Problem
+from sidecar.codec.json_text import encode
 from sidecar.recording.capture import Captures
 from sidecar.recording.findings import answers_with_an_object
 from sidecar.recording.job import UNANSWERABLE, Findings, Job, Priority
@@ -18,16 +21,22 @@ from sidecar.support.clock import Clock
 from sidecar.support.metrics import Tally
 from sidecar.support.token_bucket import TokenBucket
 
-# A refused request whose bodies are this small is always recorded in full. Larger ones draw on an allowance.
-SMALL_REFUSED_BYTES: Final = 8 << 10
+# A failed request that is this small is always recorded in full. A larger one draws on its user's allowance.
+SMALL_FAILURE_BYTES: Final = 8 << 10
 REFUSED_BURST_BYTES: Final = 1 << 20
-REFUSED_BYTES_PER_SECOND: Final = 4 << 10
+FAILED_WRITE_BURST_BYTES: Final = 8 << 20
+_REFILL_SECONDS: Final = 256
+_NANOSECONDS: Final = {Priority.FAILED_WRITE: 500e6, Priority.REFUSED: 250e6}
 
 # Only an authorized write gets these.
 _AUTHORIZED_CODES: Final = (*UNANSWERABLE, 409, 422)
 
 _NO_CREDENTIALS: Final = Problem("the caller has no credentials")
-_LIMITED: Final = {Priority.READ: "reads", Priority.REFUSED: "refused requests"}
+_LIMITED: Final = {
+    Priority.FAILED_WRITE: "failed writes",
+    Priority.READ: "reads",
+    Priority.REFUSED: "refused requests",
+}
 # For this annotation, and for those that a backend adds.
 _SPARE_BYTES: Final = 1024
 
@@ -44,30 +53,56 @@ _CONTENT_HIDDEN: Final = Tally(
 
 
 def priority_of(writes: bool, code: int) -> Priority:
-    if 400 <= code < 500 and not (writes and code in _AUTHORIZED_CODES):
-        return Priority.REFUSED
-    return Priority.WRITE if writes else Priority.READ
+    if code < 400:
+        return Priority.WRITE if writes else Priority.READ
+    return (
+        Priority.FAILED_WRITE if writes and (code >= 500 or code in _AUTHORIZED_CODES) else Priority.REFUSED
+    )
 
 
 class BodyLimits:
-    """The limit on an event's size, and each user's allowance for refused requests."""
+    """What a request other than a successful write may cost in log and in CPU."""
 
     def __init__(self, event_bytes: int, clock: Clock) -> None:
-        self.event_bytes = event_bytes
         self.read_bytes = min(event_bytes, MAX_BODY_BYTES)
+        self._event_bytes = event_bytes
         self._clock = clock
-        self._allowances: Cache[str, TokenBucket] = Cache(
-            lambda _user: TokenBucket(REFUSED_BYTES_PER_SECOND, REFUSED_BURST_BYTES)
-        )
+        self._refused = _allowances(REFUSED_BURST_BYTES)
+        self._failed_writes = _allowances(FAILED_WRITE_BURST_BYTES)
 
-    def for_body(self, priority: Priority, user: str, size: int) -> int:
-        """The most that each body of a request may be once unpacked. `size` is that of both, as sent."""
-        if priority is not Priority.REFUSED:
-            return MAX_BODY_BYTES if priority is Priority.WRITE else self.read_bytes
-        is_moderate = SMALL_REFUSED_BYTES < size < self.read_bytes
-        if is_moderate and self._allowances.get(user).try_take(self._clock.seconds(), size):
-            return min(self.read_bytes, 2 * size)
-        return SMALL_REFUSED_BYTES
+    def limit_job(self, job: Job, priority: Priority, user: str) -> None:
+        if priority is Priority.READ:
+            job.body_limit = self.read_bytes
+            return
+        if job.request is not None:
+            job.request.content_encoding = b""  # only success would show that the server has unpacked it
+        size, most = job.size(), self.read_bytes if priority is Priority.REFUSED else MAX_BODY_BYTES
+        is_allowed = SMALL_FAILURE_BYTES < size < most and self._take(priority, user, size)
+        job.body_limit = min(most, 2 * size) if is_allowed else SMALL_FAILURE_BYTES
+        job.nanoseconds = _NANOSECONDS[priority]
+
+    def limit_event(self, event: Event, priority: Priority) -> Event:
+        if priority is not Priority.FAILED_WRITE:
+            _fit_event(event, self._event_bytes, priority)
+        # What else a caller can make long. Part of the URL is in the objectRef too.
+        size = 2 * len(event.request_uri) + len(event.audit_id) + len(encode(event.impersonated_user))
+        if (
+            priority is Priority.READ
+            or size <= SMALL_FAILURE_BYTES
+            or self._take(priority, event.user.username, size)
+        ):
+            return event
+        smallest = [event, *smaller_forms(event)][-1]
+        smallest.user = event.user
+        return smallest
+
+    def _take(self, priority: Priority, user: str, size: int) -> bool:
+        allowances = self._refused if priority is Priority.REFUSED else self._failed_writes
+        return allowances.get(user).try_take(self._clock.seconds(), size)
+
+
+def _allowances(burst: int) -> Cache[str, TokenBucket]:
+    return Cache(lambda _user: TokenBucket(burst / _REFILL_SECONDS, burst))
 
 
 def withhold_bodies(job: Job) -> list[str]:
@@ -99,7 +134,7 @@ def annotate_omissions(found: Findings, captures: Captures, withheld: list[str],
             _annotate(found.annotations, side, reason)
 
 
-def fit_event(event: Event, limit: int, priority: Priority) -> None:
+def _fit_event(event: Event, limit: int, priority: Priority) -> None:
     """Takes bodies out of the event of a read or a refused request, the larger first, until it fits."""
     while event.request_object is not NO_OBJECT or event.response_object is not NO_OBJECT:
         if len(encode_line(event)) + _SPARE_BYTES <= limit:

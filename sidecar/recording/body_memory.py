@@ -1,17 +1,20 @@
-"""The memory that the copies of all bodies share, and the rules for who gets it.
+"""The memory for copies of large bodies, and the rules for who gets it.
 
-A write reserves room for both of its bodies at once, and waits if there is none. Three rules keep it moving:
+A write reserves room in the ledger for both of its bodies at once, and waits if there is none.
 
-- A user may hold only three times what is still free, so there is always room for another user.
+- A user's events that wait for the disk count as its bodies. So a slow disk slows down whoever writes most,
+  and loses nothing. Once the disk is taken to hang, the API comes first, and what does not fit is lost.
 - If everyone who could free some room is waiting too, the first of them may go over the limit.
 - While others wait, a slow caller keeps only what it has filled. Slow callers together may keep a quarter of
-  the memory; beyond that the largest are evicted.
+  the room; beyond that the largest are evicted.
 """
 
 import math
+from collections.abc import Callable
 from typing import Final, Protocol
 
-from sidecar.support.clock import Clock
+from sidecar.support.clock import Clock, repeat
+from sidecar.support.ledger import Account
 from sidecar.support.metrics import Tally
 
 CHECK_SECONDS: Final = 0.5
@@ -19,8 +22,7 @@ SLOW_BYTES_PER_SECOND: Final = 256 << 10
 EVICT_AFTER_SECONDS: Final = 2.0
 # While those who wait still get their turns, a caller may well be slow only because the node is busy.
 EVICT_AFTER_SECONDS_IF_MOVING: Final = 15.0
-
-_SHARE_OF_FREE: Final = 3
+HUNG_AFTER_SECONDS: Final = 10.0
 
 _WAITS: Final = Tally("audit_sidecar_body_waits", "Times that a body had to wait for memory.").counts
 
@@ -47,19 +49,25 @@ class Reservation:
 
 
 class BodyMemory:
-    """Keeps account of `size` bytes. The captures hold the bytes themselves."""
+    """Charges the reservations to `bodies`. The captures hold the bytes themselves."""
 
-    def __init__(self, size: int, clock: Clock) -> None:
-        self.size = size
-        self.held = 0
+    def __init__(
+        self, bodies: Account, events: Account, is_stalled: Callable[[], bool], clock: Clock
+    ) -> None:
+        self._bodies = bodies
+        self._events = events
+        self._is_stalled = is_stalled  # whether an output is
         self._clock = clock
-        self._held_by: dict[str, int] = {}
+        self._stalled_seconds = 0.0
         # Each reservation is in one of these. Those that wait are oldest first, with the size they ask for.
         self._running: set[Reservation] = set()
         self._slow: set[Reservation] = set()
         self._waiting: dict[Reservation, int] = {}
-        self._is_checking = False
         self._last_served_at = -math.inf
+        repeat(clock, CHECK_SECONDS, self._check)
+
+    def disk_hangs(self) -> bool:
+        return self._stalled_seconds >= HUNG_AFTER_SECONDS
 
     def try_reserve(self, reservation: Reservation, size: int) -> bool:
         """Grows the reservation to `size` if there is room now."""
@@ -72,14 +80,13 @@ class BodyMemory:
         """The same, but after False the holder is resumed as soon as it has the room."""
         self._running.discard(reservation)
         self._slow.discard(reservation)
-        if self._fits(reservation, size) or self._is_stuck(reservation, size):
+        if self._fits(reservation, size) or self._would_deadlock(reservation, size):
             self._grant(reservation, size)
             return True
         _WAITS[()] += reservation not in self._waiting
         self._waiting[reservation] = size
         if reservation.size:  # now that it has stopped, another may have to go over the limit
             self._clock.callLater(0, self._serve_waiting)
-        self._check_soon()
         return False
 
     def settle(self, reservation: Reservation, size: int) -> None:
@@ -95,14 +102,19 @@ class BodyMemory:
         self._resize(reservation, 0)
         self._serve_waiting()
 
-    def _fits(self, reservation: Reservation, size: int) -> bool:
-        free = self.size - self.held + reservation.size - size
-        others_of_user = self._held_by.get(reservation.user, 0) - reservation.size
-        return others_of_user <= _SHARE_OF_FREE * free
+    def _queued_by(self, user: str) -> int:
+        """The bytes of its events that a working disk will take."""
+        return 0 if self.disk_hangs() else self._events.held_by(user)
 
-    def _is_stuck(self, reservation: Reservation, size: int) -> bool:
-        """Whether waiting would not help, since nothing that stands in the way is moving."""
-        is_full = self.held - reservation.size + size > self.size
+    def _fits(self, reservation: Reservation, size: int) -> bool:
+        user, more = reservation.user, size - reservation.size
+        return self._bodies.has_room(user, more, held_elsewhere=self._queued_by(user) - reservation.size)
+
+    def _would_deadlock(self, reservation: Reservation, size: int) -> bool:
+        """True if nothing that stands in its way is moving."""
+        if self._queued_by(reservation.user):
+            return False
+        is_full = size - reservation.size > self._bodies.available()
         for other in self._running:
             if is_full or other.user == reservation.user:
                 return False
@@ -113,7 +125,7 @@ class BodyMemory:
         return not self._slow_hold_too_much()
 
     def _slow_hold_too_much(self) -> bool:
-        return sum(each.size for each in self._slow) > self.size // 4
+        return sum(each.size for each in self._slow) > (self._bodies.held + self._bodies.ledger.free) // 4
 
     def _grant(self, reservation: Reservation, size: int) -> None:
         self._waiting.pop(reservation, None)
@@ -122,12 +134,8 @@ class BodyMemory:
         self._resize(reservation, size)
 
     def _resize(self, reservation: Reservation, size: int) -> None:
-        change = size - reservation.size
+        self._bodies.charge(reservation.user, size - reservation.size)
         reservation.size = size
-        self.held += change
-        of_user = self._held_by.pop(reservation.user, 0) + change
-        if of_user:
-            self._held_by[reservation.user] = of_user
 
     def _serve_waiting(self) -> None:
         """Those that hold most go first, since they are nearest to giving it back."""
@@ -136,34 +144,30 @@ class BodyMemory:
         served = []
         for reservation in sorted(self._waiting, key=lambda each: -each.size):
             size = self._waiting[reservation]
-            if self._fits(reservation, size) or self._is_stuck(reservation, size):
+            if self._fits(reservation, size) or self._would_deadlock(reservation, size):
                 self._grant(reservation, size)
                 self._last_served_at = self._clock.seconds()
                 served.append(reservation)
         for reservation in served:
             reservation.holder.resume()
 
-    def _check_soon(self) -> None:
-        if not self._is_checking:
-            self._is_checking = True
-            self._clock.callLater(CHECK_SECONDS, self._check_callers)
+    def _check(self) -> None:
+        self._stalled_seconds = self._stalled_seconds + CHECK_SECONDS if self._is_stalled() else 0.0
+        if self._waiting:
+            self._check_callers()
 
     def _check_callers(self) -> None:
-        """Runs while some request waits."""
-        self._is_checking = False
         for reservation in [*self._running, *self._slow]:
             self._measure(reservation)
         is_moving = self._clock.seconds() - self._last_served_at < EVICT_AFTER_SECONDS
-        patience = EVICT_AFTER_SECONDS_IF_MOVING if is_moving else EVICT_AFTER_SECONDS
+        limit = EVICT_AFTER_SECONDS_IF_MOVING if is_moving else EVICT_AFTER_SECONDS
         for reservation in sorted(self._slow, key=lambda each: -each.size):
-            is_overdue = reservation.slow_checks * CHECK_SECONDS >= patience
+            is_overdue = reservation.slow_checks * CHECK_SECONDS >= limit
             if is_overdue and self._waiting and reservation in self._slow and self._slow_hold_too_much():
                 self._slow.remove(reservation)
                 self._running.add(reservation)  # on its way to an event
                 reservation.holder.evict()
         self._serve_waiting()
-        if self._waiting:
-            self._check_soon()
 
     def _measure(self, reservation: Reservation) -> None:
         filled, before = reservation.holder.filled(), reservation.filled_at_check

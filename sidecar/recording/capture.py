@@ -6,7 +6,7 @@ from sidecar.codec.body import BEGINNING_BYTES, Body, larger_than
 from sidecar.codec.document import Cause, Problem
 from sidecar.recording.body_memory import BodyMemory, Reservation
 
-# A body this small needs no reservation, so most requests never meet the others.
+# A body this small needs no reservation, since its request has been charged for it.
 FREE_BYTES: Final = 16 << 10
 
 # A Kubernetes server takes 3 MiB, so a larger Content-Length is believed only as the body arrives.
@@ -30,9 +30,17 @@ class BodyFlow(Protocol):
 
 
 class Capture:
-    """The whole of one body, or else its beginning and the reason why."""
+    """The whole of one body, or else its `beginning` and the reason why."""
 
-    def __init__(self, content_type: bytes, content_encoding: bytes, length: int, limit: int) -> None:
+    def __init__(
+        self,
+        content_type: bytes,
+        content_encoding: bytes,
+        length: int,
+        limit: int,
+        beginning: int = BEGINNING_BYTES,
+    ) -> None:
+        self._beginning = beginning
         self._content_type = content_type
         self._content_encoding = content_encoding
         self._limit = limit
@@ -51,13 +59,13 @@ class Capture:
             self._pieces[-1] += piece
         else:
             self._pieces.append(piece)
-        if self.kept > self._limit or (self.length > self._limit and self.kept >= BEGINNING_BYTES):
+        if self.kept > self._limit or (self.length > self._limit and self.kept >= self._beginning):
             self.cut(Problem(larger_than(self._limit), Cause.TOO_LARGE))
 
     def cut(self, reason: Problem) -> None:
         beginning = b""
         for piece in self._pieces:
-            beginning += piece[: BEGINNING_BYTES - len(beginning)]
+            beginning += piece[: self._beginning - len(beginning)]
         self._pieces, self.kept = [beginning], len(beginning)
         self.shortfall = self.shortfall or reason
 
@@ -90,15 +98,15 @@ class Captures:
         if capture is None:
             return True
         capture.add(piece)
-        if capture.kept <= FREE_BYTES:
-            return True
-        if capture.shortfall:
-            if self._reservation is not None and self._reservation.size > self.filled():
-                self._memory.settle(self._reservation, self.filled())
+        if capture.kept <= FREE_BYTES and not (capture.shortfall and self._reservation is not None):
             return True
         if self._reservation is None:
             self._reservation, self._flow = Reservation(self._user, self), flow
         reservation, filled = self._reservation, self.filled()
+        if capture.shortfall:
+            if reservation.size != filled:
+                self._memory.settle(reservation, filled)
+            return True
         if filled <= reservation.size:
             return True
         size = max(filled + min(filled, _LARGEST_STEP), 0 if reservation.was_slow else self._expected())
@@ -106,6 +114,7 @@ class Captures:
             return self._memory.reserve(reservation, size)
         if not self._memory.try_reserve(reservation, size):
             capture.cut(_NO_MEMORY)
+            self.release()
         return True
 
     def try_to_hold(self) -> bool:
@@ -123,6 +132,10 @@ class Captures:
         if self._reservation is not None:
             self._memory.settle(self._reservation, self.filled())
         return request, response
+
+    def cover_their_event(self) -> bool:
+        """Whether a write's reservation made room for the event, which then need not ask for any."""
+        return self._may_wait and self._reservation is not None and not self._memory.disk_hangs()
 
     def release(self) -> None:
         reservation, self._reservation, self._flow = self._reservation, None, None

@@ -20,7 +20,9 @@ from sidecar.recording.job import Findings, Job
 from sidecar.redaction.model import Redaction
 
 CPU_SECONDS_PER_JOB: Final = 40
+_CPU_SECONDS_PER_LIMITED_JOB: Final = 2  # in case its budget, which is an estimate, is far off
 
+_TOO_SLOW: Final = "takes too long to decode for a request that failed"
 _PROGRAM: Final = "import sidecar.recording.decoder_process as decoder; decoder.serve()"
 _ENVIRONMENT: Final = {
     # Out of memory, cbor2 panics, and hangs if it tries to print a backtrace.
@@ -113,8 +115,12 @@ def serve() -> None:
 
 def _decode_next(nanoseconds: float) -> Findings | None:
     job, redaction = pickle.load(sys.stdin.buffer)
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_JOB)  # whose signal ends the process
+    if job.nanoseconds < nanoseconds:
+        budget, seconds = CpuBudget(job.nanoseconds, _TOO_SLOW), _CPU_SECONDS_PER_LIMITED_JOB
+    else:
+        budget, seconds = CpuBudget(nanoseconds), CPU_SECONDS_PER_JOB
+    signal.setitimer(signal.ITIMER_PROF, seconds)  # whose signal ends the process
     try:
-        return FindingsBuilder(job, redaction, CpuBudget(nanoseconds)).build()
+        return FindingsBuilder(job, redaction, budget).build()
     except OverBudget:
         return None

@@ -3,6 +3,7 @@
 Job and Findings are pickled for a decoder. mypyc can unpickle only a class whose arguments all have defaults.
 """
 
+import math
 import re
 from enum import IntEnum
 from typing import Final
@@ -34,8 +35,9 @@ class Priority(IntEnum):
     """What kind of request a job is for, most urgent first."""
 
     WRITE = 0  # its caller is waiting
-    READ = 1
-    REFUSED = 2
+    FAILED_WRITE = 1  # which may have been carried out all the same
+    READ = 2
+    REFUSED = 3  # or failed in some other way that changed nothing
 
 
 class Job:
@@ -58,6 +60,7 @@ class Job:
         self.record_response = False
         self.omit_managed_fields = False
         self.body_limit = MAX_BODY_BYTES
+        self.nanoseconds = math.inf  # for a decoder, after which the bodies are left out
         self.fingerprint_key: FingerprintKey | None = None
 
     def size(self) -> int:

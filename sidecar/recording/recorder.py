@@ -13,7 +13,7 @@ from sidecar.audit.policy_file import EVERYTHING_AT_METADATA
 from sidecar.audit.request_info import RequestInfo
 from sidecar.authn.callers import Caller
 from sidecar.backends.write_path import WritePath
-from sidecar.config.memory import MemoryBudget
+from sidecar.config.memory import MemoryAccounts
 from sidecar.config.reloading import Reloading
 from sidecar.net.reactor import Reactor
 from sidecar.recording.body_limits import BodyLimits
@@ -46,20 +46,26 @@ class Recorder:
         backends: WritePath,
         audit_key: AuditKey,
         *,
-        memory: MemoryBudget,
+        memory: MemoryAccounts,
+        decoder_bytes: int,
         read_event_bytes: int,
         escrow_key: bytes = b"",
     ) -> None:
         self.escrow_key = escrow_key
         self._policy, self._redaction, self.backends = policy, redaction, backends
-        self.decoder = DecodeScheduler(reactor, redaction, memory.decoder_bytes)
-        self.fingerprint_key = FingerprintKey(audit_key.id, audit_key.fingerprint_key)
+        self.decoder = DecodeScheduler(reactor, redaction, decoder_bytes, memory.bodies)
+        self._audit_key = audit_key
         self._redactor = Redactor(redaction.current)
-        self.body_memory = BodyMemory(memory.body_bytes, reactor)
+        self.body_memory = BodyMemory(memory.bodies, memory.events, lambda: backends.stalled, reactor)
         self.body_limits = BodyLimits(read_event_bytes, reactor)
         self._run_id = os.urandom(12).hex()
         self._events_made = 0
         self._anonymous = TokenBucket(ANONYMOUS_BYTES_PER_SECOND, ANONYMOUS_BURST_BYTES)
+
+    @property
+    def fingerprint_key(self) -> FingerprintKey:
+        """It changes when the collector gives the one that all pods share."""
+        return FingerprintKey(self._audit_key.fingerprint_key_id, self._audit_key.fingerprint_key)
 
     def decide(self, caller: Caller, info: RequestInfo, writes: bool) -> Decision:
         """What to record of a request."""

@@ -41,7 +41,7 @@ from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.codec.json_text import encode
 from sidecar.http.refusals import UNREACHABLE
 from sidecar.http.responses import ResponseHead
-from sidecar.recording.body_limits import annotate_omissions, fit_event, priority_of, withhold_bodies
+from sidecar.recording.body_limits import annotate_omissions, priority_of, withhold_bodies
 from sidecar.recording.capture import FREE_BYTES, BodyFlow, Capture, Captures
 from sidecar.recording.job import Findings, Job, Priority, name_in_json, ref_from_url
 from sidecar.recording.origin import RequestOrigin, timestamp
@@ -98,6 +98,7 @@ class RequestAudit(Audit):
         self._code = 0
         self._journal_entry: JournalEntry | None = None  # until its final event takes it over
         self._journal_on_first_chunk = False
+        self._waits_for_event = False
         self._incomplete = ""
         self._outcome_unknown = ""  # why
         self._decoding: Job | None = None
@@ -136,8 +137,9 @@ class RequestAudit(Audit):
         info = self._info
         if not self._writes:
             return
+        self._waits_for_event = True
         if info.is_resource and (not info.long_running or self._is_proxied_write(content_type)):
-            self._captures.request = Capture(content_type, content_encoding, length, self._capture_limit())
+            self._captures.request = self._capture(content_type, content_encoding, length)
         if self._caller.refusal is None and Stage.RESPONSE_COMPLETE not in self._decision.omit_stages:
             # A create has its name in its body, without which the server can do nothing.
             self._journal_on_first_chunk = length != 0 and info.verb == "create" and not info.name
@@ -171,8 +173,8 @@ class RequestAudit(Audit):
             if not self._is_proxied_write(head.content_type):
                 return
         if code != 101 and (self._writes or code >= 400 or self._decision.level is Level.REQUEST_RESPONSE):
-            self._captures.response = Capture(
-                head.content_type, head.content_encoding, head.content_length(), self._capture_limit()
+            self._captures.response = self._capture(
+                head.content_type, head.content_encoding, head.content_length()
             )
 
     def _is_proxied_write(self, content_type: bytes) -> bool:
@@ -196,14 +198,14 @@ class RequestAudit(Audit):
             job.outcome_unknown = bool(self._outcome_unknown)
         self._priority = priority = priority_of(self._writes, self._code)
         if self._code == CALLER_LEFT_CODE and job.outcome_unknown:
-            self._priority = priority = Priority.WRITE
+            self._priority = priority = Priority.FAILED_WRITE
         if not self._authenticated():
             self._withheld = withhold_bodies(job)
         if priority is not Priority.WRITE:
-            job.body_limit = self._recorder.body_limits.for_body(priority, user, job.size())
-        self._done = done if self._writes else None
+            self._recorder.body_limits.limit_job(job, priority, user)
+        self._done = done if self._waits_for_event else None
         self._recorder.decoder.decode(job, user, priority, self._on_decoded)
-        if not self._writes:
+        if not self._waits_for_event:
             done()
 
     def panic(self) -> None:
@@ -259,6 +261,7 @@ class RequestAudit(Audit):
     def _on_read(self, job: Job, findings: Findings, code: int, body: Body | None) -> None:
         if code == 200 and body is not None:
             job.read_back = body
+            job.body_limit = max(job.body_limit, self._recorder.body_limits.read_bytes)  # as any read may
             self._recorder.decoder.decode(job, self._caller.user.username, self._priority, self._on_decoded)
         else:
             findings.annotations[READ_BACK] = NOT_FOUND if code == 404 else READ_FAILED
@@ -280,7 +283,9 @@ class RequestAudit(Audit):
         elif self._info.long_running and self._code >= 400:
             # In kube-apiserver, this stage of a refused watch already carries the Status.
             self._submit(Stage.RESPONSE_STARTED, findings, None)
-        is_settled = self._submit(stage, findings, self._on_stored if self._writes else None, final=True)
+        is_settled = self._submit(
+            stage, findings, self._on_stored if self._waits_for_event else None, final=True
+        )
         self._ended = True
         if unused := self._take_journal_entry():
             unused.release()
@@ -303,10 +308,13 @@ class RequestAudit(Audit):
         """Whether the request is exempt from the allowance for callers without credentials."""
         return self._authenticated() or (self._writes and self._info.is_resource and self._code < 400)
 
-    def _capture_limit(self) -> int:
+    def _capture(self, content_type: bytes, encoding: bytes, length: int) -> Capture:
+        """Only a write has a use for the beginning of a body that is too large: it names the object."""
         if not (self._caller.authenticated or self._caller.unknown_user_reason):
-            return FREE_BYTES  # enough for the Status of a refusal
-        return MAX_BODY_BYTES if self._writes else self._recorder.body_limits.read_bytes
+            return Capture(content_type, encoding, length, FREE_BYTES, FREE_BYTES)  # enough for a Status
+        if self._writes:
+            return Capture(content_type, encoding, length, MAX_BODY_BYTES)
+        return Capture(content_type, encoding, length, self._recorder.body_limits.read_bytes, FREE_BYTES)
 
     def _without_bodies(self) -> Findings:
         return Findings(Job(self._info, self._code, self._uri, self._user_agent))
@@ -317,11 +325,14 @@ class RequestAudit(Audit):
         if stage in self._decision.omit_stages:
             return True
         event = self._event(stage, findings)
-        if self._priority is not Priority.WRITE:
-            fit_event(event, self._recorder.body_limits.event_bytes, self._priority)
+        if self._priority is not Priority.WRITE and self._authenticated():
+            event = self._recorder.body_limits.limit_event(event, self._priority)
         if self._is_always_recorded() or self._recorder.allows_anonymous(event):
             return self._recorder.backends.record(
-                event, stored, self._take_journal_entry() if final else None
+                event,
+                stored,
+                self._take_journal_entry() if final else None,
+                self._captures.cover_their_event(),
             )
         return True
 

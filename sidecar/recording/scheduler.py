@@ -4,7 +4,7 @@ There are three places. A job starts on the loop, and moves on when it runs out 
 
     the loop            5 ms, and a few nanoseconds for each byte that the loop has already had to move
     the quick decoder   250 ms; only for writes
-    the slow decoder    everything else
+    the slow decoder    everything else; but at most 500 ms for a request that failed
 """
 
 import logging
@@ -22,23 +22,26 @@ from sidecar.recording.decoder_process import DecoderProcess
 from sidecar.recording.findings import FindingsBuilder, note_missing_content
 from sidecar.recording.job import Findings, Job, Priority, writes_one_object
 from sidecar.redaction.model import Redaction
-from sidecar.support.clock import Timer
+from sidecar.support.clock import Clock, Timer
 from sidecar.support.diagnostics import log_bug
+from sidecar.support.ledger import Account, Charge
 
 T = TypeVar("T")
 
 log: Final = logging.getLogger(__name__)
 
 IDLE_SECONDS: Final = 15  # after which a decoder ends and frees its memory
-# For each user. A write's caller waits for its job, but nothing slows down those who read or are refused.
-MAX_QUEUED: Final = {Priority.WRITE: 4096, Priority.READ: 256, Priority.REFUSED: 64}
+# After this long a job goes without its costly bodies. The aggregator gives a request 60 s.
+DEADLINE_SECONDS: Final = 45
 
 _LOOP_NANOSECONDS: Final = 5_000_000
-_LOOP_NANOSECONDS_IF_REFUSED: Final = 1_000_000
+_LOOP_NANOSECONDS_IF_FAILED: Final = 1_000_000
 _LOOP_NANOSECONDS_PER_BYTE: Final = 4
 _QUICK_NANOSECONDS: Final = 250_000_000
 _QUICK_MEMORY_BYTES: Final = 40 << 20
 _QUICK_JOB_BYTES: Final = 3 << 20
+_TASK_BYTES: Final = 40 << 10  # with bodies that are too small to have a reservation
+_COPIES_OF_TARGET: Final = 12
 _STOPPED: Final = "the decoder stopped"
 
 
@@ -52,8 +55,13 @@ class FairQueue(Generic[T]):
     def put(self, priority: Priority, user: str, item: T) -> None:
         self._turns[priority].setdefault(user, deque()).append(item)
 
-    def count(self, priority: Priority, user: str) -> int:
-        return len(self._turns[priority].get(user, ()))
+    def remove(self, priority: Priority, user: str, item: T) -> None:
+        """Does nothing if it is not there."""
+        items = self._turns[priority].get(user)
+        if items is not None and item in items:
+            items.remove(item)
+            if not items:
+                del self._turns[priority][user]
 
     def take(self) -> T | None:
         for turns in self._turns:
@@ -68,11 +76,32 @@ class FairQueue(Generic[T]):
 
 
 class _Task:
-    def __init__(self, job: Job, user: str, priority: Priority, done: Callable[[Findings], None]) -> None:
+    """A job that needs a decoder. It ends once, and at its deadline at the latest."""
+
+    def __init__(
+        self,
+        job: Job,
+        priority: Priority,
+        charge: Charge,
+        done: Callable[[Findings], None],
+        clock: Clock,
+        expire: Callable[["_Task"], None],
+    ) -> None:
         self.job = job
-        self.user = user
+        self.user = charge.owner
         self.priority = priority
-        self.done = done
+        self.ended = False
+        self._charge = charge
+        self._done = done
+        self._deadline = clock.callLater(DEADLINE_SECONDS, expire, self)
+
+    def end(self, found: Findings) -> None:
+        if not self.ended:
+            self.ended = True
+            if self._deadline.active():
+                self._deadline.cancel()
+            self._charge.release()
+            self._done(found)
 
 
 class _Lane:
@@ -93,8 +122,11 @@ class _Lane:
 class DecodeScheduler:
     """The two decoders and their queues. `memory_bytes` is for both processes together."""
 
-    def __init__(self, reactor: Reactor, redaction: Reloading[Redaction], memory_bytes: int) -> None:
+    def __init__(
+        self, reactor: Reactor, redaction: Reloading[Redaction], memory_bytes: int, queue_memory: Account
+    ) -> None:
         self._reactor = reactor
+        self._queue_memory = queue_memory
         self._redaction = redaction
         self._quick = _Lane(_QUICK_MEMORY_BYTES, _QUICK_NANOSECONDS)
         self._slow = _Lane(memory_bytes - _QUICK_MEMORY_BYTES, math.inf)
@@ -111,18 +143,25 @@ class DecodeScheduler:
         try:
             found = self._decode_here(job, priority, _STOPPED if self._closed else "")
         except OverBudget:
-            self._submit(_Task(job, user, priority, done))
+            self._submit(job, user, priority, done)
         else:
             done(found)
 
-    def _submit(self, task: _Task) -> None:
-        job, priority = task.job, task.priority
-        lane = self._quick if priority is Priority.WRITE and job.size() <= _QUICK_JOB_BYTES else self._slow
-        if lane.queue.count(priority, task.user) >= MAX_QUEUED[priority]:
-            task.done(self._decode_here(job, priority, "too many bodies are waiting to be decoded"))
-        else:
-            lane.queue.put(priority, task.user, task)
+    def _submit(self, job: Job, user: str, priority: Priority, done: Callable[[Findings], None]) -> None:
+        charge = Charge(self._queue_memory, user)
+        writes = priority <= Priority.FAILED_WRITE
+        # A write's request lasts until its event, and is charged for these. Any other may have ended by then.
+        if writes or charge.try_resize(_TASK_BYTES + _COPIES_OF_TARGET * len(job.target)):
+            lane = self._quick if writes and job.size() <= _QUICK_JOB_BYTES else self._slow
+            lane.queue.put(priority, user, _Task(job, priority, charge, done, self._reactor, self._expire))
             self._start_next(lane)
+        else:
+            done(self._decode_here(job, priority, "too many bodies are waiting to be decoded"))
+
+    def _expire(self, task: _Task) -> None:
+        for lane in self._quick, self._slow:
+            lane.queue.remove(task.priority, task.user, task)
+        task.end(self._decode_here(task.job, task.priority, "it waited too long for a decoder"))
 
     def close(self) -> None:
         """Jobs that still need a decoder end now, without their costly bodies."""
@@ -136,12 +175,12 @@ class DecodeScheduler:
             lane.thread.shutdown()
             task, lane.task = lane.task, None
             while task is not None:
-                task.done(self._decode_here(task.job, task.priority, _STOPPED))
+                task.end(self._decode_here(task.job, task.priority, _STOPPED))
                 task = lane.queue.take()
 
     def _decode_here(self, job: Job, priority: Priority, omission_reason: str) -> Findings:
         """With an `omission_reason`, what takes too long is left out. Without one, that raises OverBudget."""
-        base = _LOOP_NANOSECONDS_IF_REFUSED if priority is Priority.REFUSED else _LOOP_NANOSECONDS
+        base = _LOOP_NANOSECONDS_IF_FAILED if job.code >= 400 else _LOOP_NANOSECONDS
         budget = CpuBudget(float(base + _LOOP_NANOSECONDS_PER_BYTE * job.size()), omission_reason)
         try:
             return FindingsBuilder(job, self._redaction.current, budget).build()
@@ -172,6 +211,8 @@ class DecodeScheduler:
         if task is None:  # `close` has dealt with it
             return
         self._start_next(lane)
+        if task.ended:
+            return
         error = work.exception()
         found = None if error else work.result()
         if lane is self._quick and (found is None or _ran_out_of_memory(found)):
@@ -179,9 +220,9 @@ class DecodeScheduler:
             self._start_next(self._slow)
         elif found is None:
             log.warning("the process that decodes large bodies stopped: %s", error)
-            task.done(self._decode_here(task.job, task.priority, _STOPPED))
+            task.end(self._decode_here(task.job, task.priority, _STOPPED))
         else:
-            task.done(found)
+            task.end(found)
 
 
 def _ran_out_of_memory(found: Findings) -> bool:

@@ -16,23 +16,29 @@ class Ledger:
 class Account:
     """One use of a ledger's memory, and what each owner holds of it.
 
-    An owner may hold `ratio` times what is still free. So whoever holds most is refused first, and there is
-    room left for one who holds nothing. The fraction `reserve` of the ledger is left to other accounts.
+    An owner who is alone can have the fraction `share` of the ledger. What an owner may hold falls with the
+    square of what is free, so whoever holds most is refused first, and even many greedy owners leave room for
+    one who holds little. The fraction `reserve` is left to other accounts.
     """
 
-    def __init__(self, ledger: Ledger, ratio: float = 1.0, reserve: float = 0.0) -> None:
+    def __init__(self, ledger: Ledger, share: float = 0.5, reserve: float = 0.0) -> None:
         self.ledger = ledger
         self.held = 0
-        self._ratio = ratio
+        self._factor = share / (1 - share) ** 2 / max(ledger.size, 1)
         self._reserve = int(ledger.size * reserve)
         self._held_by: dict[str, int] = {}
 
     def held_by(self, owner: str) -> int:
         return self._held_by.get(owner, 0)
 
-    def has_room(self, owner: str, size: int) -> bool:
-        free = self.ledger.free - size
-        return free >= self._reserve and self._held_by.get(owner, 0) <= self._ratio * free
+    def available(self) -> int:
+        """The most that an owner who holds nothing could have."""
+        return self.ledger.free - self._reserve
+
+    def has_room(self, owner: str, size: int, held_elsewhere: int = 0) -> bool:
+        free = float(self.ledger.free - size)
+        most = self._factor * free * free
+        return size <= self.available() and self._held_by.get(owner, 0) + held_elsewhere <= most
 
     def charge(self, owner: str, size: int) -> None:
         """Counts the bytes whether or not there is room. A negative size gives them back."""

@@ -12,17 +12,18 @@ def parsed(*arguments):
     return parser.parse_args(arguments)
 
 
-def test_the_default_has_room_for_ten_thousand_watches():
-    assert parsed().memory == MemoryBudget()
-    assert parsed().memory.max_watches >= 10_000
+def test_the_default_is_the_limit_that_the_components_set():
+    assert parsed().memory == MemoryBudget(512 * MIB)
 
 
 def test_the_limit_may_be_given_as_the_downward_api_gives_it():
     assert parsed("--memory-limit=1073741824").memory == parsed("--memory-limit=1Gi").memory
 
 
-def test_the_smallest_limit_still_has_room_for_watches():
-    assert MemoryBudget(256 * MIB).max_watches >= 1000
+@pytest.mark.parametrize("mib", [256, 384, 512, 4096])
+def test_every_limit_has_room_for_the_decoders_and_for_several_of_the_largest_writes(mib):
+    budget = MemoryBudget(mib * MIB)
+    assert 6 * (6 * MIB) < budget.ledger_bytes <= budget.limit - budget.decoder_bytes - 100 * MIB
 
 
 def test_a_limit_that_cannot_work_is_refused_with_the_least_that_can():

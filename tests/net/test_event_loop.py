@@ -10,6 +10,7 @@ import pytest
 from twisted.internet.testing import MemoryReactorClock
 
 from sidecar.net.event_loop import EventLoop
+from sidecar.support.ledger import Account, Ledger
 
 
 class Talker:
@@ -44,7 +45,7 @@ def load():
 
 @pytest.fixture
 def loop(load):
-    loop = EventLoop(MemoryReactorClock(), lambda: load.busy, lambda: load.backlog)
+    loop = EventLoop(MemoryReactorClock(), Account(Ledger(1 << 20)), lambda: load.busy, lambda: load.backlog)
     yield loop
     for talker in loop.connections:
         for each in talker.sockets:

@@ -30,7 +30,7 @@ class Part:
 
 class FakeCaller(Part):
     blocked = gone = finished = aborted = False
-    code, body = None, b""
+    code, body, window = None, b"", None
 
     def read_body(self):
         self.note("caller.read_body")
@@ -45,6 +45,13 @@ class FakeCaller(Part):
         assert (head is None) == (self.code is not None), "one head, and it comes first"
         self.code, self.body, self.finished = head.code if head else self.code, self.body + body, last
 
+    def widen(self, size):
+        self.note("caller.widen")
+        self.window = size
+
+    def release_when_sent(self, slot):
+        slot.release()
+
     def abort(self):
         self.note("caller.abort")
         self.aborted = True
@@ -53,7 +60,7 @@ class FakeCaller(Part):
 
 class FakeServer(Part):
     blocked = response_complete = paused = released = ended = False
-    response, received, unread = None, b"", b""
+    response, received, unread, window = None, b"", b"", None
 
     def send_body(self, body, last):
         self.note("server.send_body")
@@ -71,6 +78,10 @@ class FakeServer(Part):
     def set_paused(self, paused):
         self.note("server.set_paused")
         self.paused = paused
+
+    def widen(self, size):
+        self.note("server.widen")
+        self.window = size
 
     def release(self):
         self.released = True
@@ -103,11 +114,14 @@ class FakeAudit(Part):
         self.ending = request_whole, response_whole, incomplete
 
     def panic(self):
+        self.note("audit.panic")
         self.panicked = self.ending is None
 
 
 class Scene(Part):
     """One request whose preparation is pending. It is also its own upstream and slot."""
+
+    has_spare_memory = True
 
     def __init__(self, method="POST", target=FLUNDERS, complete=True, exchanges=None):
         super().__init__(self)
@@ -133,6 +147,9 @@ class Scene(Part):
 
     def release(self):
         self.slots_held -= 1
+
+    def try_add_buffer(self, size):
+        return self.has_spare_memory
 
     def give(self, *inputs):
         """Does to the fakes what their real counterparts do before they report each input."""

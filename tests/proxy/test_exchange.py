@@ -11,10 +11,8 @@ from sidecar.http.refusals import TOO_MANY_REQUESTS, UNAUTHORIZED, UNREACHABLE, 
 from sidecar.proxy.exchange import (
     BATCHING_THRESHOLD,
     CALLER_GONE_SECONDS,
-    MAX_STALLED_WATCHES,
     RECORDING_SECONDS,
     STALL_SECONDS,
-    STALLED_AFTER_SECONDS,
     OpenExchanges,
     State,
 )
@@ -204,7 +202,9 @@ def test_progress_restarts_the_wait_for_a_slow_caller():
 def test_a_recording_that_never_ends_does_not_hold_the_caller_for_ever():
     scene = REACH[State.RECORDING]()
     assert not scene.wait(RECORDING_SECONDS - 1).caller.finished
-    assert scene.wait(1).caller.body == b"all"
+    scene.wait(1)
+    assert scene.calls[-3:-1] == ["audit.end", "audit.panic"], "it has an event before it has its answer"
+    assert scene.caller.body == b"all"
 
 
 def test_a_slow_server_a_silent_watch_and_a_tunnel_have_no_limit():
@@ -212,14 +212,14 @@ def test_a_slow_server_a_silent_watch_and_a_tunnel_have_no_limit():
         assert scene.wait(3600).audit.ending is None
 
 
-def test_too_many_watches_that_are_not_read_lose_the_oldest():
-    exchanges = OpenExchanges(Clock())
-    healthy = Scene("GET", WATCH, exchanges=exchanges).give(Input.PREPARED).answer(b"{}\n")
-    stalled = [not_reading(Scene("GET", WATCH, exchanges=exchanges)) for _ in range(MAX_STALLED_WATCHES + 3)]
-    healthy.wait(1)
-    stalled[0].caller.blocked = False
-    stalled[0].give(Input.CALLER_FLOW).wait(STALLED_AFTER_SECONDS)
-    assert [scene for scene in [healthy, *stalled] if scene.caller.aborted] == stalled[1:3]
+@pytest.mark.parametrize("spare", [True, False])
+def test_a_request_that_moves_much_gets_larger_buffers_if_there_is_memory(spare):
+    scene = Scene(complete=False).give(Input.PREPARED).upload(b"little").answer(b"little")
+    assert (scene.caller.window, scene.server.window) == (None, None)
+    scene.has_spare_memory = spare
+    scene.upload(bytes(16_000)).answer(bytes(16_000))
+    assert (scene.caller.window, scene.server.window) == ((512 << 10, 128 << 10) if spare else (None, None))
+    assert len(scene.server.received) > 16_000 < len(scene.caller.body)
 
 
 JSON = {"Content_Type": "application/json"}

@@ -12,10 +12,10 @@ from contextlib import suppress
 
 import pytest
 
-from sidecar.proxy.http2_front import DIRECT_LIMITS
+from sidecar.proxy.http2_front import ANONYMOUS_LIMITS
 from tests.proxy.wire import WATCH, tagged
 from tests.rig import http2
-from tests.rig.client import identity
+from tests.rig.client import bearer, identity
 from tests.rig.http2 import Http2Client, frame, pseudo_headers
 from tests.rig.server import FLUNDERS, Response, default_handler, flunder
 from tests.rig.waiting import wait_until
@@ -239,11 +239,34 @@ def test_a_user_may_be_in_thousands_of_groups(shared, client):
     assert shared.sidecar.event_for(reply)["user"]["groups"] == [*groups, "system:authenticated"]
 
 
+def test_a_direct_caller_gets_many_streams_once_it_has_shown_a_certificate(shared):
+    with Http2Client(shared.sidecar.port, shared.client_ca.issue("agent")) as direct:
+        streams = [direct.open("GET", FLUNDERS) for _ in range(100)]
+        assert {direct.finish(stream).status for stream in streams} == {200}
+
+
+def test_a_direct_caller_gets_many_streams_once_it_has_shown_a_token(start_pod, api):
+    api.users["t"] = {"username": "agent"}
+    pod = start_pod(f"--authentication-kubeconfig={api.kubeconfig}")
+    with Http2Client(pod.sidecar.port, headers=bearer("t")).connect() as direct:
+        assert direct.settings[3] == 4
+        assert direct.get(FLUNDERS).status == 200
+        assert direct.settings[3] == 100
+
+
+def test_a_large_upload_is_given_a_large_window(client):
+    stream = client.open("POST", FLUNDERS, [("Content-Length", str(MIB))], end_stream=False)
+    client.send_body(stream, bytes(http2.WINDOW), end_stream=False)
+    client.wait(lambda: stream.window >= 7 * http2.WINDOW)
+    client.send_body(stream, bytes(MIB - http2.WINDOW))
+    assert client.finish(stream).status == 400
+
+
 def test_a_stranger_gets_few_streams(shared, stranger):
-    streams = [stranger.open("PUT", "/a", end_stream=False) for _ in range(DIRECT_LIMITS.streams + 1)]
+    streams = [stranger.open("PUT", "/a", end_stream=False) for _ in range(ANONYMOUS_LIMITS.streams + 1)]
     with suppress(ConnectionError):
         stranger.wait(lambda: streams[-1].over or stranger.goaways)
-    assert (stranger.settings[3], streams[-1].heads) == (DIRECT_LIMITS.streams, [])
+    assert (stranger.settings[3], streams[-1].heads) == (ANONYMOUS_LIMITS.streams, [])
     assert streams[-1].reset or stranger.goaways
 
 

@@ -2,6 +2,7 @@
 
 import http.client
 import socket
+import ssl
 import subprocess
 from contextlib import ExitStack, suppress
 from itertools import takewhile
@@ -10,7 +11,7 @@ from subprocess import DEVNULL, PIPE
 import pytest
 
 from sidecar.admin import port as admin
-from sidecar.proxy.peer import MAX_STRANGERS
+from sidecar.proxy.peer import MAX_ANONYMOUS
 from sidecar.recording.recorder import ANONYMOUS_BURST_BYTES
 from tests.proxy.wire import head, read_until
 from tests.rig.client import identity, read_to_end
@@ -40,7 +41,7 @@ def test_a_flood_of_strangers_evicts_only_strangers(shared):
     aggregator.get(FLUNDERS)
     kept, stranger = aggregator.connection.sock, shared.client()
     with ExitStack() as stack:
-        flood = [stack.enter_context(stranger.connect()) for _ in range(MAX_STRANGERS + 10)]
+        flood = [stack.enter_context(stranger.connect()) for _ in range(MAX_ANONYMOUS + 10)]
         assert shared.client().get("/livez").status == 200
         assert read_to_end(flood[0]) == b""
     assert (aggregator.get(FLUNDERS).status, aggregator.connection.sock) == (200, kept)
@@ -86,6 +87,18 @@ def test_a_flood_costs_bounded_memory_and_no_availability_check(tmp_path, make):
         assert pod.sidecar.logged_bugs() == []
     finally:
         pod.close()
+
+
+def test_the_server_can_refuse_a_caller_without_credentials_before_its_body_comes(pod):
+    pod.server.stop()
+    with socket.create_server(("127.0.0.1", pod.server.port)) as listener, pod.client().connect() as caller:
+        caller.sendall(head("PUT", FLUNDERS, "Content-Length: 10"))
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*(pod.sidecar.backend_pki_dir / name for name in ("tls.crt", "tls.key")))
+        with context.wrap_socket(listener.accept()[0], server_side=True) as server:
+            read_until(server, b"\r\n\r\n")
+            server.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+            assert read_until(caller, b"\r\n").startswith(b"HTTP/1.1 403")
 
 
 def test_callers_cannot_grow_the_metrics_labels(shared):

@@ -68,7 +68,29 @@ def test_what_cannot_be_read_is_not_passed_on():
     with pytest.raises(ValueError, match="truncated"):
         rewritten(json.dumps(configmap("real")).encode()[:-1], 10)
     with pytest.raises(ValueError, match="larger than 32 MiB"):
-        rewritten(b" " * (MAX_DOCUMENT_BYTES + 1), 1 << 20)
+        rewritten(b'{"a":"' + b" " * MAX_DOCUMENT_BYTES, 1 << 20)
+    with pytest.raises(ValueError, match="not a JSON object"):
+        rewritten(b"k8s\0" + NAME.encode(), 10)
+
+
+def test_a_list_of_any_size_is_held_one_item_at_a_time():
+    def listed(ca):
+        large = configmap('"[{\\' * 100_000, name="large")
+        return {"kind": "ConfigMapList", "items": [*[large] * 30, configmap(ca), *[large] * 30]}
+
+    body, rewriter, pieces = json.dumps(listed("real")).encode(), ConfigMapRewriter({"ca": "ours"}, False), []
+    assert len(body) > MAX_DOCUMENT_BYTES
+    for at in range(0, len(body), 65_537):
+        pieces.append(rewriter.feed(body[at : at + 65_537], False))
+        assert rewriter.held_bytes() < 601_000
+    assert json.loads(b"".join(pieces)) == listed("ours")
+
+
+def test_a_table_in_a_watch_event_is_rewritten():
+    def event(ca):
+        return {"type": "ADDED", "object": SHAPES["table"](ca)}
+
+    assert json.loads(rewritten(json.dumps(event("real")).encode(), 7, True)) == event("ours")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from sidecar.proxy.front import Handshake
 from sidecar.proxy.http1_front import HEAD_SECONDS
 from sidecar.proxy.interfaces import PreparedRequest
 from sidecar.proxy.peer import IDLE_SECONDS, Peer
+from sidecar.support.ledger import Account, Ledger
 from sidecar.tls.contexts import serving_context
 from sidecar.tls.pod_pki import self_signed
 from tests.proxy.wire import head
@@ -32,7 +33,7 @@ class Visit:
 
     def __init__(self):
         self.clock, self.received = MemoryReactorClock(), b""
-        self.loop = EventLoop(self.clock, lambda: False, lambda: False)
+        self.loop = EventLoop(self.clock, Account(Ledger(1 << 20)), lambda: False, lambda: False)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.socket = socket.create_connection(listener.getsockname())
             accepted, _ = listener.accept()

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from sidecar.config.memory import SMALLEST_LIMIT, MemoryBudget
+from sidecar.config.memory import SMALLEST_LIMIT
+from sidecar.net.tls_connection import CONNECTION_BYTES
 from sidecar.proxy.peer import MAX_DIRECT_CALLERS
-from sidecar.proxy.watch_limit import CONNECTION_COST
 from tests.proxy.wire import WATCH
 from tests.rig import http2
 from tests.rig.client import identity
@@ -44,20 +44,20 @@ def opened(client):
 @pytest.mark.slow
 def test_at_the_limit_new_watches_get_429_and_everything_else_goes_on(start_pod):
     pod = start_pod(f"--memory-limit={SMALLEST_LIMIT}", handler=Watched())
-    most = MemoryBudget(SMALLEST_LIMIT).max_watches // (1 + CONNECTION_COST)
     with connect(pod) as client:
         watches = []
         while (refused := opened(client)).status == 200:
             watches.append(refused)
-        assert most - 5 < len(watches) == pod.sidecar.metric("audit_sidecar_watches") <= most
+        assert 350 < len(watches) == pod.sidecar.metric("audit_sidecar_watches")
         assert (refused.status, refused.heads[0]["Retry-After"]) == (429, "1")
-        assert pod.sidecar.metric("audit_sidecar_watch_capacity_used_ratio") > 0.98
+        assert pod.sidecar.metric("audit_sidecar_watch_capacity_used_ratio") > 0.8
         assert pod.sidecar.metric("audit_sidecar_refusals_total", reason="watches") == 1
         assert client.request("POST", FLUNDERS, flunder()).status == 201
+        assert pod.aggregator("bob").stream(WATCH).status == 200, "only the user who holds most is refused"
         assert not any(watch.over for watch in watches)
         client.cancel(watches[-1])
         assert opened(client).status == 200
-    wait_until(lambda: pod.sidecar.metric("audit_sidecar_watch_capacity_used_ratio") == 0)
+    wait_until(lambda: pod.sidecar.metric("audit_sidecar_watches") <= 1)
 
 
 @pytest.mark.slow
@@ -96,9 +96,8 @@ def test_watches_share_one_connection_to_a_server_that_speaks_http2(h2_pod):
     pod, events = h2_pod, h2_pod.server.handler.events
     with connect(pod) as client:
         first, *others = [opened(client) for _ in range(20)]
-        capacity = MemoryBudget().max_watches
-        used = pod.inner.metric("audit_sidecar_watch_capacity_used_ratio") * capacity
-        assert used < 21 * (1 + CONNECTION_COST), "each watch would count a connection of its own too"
+        held = pod.inner.metric("audit_sidecar_memory_held_bytes", use="connections")
+        assert held == (20 + 1) * CONNECTION_BYTES, "one for each watch toward the stand-in, and one for all"
         assert pod.server.requests[0].values("X-Remote-Group") == ["clerks", "system:authenticated"]
 
         for watch in others:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,10 @@ from tests.rig.server import FLUNDERS, Response, flunder
 YAML = {"Content-Type": "application/yaml"}
 OMITTED = "audit-sidecar/body-omitted"
 LARGEST_BODY = 3 * 2**20  # that a Kubernetes server takes
+# 1.6 kB that expand to 7.9 MB.
+SMALL_ALIAS_BOMB = b"a0: &a0 %b\n" % (b"x" * 1200) + b"".join(
+    b"a%d: &a%d [%b]\n" % (level + 1, level + 1, b"*a%d," % level * 9) for level in range(4)
+)
 
 
 def serve(request):
@@ -54,10 +59,15 @@ def connect(pod, user, protocol="HTTP/1.1"):
     return client
 
 
-def create_at_once(pod, user, bodies, headers=(), protocol="HTTP/1.1"):
-    """Each on a connection of its own. Gives the status codes."""
+def create_at_once(pod, user, bodies, headers=(), protocol="HTTP/1.1", retrying=False):
+    """Each on a connection of its own. Gives the status codes. client-go is `retrying` after a 429."""
 
     def create(body):
+        while (status := send(body)) == 429 and retrying:
+            time.sleep(1)
+        return status
+
+    def send(body):
         with connect(pod, user, protocol) as client:
             if protocol == "HTTP/2":
                 client.connect().socket.settimeout(300)

@@ -12,11 +12,14 @@ from sidecar.recording.body_memory import (
     CHECK_SECONDS,
     EVICT_AFTER_SECONDS,
     EVICT_AFTER_SECONDS_IF_MOVING,
+    HUNG_AFTER_SECONDS,
     BodyMemory,
 )
 from sidecar.recording.capture import FREE_BYTES, Capture, Captures
+from sidecar.support.ledger import Account, Ledger
 
 KIB, MIB = 2**10, 2**20
+SIZE = 56 * MIB
 PIECE = bytes(64 * KIB)
 
 
@@ -73,9 +76,29 @@ def clock():
     return Clock()
 
 
+class Disk:
+    stalled = False
+
+
+def body_memory(size, clock, disk=Disk):
+    """With the two accounts that it draws on."""
+    bodies, events = Account(ledger := Ledger(size), share=0.75), Account(ledger)
+    return BodyMemory(bodies, events, lambda: disk.stalled, clock), bodies, events
+
+
 @pytest.fixture
-def memory(clock):
-    return BodyMemory(56 * MIB, clock)
+def parts(clock):
+    return body_memory(SIZE, clock)
+
+
+@pytest.fixture
+def memory(parts):
+    return parts[0]
+
+
+@pytest.fixture
+def bodies(parts):
+    return parts[1]
 
 
 def wait(clock, seconds):
@@ -101,19 +124,19 @@ sizes = st.sampled_from([100, 40 * KIB, MIB, 3 * MIB])
 @settings(max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from("abc"), sizes, sizes, st.booleans()), max_size=40), st.integers())
 def test_all_writes_end_whole_and_within_the_limit_in_any_order(requests, seed):
-    memory, order = BodyMemory(8 * MIB, clock := Clock()), random.Random(seed)
+    (memory, bodies, _), order = body_memory(8 * MIB, clock := Clock()), random.Random(seed)
     transfers = [Transfer(memory, *each) for each in requests]
     while movable := [each for each in transfers if not (each.done or each.paused)]:
         order.choice(movable).run(order.randint(1, 8))
         clock.advance(0)
-        assert memory.held <= memory.size + 7 * MIB  # one request may go over
+        assert bodies.held <= 8 * MIB + 7 * MIB  # one request may go over
     assert all(each.done and each.whole for each in transfers)
-    assert memory.held == 0
+    assert bodies.held == 0
 
 
-def test_small_bodies_reserve_nothing(memory):
+def test_small_bodies_reserve_nothing(memory, bodies):
     Transfer(memory, upload=FREE_BYTES).run(3)
-    assert memory.held == 0
+    assert bodies.held == 0
 
 
 def test_one_user_cannot_take_the_room_that_another_needs(memory):
@@ -142,7 +165,7 @@ def test_slow_callers_that_hold_much_are_evicted_when_others_wait(memory, clock,
     for each in others:
         each.blames_caller = False
     wait(clock, EVICT_AFTER_SECONDS + 2)
-    assert sum(each.captures.filled() for each in slow if not each.evicted) <= memory.size / 4
+    assert sum(each.captures.filled() for each in slow if not each.evicted) <= SIZE / 4
     assert not all(each.evicted for each in slow)
 
 
@@ -172,16 +195,34 @@ def test_a_caller_is_not_blamed_for_a_slow_server(memory, clock):
     assert not any(each.evicted for each in transfers)
 
 
+@pytest.mark.parametrize("recovers", [True, False])
+def test_a_stalled_disk_holds_back_the_heaviest_writer_until_it_recovers_or_is_taken_to_hang(clock, recovers):
+    memory, _, events = body_memory(SIZE, clock, disk := Disk())
+    disk.stalled = True
+    events.charge("eve", 45 * MIB)
+    heavy, other = Transfer(memory, "eve").run(), Transfer(memory, "ana", MIB).run(20)
+    assert (heavy.paused, other.paused, other.captures.cover_their_event()) == (True, False, True)
+    other.run()
+    wait(clock, HUNG_AFTER_SECONDS - 1)
+    assert heavy.paused
+    if recovers:
+        disk.stalled = False
+        events.charge("eve", -45 * MIB)
+    wait(clock, 1)
+    assert heavy.run(20).captures.cover_their_event() == recovers
+    assert heavy.run().whole
+
+
 def test_a_read_goes_without_its_body_rather_than_wait(clock):
-    read = Transfer(BodyMemory(MIB, clock), upload=0, response=2 * MIB, writes=False).run()
+    read = Transfer(body_memory(MIB, clock)[0], upload=0, response=2 * MIB, writes=False).run()
     assert read.done
     assert read.captures.response.shortfall.text == "no memory left to hold it"
 
 
 @pytest.mark.parametrize("declared", [True, False])
-def test_a_body_past_the_limit_frees_its_memory_at_once(memory, declared):
+def test_a_body_past_the_limit_frees_its_memory_at_once(memory, bodies, declared):
     transfer = Transfer(memory, upload=2 * MAX_BODY_BYTES, declared=declared).run(
         MAX_BODY_BYTES // len(PIECE) + 1
     )
     assert transfer.captures.request.shortfall.text == "larger than 20 MiB"
-    assert memory.held <= BEGINNING_BYTES
+    assert bodies.held <= BEGINNING_BYTES

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from sidecar.config.memory import READ_EVENT_LIMIT
-from sidecar.recording.body_limits import REFUSED_BURST_BYTES
+from sidecar.recording.body_limits import FAILED_WRITE_BURST_BYTES, REFUSED_BURST_BYTES
 from tests.recording.exchanges import PROTOBUF, envelope, message
 from tests.recording.loads import (
     LARGEST_BODY,
     OMITTED,
+    SMALL_ALIAS_BOMB,
     YAML,
     alias_bomb,
     compact,
@@ -64,6 +65,27 @@ def test_a_flood_of_refused_yaml_holds_up_no_other_user_and_costs_little_log(sta
         event["annotations"].get(OMITTED, "").startswith("request: larger than 8 KiB, the limit for refused")
         for event in refused
     )
+
+
+@pytest.mark.parametrize("code", [400, 403, 406, 500, 504])
+def test_failed_requests_cost_one_user_a_bounded_part_of_the_log_whatever_their_status(start_pod, code):
+    pod = start_pod(
+        handler=lambda _: Response(code), policy=[{"level": "Request", "omitStages": ["RequestReceived"]}]
+    )
+    eve, log = pod.aggregator("eve"), pod.sidecar.log_path
+    eve.request("POST", FLUNDERS, gzip.compress(json_of(19 << 20)), {"Content-Encoding": "gzip"})
+    eve.request("POST", f"{FLUNDERS}?includeObject=x", SMALL_ALIAS_BOMB, YAML)
+    assert log.stat().st_size < 20_000
+
+    for _ in range(60):
+        eve.request("POST", FLUNDERS, json_of(250_000))
+    for _ in range(100):
+        last = eve.request("PUT", f"{FLUNDERS}/{'a' * 60_000}")
+    assert log.stat().st_size < FAILED_WRITE_BURST_BYTES + (2 << 20)
+    assert pod.sidecar.event_for(last)["objectRef"]["name"].startswith("a" * 253)
+
+    other = pod.aggregator("ana").request("POST", FLUNDERS, json_of(200_000))
+    assert pod.sidecar.event_for(other)["requestObject"] == json.loads(json_of(200_000))
 
 
 def test_a_read_does_not_wait_for_its_event_and_a_shutdown_does(start_pod):

@@ -8,7 +8,7 @@ from sidecar.audit.event import User
 from sidecar.audit.key import load_audit_key
 from sidecar.audit.policy_file import DEFAULT_POLICY
 from sidecar.authn.callers import vouch_for
-from sidecar.config.memory import MemoryBudget
+from sidecar.config.memory import MemoryAccounts, MemoryBudget
 from sidecar.config.reloading import Reloading
 from sidecar.proxy.interfaces import Input
 from sidecar.recording.origin import RequestOrigin, timestamp
@@ -27,7 +27,8 @@ def begin_write(rig, log):
         Reloading("redaction", [], lambda: DEFAULT_REDACTION),
         rig.build(f"--audit-log-path={log}"),
         load_audit_key(None, log.parent),
-        memory=MemoryBudget(),
+        memory=(memory := MemoryAccounts(1 << 26)),
+        decoder_bytes=MemoryBudget().decoder_bytes,
         read_event_bytes=1 << 18,
     )
     scene, caller = Scene(target=f"{FLUNDERS}/a/scale"), vouch_for(User("ana"))
@@ -35,19 +36,19 @@ def begin_write(rig, log):
     audit = RequestAudit(recorder, recorder.decide(caller, info, True), info, True, caller, None, origin)
     audit.begin(b"", b"", -1)
     scene.prepared.audit = audit
-    return scene, recorder
+    return scene, memory
 
 
 def test_a_large_write_keeps_its_memory_until_its_event_is_stored(rig, tmp_path):
     log = tmp_path / "audit.log"
-    scene, recorder = begin_write(rig, log)
+    scene, memory = begin_write(rig, log)
     body = json.dumps(flunder("a") | {"spec": {"note": "some words " * 2000}}).encode()
 
     scene.give(Input.PREPARED).answer(body, head(201), complete=True)
-    assert recorder.body_memory.held >= len(body)
+    assert memory.bodies.held >= len(body)
     assert not read_events(log)
 
-    rig.run_until(lambda: recorder.body_memory.held == 0)
+    rig.run_until(lambda: memory.bodies.held == 0)
     assert [event["responseStatus"]["code"] for event in read_events(log)] == [201]
     assert scene.caller.code == 201
 

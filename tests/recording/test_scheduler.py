@@ -12,9 +12,12 @@ from twisted.internet.task import Clock
 from sidecar.codec.body import Body
 from sidecar.config.memory import MemoryBudget
 from sidecar.config.reloading import Reloading
+from sidecar.proxy.exchange import RECORDING_SECONDS
+from sidecar.recording.body_limits import BodyLimits, priority_of
 from sidecar.recording.job import Priority
-from sidecar.recording.scheduler import IDLE_SECONDS, MAX_QUEUED, DecodeScheduler, FairQueue
+from sidecar.recording.scheduler import DEADLINE_SECONDS, IDLE_SECONDS, DecodeScheduler, FairQueue
 from sidecar.redaction.rules_file import parse_redaction
+from sidecar.support.ledger import Account, Ledger
 from tests.recording.exchanges import ENCODINGS, HIDDEN, Outcome, as_cbor, cart, examine, job, message, stored
 from tests.rig.waiting import wait_until
 
@@ -29,7 +32,8 @@ class Scene(Clock):
     def __init__(self):
         super().__init__()
         redaction = Reloading("redaction", [], lambda: parse_redaction(RULES.encode(), "f"))
-        self.scheduler = DecodeScheduler(self, redaction, MemoryBudget().decoder_bytes)
+        self.memory = Account(Ledger(1 << 20))
+        self.scheduler = DecodeScheduler(self, redaction, MemoryBudget().decoder_bytes, self.memory)
         self.from_threads = queue.Queue()
 
     def callFromThread(self, function, *arguments):
@@ -169,12 +173,41 @@ def test_the_slow_decoders_death_costs_one_body_and_no_name(scene):
 
 def test_each_users_queue_is_bounded_and_closing_settles_it(scene):
     scene.stopped_decoder(Priority.REFUSED)
-    users = ["eve"] * (MAX_QUEUED[Priority.REFUSED] + 2) + ["bob"]
-    *waiting, one_too_many, another = (scene.start(job(COSTLY), each, Priority.REFUSED) for each in users)
+    waiting = []
+    while not (one_too_many := scene.start(job(COSTLY), "eve", Priority.REFUSED)):
+        waiting.append(one_too_many)
+    assert 10 < len(waiting) < 15
+    another = scene.start(job(COSTLY), "bob", Priority.REFUSED)
     assert Outcome(*one_too_many).omitted == {"request": "too many bodies are waiting to be decoded"}
     scene.scheduler.close()
     for result in [*waiting, another, scene.start(job(COSTLY))]:
         assert Outcome(*result).omitted == {"request": "the decoder stopped"}
+    assert scene.memory.held == 0
+
+
+def test_a_write_behind_a_long_queue_has_its_event_before_its_caller_gives_up(scene):
+    decoder = scene.stopped_decoder(Priority.WRITE)
+    running, queued = (scene.start(job(COSTLY, stored())) for _ in range(2))
+    scene.advance(DEADLINE_SECONDS - 1)
+    assert running == queued == []
+    scene.advance(1)
+    assert DEADLINE_SECONDS < RECORDING_SECONDS
+    for outcome in Outcome(*running), Outcome(*queued):
+        assert (outcome.omitted, outcome.response) == (
+            {"request": "it waited too long for a decoder"},
+            stored(),
+        )
+    os.kill(decoder, signal.SIGCONT)
+    assert scene.decode(job(COSTLY)).omitted == {}
+    assert len(running) == len(queued) == 1
+
+
+@pytest.mark.parametrize("code", [400, 403, 409, 500])
+def test_a_failed_request_gets_little_of_a_decoders_time(scene, code):
+    dense = job(Body(b"a: [" + b"1," * 125_000 + b"]", b"application/yaml"), code=code)
+    BodyLimits(1 << 18, scene).limit_job(dense, priority := priority_of(True, code), "eve")
+    outcome = scene.decode(dense, priority=priority)
+    assert outcome.omitted == {"request": "takes too long to decode for a request that failed"}
 
 
 @pytest.mark.slow

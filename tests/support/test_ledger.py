@@ -12,14 +12,22 @@ def fill(account, owner, step=10):
 
 def test_whoever_holds_most_is_refused_first():
     account = Account(Ledger(1600))
-    assert [fill(account, owner) for owner in ("eve", "mal", "ana")] == [800, 400, 200]
-    assert account.has_room("bob", 200)
-    assert not account.has_room("bob", 201)
+    assert fill(account, "eve") == 800
+    assert not account.has_room("eve", 10)
+    assert account.has_room("bob", 800)
+    assert not account.has_room("bob", 801)
+
+
+def test_twenty_greedy_owners_leave_room_for_another():
+    account = Account(Ledger(100_000))
+    shares = [fill(account, str(number)) for number in range(20)]
+    assert shares == sorted(shares, reverse=True)
+    assert account.has_room("ana", 2500)
 
 
 def test_an_account_leaves_its_reserve_to_the_others():
     ledger = Ledger(1000)
-    watches, requests = Account(ledger, ratio=100, reserve=0.25), Account(ledger)
+    watches, requests = Account(ledger, share=0.9, reserve=0.25), Account(ledger)
     assert sum(fill(watches, owner) for owner in "abc") == 750
     assert requests.has_room("a", 250)
 

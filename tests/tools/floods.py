@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sidecar.proxy.peer import MAX_STRANGERS
+from sidecar.proxy.peer import MAX_ANONYMOUS
 from tests.proxy.wire import head
 from tests.rig.client import Client, identity
 from tests.rig.server import FLUNDERS, Response
@@ -44,7 +44,7 @@ def flooding(pod, make):
     has_body = make(0).startswith((b"PUT", b"POST"))
     stranger = pod.client(None if has_body else pod.client_ca.issue("old", valid=(-99, -9)))
     done = threading.Event()
-    connections = [stranger.connect() for _ in range(MAX_STRANGERS - 8)]
+    connections = [stranger.connect() for _ in range(MAX_ANONYMOUS - 8)]
     requests = [make(number) for number in range(64)]
 
     def flood(connection, offset):
