@@ -1,6 +1,18 @@
 """The hash chain as it stands in a line, for those who write it and those who verify it.
 
-docs/verifying.md describes the format, which is permanent.
+Version 1 is permanent. The log and the webhook each have a chain, because they may get different forms of an
+event. A run is what one process wrote, and a digest is the SHA-256 of a line with its newline, in hex. These
+annotations, under `audit-sidecar/`, make the chain:
+
+    chain       The link `1:CHAIN:RUN:NUMBER:DIGEST`, always last. The digest is that of the line before, or
+                zeros for a run's first.
+    seal        On own events, `KEY-ID:DIGEST:SIGNATURE`. The digest is that of the line without this
+                annotation. The Ed25519 signature, in base64, is of `audit-sidecar chain v1 DIGEST`.
+    public-key  On own events since release 0.3.0, the key of that signature, raw in base64.
+    continues   On a start event, the link that the last run's next line would have had. After a kill during a
+                write, each possible one.
+    replaced    For each line that a receiver refused, `LINK/DIGEST/DIGEST`: its own digest, and that of the
+                smaller form if one was accepted.
 """
 
 import base64
