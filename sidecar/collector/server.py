@@ -27,8 +27,8 @@ from sidecar.trail.digests import Sender
 
 log: Final = logging.getLogger(__name__)
 
-# For all uploads together. One sender gets half, and another half of the rest, which is a batch of any size.
-_UPLOAD_BYTES: Final = 4 * MAX_BATCH_BYTES + (4 << 20)
+# For all uploads together. One sender can have a third, and another then still has room for any batch.
+_UPLOAD_BYTES: Final = 6 * MAX_BATCH_BYTES
 _MAX_UNAUTHENTICATED: Final = 256
 _UNAUTHENTICATED_SECONDS: Final = 30
 _MAX_AUTHENTICATED: Final = 512
@@ -167,7 +167,7 @@ class _Factory(http.HTTPFactory):
         self.senders, self.intake, self.keys = senders, intake, keys
         self.unauthenticated = ConnectionLimiter(_MAX_UNAUTHENTICATED)
         self.authenticated = ConnectionLimiter(_MAX_AUTHENTICATED)
-        self.uploads = Account(Ledger(_UPLOAD_BYTES))
+        self.uploads = Account(Ledger(_UPLOAD_BYTES), share=1 / 3)
 
     def log(self, request: http.Request) -> None:
         """Only refusals are logged."""

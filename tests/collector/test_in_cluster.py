@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sidecar.audit.annotations import LOST_EVENTS
+from sidecar.audit.annotations import FINGERPRINTS, LOST_EVENTS
+from sidecar.collector.keys import FingerprintKeys
 from sidecar.trail import digests
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.verdict import Scope
@@ -18,7 +19,7 @@ from tests.rig.client import Client, bearer
 from tests.rig.collector import Collector, event_list, ours, theirs
 from tests.rig.control_plane import ControlPlane, token
 from tests.rig.receiver import Receiver
-from tests.rig.server import FLUNDERS, GROUP_VERSION, StandInServer, flunder
+from tests.rig.server import FLUNDERS, GROUP_VERSION, Response, StandInServer, flunder
 from tests.rig.sidecar import Pod, Sidecar
 from tests.rig.sinks import create
 from tests.rig.store import ChainedPod
@@ -237,6 +238,34 @@ def test_pods_that_end_while_the_collector_is_away_lose_nothing_and_keep_their_n
         verify_store(LocalFolder(collector.log_path.parent), Scope(since=began, pods=["old", "new"])).gaps
         == []
     )
+
+
+def test_a_servers_pods_make_the_same_fingerprints_with_a_key_that_readers_lack(site, standby, tmp_path):
+    front, collector, _ = site
+    front.bind("other", "--serviceaccount=default:other")
+    front.kubectl("create", "serviceaccount", "other", "-ndefault")
+
+    def echo(request):
+        return Response(200, request.json())
+
+    def fingerprints(name, *passwords, account="listed"):
+        with sending_pod(front, tmp_path, name, account, handler=echo) as pod:
+            pod.sidecar.wait_for_stderr("fingerprint key")
+            bodies = [flunder(spec={"password": each}) | {"metadata": {"uid": "u-1"}} for each in passwords]
+            replies = [pod.aggregator().request("PUT", f"{FLUNDERS}/f", body) for body in bodies]
+            return [pod.sidecar.event_for(reply)["annotations"][FINGERPRINTS] for reply in replies]
+
+    [first], [of_another_server] = fingerprints("first", "one"), fingerprints("third", "one", account="other")
+    collector.kill()
+    same, rotated = fingerprints("second", "one", "two")
+    collector.start()
+    assert first == same != rotated
+    assert json.loads(first)["key"] == json.loads(rotated)["key"] != json.loads(of_another_server)["key"]
+    keys = FingerprintKeys(collector.pki_dir, make=False)
+    readable = b"".join(path.read_bytes() for path in collector.log_path.parent.rglob("*") if path.is_file())
+    for key in keys.root, keys.key_of("system:serviceaccount:default:listed"):
+        assert key not in readable
+        assert key.hex() not in readable.decode(errors="replace") + collector.stderr()
 
 
 def test_each_request_is_forwarded_once_with_its_real_caller(site, tmp_path):

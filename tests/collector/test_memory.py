@@ -69,7 +69,8 @@ def collector(tmp_path_factory):
 def test_no_batch_gets_it_killed_and_unfinished_uploads_keep_no_other_sender_out(collector, name):
     lines, status = BATCHES[name]
     with Client(collector.port, collector.credential) as client:
-        assert client.request("POST", "/", event_list(lines())).status == status
+        answer = client.request("POST", "/", event_list(lines()))
+    assert answer.status == status
     assert collector.post(ours(len(name))) == 200
     assert memory_mib(collector.process.pid, "VmHWM") * MIB < LIMIT * 4 // 5
 
