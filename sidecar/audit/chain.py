@@ -1,4 +1,4 @@
-"""The hash chain as it stands in a line, for those who write it and those who verify it.
+"""The hash chain: how it stands in a line, and the writer that links lines.
 
 Version 1 is permanent. The log and the webhook each have a chain, because they may get different forms of an
 event. A run is what one process wrote, and a digest is the SHA-256 of a line with its newline, in hex. These
@@ -17,7 +17,9 @@ annotations, under `audit-sidecar/`, make the chain:
 
 import base64
 import hashlib
+import os
 import re
+from pathlib import Path
 from typing import Final
 
 from cryptography.exceptions import InvalidSignature
@@ -25,6 +27,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from sidecar.audit.annotations import CHAIN, SEAL
 from sidecar.audit.key import AuditKey, key_id
+from sidecar.support.files import MappedFile
 
 VERSION: Final = 1
 NO_DIGEST: Final = "0" * 64  # what the first line of a run has for its predecessor
@@ -36,6 +39,14 @@ _LINK_OPENING: Final = b',"%b":"' % CHAIN.encode()
 _LINK_CLOSING: Final = b'"' + _END
 _SEAL: Final = re.compile(r"[0-9a-f]{16}:([0-9a-f]{64}):([A-Za-z0-9+/]{86}==)")
 _LINK: Final = re.compile(rf"{VERSION}:([\w-]{{1,64}}):([0-9]{{1,15}}):([0-9]{{1,15}}):([0-9a-f]{{64}})")
+
+# The writer's file has a header and two slots. One is in force while the other is rewritten, so a kill
+# tears nothing.
+_SLOT_IN_FORCE: Final = 0  # one byte
+_UNREPORTED: Final = slice(8, 16)  # little-endian
+_RUN: Final = slice(16, 128)  # the first link of the latest run, padded with zeros
+_HEADER_BYTES: Final = 128
+_SLOT_BYTES: Final = 8128
 
 
 class Link:
@@ -125,3 +136,67 @@ def signed_message(unsealed_digest: str) -> bytes:
 
 def _seal_member(seal: str) -> bytes:
     return f',"{SEAL}":"{seal}"'.encode()
+
+
+class ChainWriter:
+    """Links lines as they are stored, so a line that cannot be stored leaves no gap.
+
+    A run that is killed cannot write its end, so the file keeps it for the next run to publish: the link that
+    the next line would get. During a write there are several possible ends, one for each line in it.
+    """
+
+    def __init__(self, path: Path, backend: str, key: AuditKey) -> None:
+        self._key = key
+        self._file = MappedFile(path, _HEADER_BYTES + 2 * _SLOT_BYTES)
+        self._memory = self._file.memory
+        latest = parse_link(self._memory[_RUN].rstrip(b"\0").decode(errors="replace"))
+        chain, run = (latest.chain, latest.run + 1) if latest else (f"{os.urandom(8).hex()}-{backend}", 1)
+        self._prefix = f"{VERSION}:{chain}:{run}:"
+        self._number = 1
+        self._link = f"{self._prefix}1:{NO_DIGEST}".encode()
+        self._memory[_RUN] = self._link.ljust(_RUN.stop - _RUN.start, b"\0")
+        self._slot = self._memory[_SLOT_IN_FORCE] & 1
+        start = _HEADER_BYTES + self._slot * _SLOT_BYTES
+        # Until this run has stored a line, the chain still ends where the run before left it.
+        self._ends = self._memory[start : start + _SLOT_BYTES].partition(b"\0")[0] if latest else b""
+        self.inherited_ends = self._ends.decode(errors="replace").strip()
+        self._ahead: list[bytes] = []  # for each line that is linked but not stored, the link after it
+
+    def link(self, line: bytes, sealed: bool) -> bytes:
+        link = self._ahead[-1] if self._ahead else self._link
+        line = with_seal_and_link(line, link, self._key) if sealed else with_link(line, link)
+        self._ahead.append(f"{self._prefix}{self._number + len(self._ahead) + 1}:{digest(line)}".encode())
+        return line
+
+    def before_storing(self) -> None:
+        self._save(b" ".join([self._ends, *self._ahead])[: _SLOT_BYTES - 1])
+
+    def stored(self, count: int) -> None:
+        self._ends = self._link = self._ahead[count - 1]
+        self._number += count
+        del self._ahead[:count]
+        if self._ahead:
+            self.before_storing()
+        else:
+            self._save(self._ends)
+
+    def abandon(self) -> None:
+        """Takes back the lines that were linked and not stored."""
+        self._ahead.clear()
+        self._save(self._ends)
+
+    def unreported_losses(self) -> int:
+        """How many lost events the chain has yet to mention. The event loop keeps this, not the writer."""
+        return int.from_bytes(self._memory[_UNREPORTED], "little")
+
+    def add_unreported_losses(self, events: int) -> None:
+        self._memory[_UNREPORTED] = max(self.unreported_losses() + events, 0).to_bytes(8, "little")
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _save(self, ends: bytes) -> None:
+        self._slot ^= 1
+        start = _HEADER_BYTES + self._slot * _SLOT_BYTES
+        self._memory[start : start + len(ends) + 1] = ends + b"\0"
+        self._memory[_SLOT_IN_FORCE] = self._slot

@@ -9,7 +9,7 @@ from typing import Any, Final
 from prometheus_client import Counter
 
 from sidecar.kube.client import ApiClient, ApiError
-from sidecar.support.backoff import Backoff
+from sidecar.support.pacing import Backoff
 
 log = logging.getLogger(__name__)
 

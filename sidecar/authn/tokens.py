@@ -7,16 +7,13 @@ are kept apart and exempt from the bounds, so that a flood of junk does not shut
 import hashlib
 import logging
 import os
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Final, NamedTuple, cast
+from typing import Final, NamedTuple
 
 import msgspec
-from twisted.internet.defer import Deferred
-from twisted.internet.threads import deferToThreadPool
+from twisted.internet.defer import Deferred, DeferredSemaphore
 from twisted.python.failure import Failure
-from twisted.python.threadpool import ThreadPool
 
 from sidecar.audit.event import User
 from sidecar.authn.model import Review
@@ -24,7 +21,8 @@ from sidecar.authn.users import authenticated
 from sidecar.kube.client import ApiClient, ApiError
 from sidecar.net.reactor import Reactor
 from sidecar.support.metrics import Tally
-from sidecar.support.token_bucket import TokenBucket
+from sidecar.support.pacing import TokenBucket
+from sidecar.support.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +72,7 @@ class Tokens:
         self._invalid: dict[bytes, _Cached] = {}
         self._pending: dict[bytes, list[Deferred[Review]]] = {}
         self._strangers = TokenBucket(REVIEWS_PER_SECOND, burst=MAX_PENDING)
-        self._pool = ThreadPool(0, THREADS, "tokens")
-        # A review in progress must not hold up the exit.
-        self._pool.threadFactory = partial(threading.Thread, daemon=True)  # type: ignore[assignment]
-        self._pool.start()
+        self._threads = DeferredSemaphore(THREADS)
 
     def review(self, token: bytes) -> Review | Deferred[Review]:
         if self._client is None:
@@ -94,9 +89,7 @@ class Tokens:
             self._pending[digest].append(answer)
         elif digest in self._valid or (len(self._pending) < MAX_PENDING and self._strangers.try_take(now)):
             self._pending[digest] = [answer]
-            asking = deferToThreadPool(
-                cast(Any, self._reactor), self._pool, self._ask, self._client, token, now
-            )
+            asking = self._threads.run(in_thread, self._reactor, partial(self._ask, self._client, token, now))
             asking.addErrback(_report).addCallback(self._settle, digest)
         else:
             return _counted(THROTTLED)

@@ -1,4 +1,4 @@
-"""Users as Kubernetes' authenticators make them."""
+"""Users as Kubernetes' authenticators make them, and its refusal to let one act as another."""
 
 import hashlib
 import re
@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 from msgspec.structs import replace
 
-from sidecar.audit.event import User
+from sidecar.audit.event import ResponseStatus, User
 from sidecar.tls.certificates import read_certificate
 
 _UID: Final = x509.ObjectIdentifier("1.3.6.1.4.1.57683.2")
@@ -16,6 +16,13 @@ _SERVICE_ACCOUNT: Final = re.compile("system:serviceaccount:([-a-z0-9]+):[-a-z0-
 
 NOBODY: Final = User()
 ANONYMOUS: Final = User("system:anonymous", groups=("system:unauthenticated",))
+
+_QUOTED: Final = r'"(?:[^"\\]|\\.)*"'
+# responsewriters.ForbiddenStatusError. The verb is `impersonate` or, from 1.36, `impersonate:<mode>` or
+# `impersonate-on:<mode>:<verb>`. Matching from the start keeps an object's name from imitating it.
+_REFUSAL: Final = re.compile(
+    rf'(?:[^ "]+ (?:{_QUOTED} )?is )?forbidden: User {_QUOTED} cannot impersonate(?:[ :]|-on:)'
+)
 
 
 def authenticated(user: User) -> User:
@@ -66,3 +73,8 @@ def user_of(der: bytes) -> User | None:
 
 def _subject_values(certificate: x509.Certificate, oid: x509.ObjectIdentifier) -> tuple[str, ...]:
     return tuple(str(attribute.value) for attribute in certificate.subject.get_attributes_for_oid(oid))
+
+
+def refuses_impersonation(status: ResponseStatus) -> bool:
+    """Whether the request never ran as the other user. A 403 that gives no reason, as for HEAD, counts."""
+    return status.code == 403 and (not status.message or _REFUSAL.match(status.message) is not None)

@@ -1,13 +1,13 @@
-"""What the stores share: their interface, descriptors in a shortage, and syncing in the background."""
+"""What the stores share: descriptors in a shortage, and syncing in the background."""
 
 import contextlib
 import errno
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Final, Protocol, TypeVar
+from typing import Final, TypeVar
 
 from sidecar.config.memory import MIB
 
@@ -21,31 +21,6 @@ _HURRY_AT_FILES: Final = 4
 _WAIT_AT_FILES: Final = 64
 
 _spares: Final[list[int]] = []
-
-
-class LineStore(Protocol):
-    """A place that keeps lines: a log file, a pipe or the spool. Every method may block."""
-
-    def append(self, lines: Sequence[bytes]) -> int:
-        """Stores one or more lines from the front and returns how many. OSError means that it stored none."""
-
-    def sync(self) -> None:
-        """Returns once what was appended would outlast a power cut, or raises OSError."""
-
-    def tail(self) -> bytes:
-        """The last lines that were stored, all of the last `append` among them, if they can be read back."""
-
-    def close(self) -> None: ...
-
-
-def lines_within(lines: Sequence[bytes], room: float) -> int:
-    """How many lines from the front fit in `room` bytes. The first always counts."""
-    size = 0
-    for index, line in enumerate(lines):
-        size += len(line)
-        if size > room:
-            return index or 1
-    return len(lines)
 
 
 def with_spare_descriptor(opening: Callable[[], T]) -> T:

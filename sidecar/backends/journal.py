@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 from typing import Final
 
-from sidecar.backends.mapped_file import MappedFile
+from sidecar.support.files import MappedFile
 from sidecar.support.metrics import Tally
 
 log: Final = logging.getLogger(__name__)

@@ -16,13 +16,12 @@ from typing import Final
 
 from sidecar.backends.disk import (
     FileSyncer,
-    LineStore,
     keep_spare_descriptors,
-    lines_within,
     open_file,
     read_tail,
     with_spare_descriptor,
 )
+from sidecar.backends.output import LineStore, lines_within
 from sidecar.config.memory import MIB
 
 log: Final = logging.getLogger(__name__)

@@ -8,8 +8,7 @@ from typing import Final
 import prometheus_client
 
 from sidecar.audit.annotations import SEAL
-from sidecar.audit.chain import digest, link_of
-from sidecar.backends.chain_writer import ChainWriter
+from sidecar.audit.chain import ChainWriter, digest, link_of
 from sidecar.support.diagnostics import log_bug
 
 log: Final = logging.getLogger(__name__)

@@ -13,10 +13,9 @@ from typing import Final, Protocol
 
 from twisted.internet.defer import Deferred
 
+from sidecar.audit.chain import ChainWriter
 from sidecar.audit.event import Event
 from sidecar.audit.event_line import encode_line
-from sidecar.backends.chain_writer import ChainWriter
-from sidecar.backends.disk import LineStore
 from sidecar.backends.forms import decode_events, legacy_line, truncate
 from sidecar.backends.journal import OUTPUT_BITS, JournalEntry
 from sidecar.backends.losses import Losses, explain
@@ -53,6 +52,21 @@ class OutputInput(IntEnum):
     TIMEOUT = auto()  # a line of that batch has waited for WRITE_TIMEOUT_SECONDS
     DRAIN = auto()
     CLOSE = auto()  # everything is written, or the time for it is up
+
+
+class LineStore(Protocol):
+    """A place that keeps lines: a log file, a pipe or the spool. Every method may block."""
+
+    def append(self, lines: Sequence[bytes]) -> int:
+        """Stores one or more lines from the front and returns how many. OSError means that it stored none."""
+
+    def sync(self) -> None:
+        """Returns once what was appended would outlast a power cut, or raises OSError."""
+
+    def tail(self) -> bytes:
+        """The last lines that were stored, all of the last `append` among them, if they can be read back."""
+
+    def close(self) -> None: ...
 
 
 class StoreReader(Protocol):
@@ -317,6 +331,16 @@ class Output:
             tell(_take_done(queued), False)
         if self.chain:
             self.chain.close()
+
+
+def lines_within(lines: Sequence[bytes], room: float) -> int:
+    """How many lines from the front fit in `room` bytes. The first always counts."""
+    size = 0
+    for index, line in enumerate(lines):
+        size += len(line)
+        if size > room:
+            return index or 1
+    return len(lines)
 
 
 def tell(done: Done | None, stored: bool) -> None:

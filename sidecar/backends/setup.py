@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Final
 
 from sidecar.audit.annotations import POD, PUBLIC_KEY
+from sidecar.audit.chain import ChainWriter
 from sidecar.audit.key import AuditKey
-from sidecar.backends.chain_writer import ChainWriter
-from sidecar.backends.disk import LineStore
 from sidecar.backends.journal import Journal
 from sidecar.backends.log_file import Backups, LineFile, LineStream
 from sidecar.backends.losses import Losses, Unreported
-from sidecar.backends.output import Output, StoreReader
+from sidecar.backends.output import LineStore, Output, StoreReader
 from sidecar.backends.own_events import OwnEvents
 from sidecar.backends.write_path import WritePath
 from sidecar.config.memory import MIB

@@ -18,7 +18,7 @@ from sidecar.audit.event import Event
 from sidecar.audit.event_line import encode_line
 from sidecar.audit.levels import Stage
 from sidecar.backends.forms import smaller_forms
-from sidecar.support.token_bucket import TokenBucket
+from sidecar.support.pacing import TokenBucket
 from sidecar.trail.blocks import SUFFIX, BlockWriter
 from sidecar.trail.bodies import CONNECTING_SUBRESOURCES, DryRun, dry_run
 from sidecar.trail.closed_files import entry_in, stamp_in, user_of

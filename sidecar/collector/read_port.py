@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final
 
-from sidecar.support.token_bucket import TokenBucket
+from sidecar.support.pacing import TokenBucket
 from sidecar.trail.folder import Folder
 from sidecar.trail.remote import LONGEST_REQUEST, answer
 

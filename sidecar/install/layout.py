@@ -1,6 +1,6 @@
 """The names, paths and sizes of what the sidecar adds to a pod."""
 
-from sidecar.kube import service_account
+from sidecar.kube import own_cluster
 from sidecar.tls.pod_pki import SEALED_KUBECONFIG
 
 SIDECAR = "audit-sidecar"  # the container, its image, and the name in its client certificate
@@ -13,7 +13,7 @@ LOG_VOLUME, LOG_DIR = "audit-sidecar-log", "/var/log/audit-sidecar"
 CONFIG_DIR = "/etc/audit-sidecar"
 CONFIGS = ("policy", "redaction")
 KEY_SECRET = "audit-sidecar-key"
-SERVICE_ACCOUNT_DIR = service_account.SERVICE_ACCOUNT_DIR
+SERVICE_ACCOUNT_DIR = own_cluster.SERVICE_ACCOUNT_DIR
 
 COLLECTOR = "kube-system/audit-collector"
 

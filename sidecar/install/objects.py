@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sidecar.config.documents import read_documents
-from sidecar.config.parsing import convert_config
+from sidecar.config.parsing import convert_config, read_documents
 from sidecar.install import olm
 from sidecar.install.model import WORKLOAD_KINDS, ApiService, Json, NetworkPolicy, Service, Workload
 from sidecar.support.errors import ConfigError

@@ -17,9 +17,13 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from sidecar.kube import kubectl_user
-from sidecar.kube.package import kubernetes_module
-from sidecar.kube.tls_context import KubectlTlsContext
+from sidecar.kube.package import (
+    KubectlTlsContext,
+    impersonation_headers,
+    kubernetes_module,
+    refuse_failed_plugin,
+    user_of,
+)
 from sidecar.support.errors import ConfigError
 
 TIMEOUT_SECONDS: Final = 10
@@ -182,9 +186,9 @@ class ApiClient:
         context = self._context or next(filter(None, (f.get("current-context") for f in files)), None)
         scratch_dir = self._scratch_dir and str(self._scratch_dir)
         reader.load_kube_config(self._kubeconfig, context, settings, temp_file_path=scratch_dir)
-        user = kubectl_user.user_of(files, context)
-        kubectl_user.refuse_failed_plugin(user, bool(settings.api_key or settings.cert_file))
-        self._impersonation = kubectl_user.impersonation_headers(user)
+        user = user_of(files, context)
+        refuse_failed_plugin(user, bool(settings.api_key or settings.cert_file))
+        self._impersonation = impersonation_headers(user)
 
 
 def _explain(response: Any) -> str:

@@ -10,8 +10,7 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from sidecar.config.documents import read_documents
-from sidecar.config.parsing import convert_config
+from sidecar.config.parsing import convert_config, read_documents
 from sidecar.config.reloading import Reloading
 from sidecar.kube.destination import Destination, basic, bearer, parse_server, proxy_from_environment
 from sidecar.kube.kubeconfig_model import (

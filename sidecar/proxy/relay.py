@@ -16,8 +16,13 @@ from sidecar.config.memory import MemoryAccounts
 from sidecar.http.layout import ABSENT, RequestLayout
 from sidecar.http.refusals import Refusal, malformed
 from sidecar.http.requests import Request
-from sidecar.kube.endpoint import ApiEndpoint, find_endpoint
-from sidecar.kube.service_account import COPY_NAME, SERVICE_ACCOUNT_DIR, copy_service_account
+from sidecar.kube.own_cluster import (
+    COPY_NAME,
+    SERVICE_ACCOUNT_DIR,
+    ApiEndpoint,
+    copy_service_account,
+    find_endpoint,
+)
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
 from sidecar.net.tls_connection import TlsConnection

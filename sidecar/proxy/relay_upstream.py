@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Final
 
-from sidecar.kube.endpoint import ApiEndpoint
+from sidecar.kube.own_cluster import ApiEndpoint
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.tls_connection import TlsConnection
 from sidecar.proxy.http1_upstream import Http1Pool

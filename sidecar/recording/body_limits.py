@@ -19,7 +19,7 @@ from sidecar.recording.job import UNANSWERABLE, Findings, Job, Priority
 from sidecar.support.cache import Cache
 from sidecar.support.clock import Clock
 from sidecar.support.metrics import Tally
-from sidecar.support.token_bucket import TokenBucket
+from sidecar.support.pacing import TokenBucket
 
 # A failed request that is this small is always recorded in full. A larger one draws on its user's allowance.
 SMALL_FAILURE_BYTES: Final = 8 << 10

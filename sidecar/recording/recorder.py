@@ -22,7 +22,7 @@ from sidecar.recording.scheduler import DecodeScheduler
 from sidecar.redaction.model import FingerprintKey, Redaction
 from sidecar.redaction.redactor import Redactor
 from sidecar.support.metrics import Tally
-from sidecar.support.token_bucket import TokenBucket
+from sidecar.support.pacing import TokenBucket
 
 # Enough for probes and a scraper at every stage, and too little to rotate a log or fill a spool.
 ANONYMOUS_BURST_BYTES: Final = 1 << 20

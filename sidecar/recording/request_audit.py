@@ -34,8 +34,7 @@ from sidecar.audit.levels import Level, Stage
 from sidecar.audit.policy import Decision
 from sidecar.audit.request_info import RequestInfo, is_proxied
 from sidecar.authn.callers import Caller
-from sidecar.authn.impersonation import refuses_impersonation
-from sidecar.authn.users import NOBODY
+from sidecar.authn.users import NOBODY, refuses_impersonation
 from sidecar.backends.journal import JournalEntry
 from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.codec.json_text import encode

@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.audit.event import ResponseStatus
-from sidecar.authn.impersonation import refuses_impersonation
+from sidecar.authn.users import refuses_impersonation
 
 FLUNDER = 'flunders.wardle.example.com "a" is forbidden: User "ana" cannot'
 

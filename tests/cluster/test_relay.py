@@ -13,7 +13,7 @@ import uuid
 import pytest
 
 from sidecar.authn.configmap import NAME
-from sidecar.kube.service_account import COPY_NAME
+from sidecar.kube.own_cluster import COPY_NAME
 from tests.authn.test_serve_identity import CLAIM, IMPOSTORS
 from tests.rig.client import Client, bearer
 from tests.rig.control_plane import token

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from sidecar.config.documents import MAX_DEPTH, read_documents
+from sidecar.config.parsing import MAX_DEPTH, read_documents
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.support.errors import ConfigError
 

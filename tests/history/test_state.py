@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.audit.annotations import BODY_CUT
-from sidecar.config.documents import read_documents
+from sidecar.config.parsing import read_documents
 from sidecar.history.views.objects import as_yaml
 from tests.history.events import cart, event, own_event, scale, timestamp
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sidecar.cli import main as cli
-from sidecar.config.documents import read_documents
+from sidecar.config.parsing import read_documents
 from tests.install.applying import applied, as_list, moved, route
 from tests.install.bases import (
     COMPONENTS,

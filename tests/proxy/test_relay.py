@@ -13,7 +13,7 @@ import pytest
 
 from sidecar.authn.configmap import NAME
 from sidecar.config.reloading import POLL_SECONDS
-from sidecar.kube.service_account import copy_service_account
+from sidecar.kube.own_cluster import copy_service_account
 from tests.rig.api import StandInApi
 from tests.rig.client import Client, bearer
 from tests.rig.pki import Authority

@@ -1,4 +1,4 @@
-from sidecar.support.backoff import Backoff
+from sidecar.support.pacing import Backoff
 
 
 def test_waits_double_up_to_a_cap_with_jitter_and_start_over():

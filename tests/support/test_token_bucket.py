@@ -1,6 +1,6 @@
 import math
 
-from sidecar.support.token_bucket import TokenBucket
+from sidecar.support.pacing import TokenBucket
 
 
 def test_a_burst_is_followed_by_the_steady_rate():

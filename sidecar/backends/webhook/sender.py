@@ -19,11 +19,10 @@ from sidecar.backends.webhook.destinations import COLLECTOR_BACKOFF_SECONDS
 from sidecar.backends.webhook.refusals import BatchSender, DeadLetters, Outage
 from sidecar.backends.webhook.spool import MAX_SEGMENT_BYTES, Spool, SpoolBatch
 from sidecar.config.settings import CollectorSettings, WebhookSettings
-from sidecar.support.backoff import Backoff
 from sidecar.support.clock import Clock, Timer
 from sidecar.support.diagnostics import log_bug
+from sidecar.support.pacing import Backoff, TokenBucket
 from sidecar.support.threads import Jobs
-from sidecar.support.token_bucket import TokenBucket
 
 log: Final = logging.getLogger(__name__)
 

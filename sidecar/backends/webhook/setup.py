@@ -24,8 +24,7 @@ from sidecar.kube.client import in_cluster
 from sidecar.kube.collector import COLLECTOR, STANDBY, Announcement
 from sidecar.kube.destination import bearer
 from sidecar.kube.kubeconfig import load_kubeconfig
-from sidecar.kube.own_cluster import own_cluster
-from sidecar.kube.service_account import SERVICE_ACCOUNT_DIR
+from sidecar.kube.own_cluster import SERVICE_ACCOUNT_DIR, own_cluster
 from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
 from sidecar.support.threads import Worker

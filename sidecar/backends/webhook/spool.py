@@ -21,7 +21,8 @@ from typing import Final
 
 import msgspec
 
-from sidecar.backends.disk import FileSyncer, LineStore, close_file, lines_within, open_file, read_tail
+from sidecar.backends.disk import FileSyncer, close_file, open_file, read_tail
+from sidecar.backends.output import LineStore, lines_within
 from sidecar.config.memory import MIB
 from sidecar.support.errors import ConfigError
 

@@ -2,7 +2,7 @@
 
 from importlib import resources
 
-from sidecar.config.documents import read_documents
+from sidecar.config.parsing import read_documents
 from sidecar.install import layout
 from sidecar.install.model import Json, value_at
 from sidecar.install.plan.choices import Choices

@@ -28,7 +28,7 @@ from sidecar.install.relay.certificate import owner_of_key, shared_certificate
 from sidecar.install.relay.profiles import KNOWN_PROFILES, ServerProfile
 from sidecar.install.relay.server_config import ServerConfig, read_config
 from sidecar.install.server import AggregatedServer
-from sidecar.kube.service_account import COPY_NAME
+from sidecar.kube.own_cluster import COPY_NAME
 from sidecar.support.errors import ConfigError
 
 # The server's service account, as the sidecar keeps it with the pod's CA added.

@@ -1,10 +1,14 @@
-"""A steady rate after a burst. Times are passed in, and a clock that is set back costs nothing."""
+"""When to act next: at a steady rate, or after a failure. Times are passed in."""
 
 import math
+import random
+from typing import Final
+
+_JITTER: Final = 0.2
 
 
 class TokenBucket:
-    """Starts full. With an infinite `burst` it limits nothing."""
+    """Starts full. With an infinite `burst` it limits nothing. A clock that is set back costs nothing."""
 
     def __init__(self, per_second: float, burst: float) -> None:
         self._per_second, self._burst = per_second, burst
@@ -26,3 +30,19 @@ class TokenBucket:
             return False
         self._left -= tokens
         return True
+
+
+class Backoff:
+    """Waits that double from `first` up to `longest`, spread so that replicas do not all return at once."""
+
+    def __init__(self, first: float, longest: float) -> None:
+        self._first = self._next = first
+        self._longest = max(first, longest)
+
+    def next_wait(self, at_least: float = 0.0) -> float:
+        wait = self._next
+        self._next = min(wait * 2, self._longest)
+        return max(wait, at_least) * random.uniform(1, 1 + _JITTER)
+
+    def reset(self) -> None:
+        self._next = self._first
