@@ -6,7 +6,7 @@ from typing import Final
 from sidecar.kube.client import ApiClient, ApiError, default_kubeconfig
 from sidecar.kube.collector import READ_PORT, object_path
 from sidecar.kube.port_forward import PortForward
-from sidecar.trail.remote import KUBE_APISERVER, SIDECARS, Connection, RemoteFolder
+from sidecar.trail.remote import KUBE_APISERVER, SIDECARS, ReadPortClient, RemoteFolder
 
 _TIMEOUT_SECONDS: Final = 60  # other readers may be ahead of us
 
@@ -17,7 +17,7 @@ class ClusterCollector:
     def __init__(self, name: str, kubeconfig: str | None, context: str | None) -> None:
         self._name = name
         self._client = ApiClient(kubeconfig or default_kubeconfig(), context, timeout=_TIMEOUT_SECONDS)
-        connection = Connection(self._forward_port)
+        connection = ReadPortClient(self._forward_port)
         self.log = RemoteFolder(connection, SIDECARS, name)
         self.kube_apiserver_log = RemoteFolder(connection, KUBE_APISERVER, f"{name}/{KUBE_APISERVER}")
 

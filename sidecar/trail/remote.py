@@ -60,8 +60,8 @@ def _carry_out(
     return folders[folder].read(name, start, length)
 
 
-class Connection:
-    """To a collector's read port. It connects when it must, and threads may share it."""
+class ReadPortClient:
+    """A connection to a collector's read port. It connects when it must, and threads may share it."""
 
     def __init__(self, connect: Callable[[], io.RawIOBase]) -> None:
         self._connect = connect
@@ -106,7 +106,7 @@ def _read_answer(stream: io.BufferedRWPair) -> tuple[int, Any]:
 
 
 class RemoteFolder(Folder):
-    def __init__(self, connection: Connection, folder: str, label: str) -> None:
+    def __init__(self, connection: ReadPortClient, folder: str, label: str) -> None:
         self._connection, self._folder, self._label = connection, folder, label
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ import zstandard
 
 from sidecar.collector.read_port import MAX_READERS
 from sidecar.trail.folder import LocalFolder, Range
-from sidecar.trail.remote import KUBE_APISERVER, Connection, RemoteFolder, answer
+from sidecar.trail.remote import KUBE_APISERVER, ReadPortClient, RemoteFolder, answer
 from tests.history.stores import read_port, remote_folder
 from tests.rig.waiting import wait_until
 
@@ -106,6 +106,6 @@ def test_a_collector_that_answers_nonsense_gives_an_error(packed):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         theirs.sendall(struct.pack(">I", len(packed)) + packed)
-        remote = RemoteFolder(Connection(lambda: socket.SocketIO(ours, "rw")), "sidecars", "collector")
+        remote = RemoteFolder(ReadPortClient(lambda: socket.SocketIO(ours, "rw")), "sidecars", "collector")
         with pytest.raises(OSError, match="damaged"):
             remote.sizes()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from sidecar.collector.read_port import ReadPort
 from sidecar.trail.blocks import BlockWriter
 from sidecar.trail.folder import LocalFolder
-from sidecar.trail.remote import SIDECARS, Connection, RemoteFolder
+from sidecar.trail.remote import SIDECARS, ReadPortClient, RemoteFolder
 
 
 def closed(lines):
@@ -50,7 +50,7 @@ class _CountingStream(socket.SocketIO):
 def remote_folder(port, folder=SIDECARS):
     """Its `received` lists the size of each read from the socket."""
     received = []
-    remote = RemoteFolder(Connection(lambda: _CountingStream(port, received)), folder, "collector")
+    remote = RemoteFolder(ReadPortClient(lambda: _CountingStream(port, received)), folder, "collector")
     remote.received = received
     return remote
 
