@@ -105,7 +105,8 @@ class FindingsBuilder:
 
     def _is_what_was_stored(self, result: BodyDocument | None) -> bool:
         is_later = self._found.annotations.get(READ_BACK) in (OTHER_VERSION, UNKNOWN_VERSION)
-        return _is_an_object(result) and not is_later
+        # The Status of a timeout has no kind, so it looks like an object.
+        return self._job.code < 300 and _is_an_object(result) and not is_later
 
     def _needs_read_back(self, response: BodyDocument | None) -> bool:
         """Whether a GET of the object would show what the bodies do not."""
@@ -214,7 +215,8 @@ class FindingsBuilder:
         is_refused = job.code >= 400 and job.code not in UNANSWERABLE and not job.outcome_unknown
         if is_refused or job.info.verb in ("get", "list", "watch"):
             return Stored.NOTHING
-        return Stored.RESPONSE if self._is_what_was_stored(result) else Stored.UNKNOWN
+        is_known = result is not None and bool(result.metadata()) and self._is_what_was_stored(result)
+        return Stored.RESPONSE if is_known else Stored.UNKNOWN
 
     def _took_effect(self) -> bool:
         """A fingerprint for a write that changed nothing would let its author test guesses unnoticed."""

@@ -11,9 +11,9 @@ from typing import Any, Final
 import hyperscan
 
 from sidecar.codec.cpu_budget import CpuBudget
-from sidecar.redaction.encoded import BASE64_CLUES
+from sidecar.redaction.encoded import BASE64_CLUES, may_be_base64
 from sidecar.redaction.formats import FORMATS
-from sidecar.redaction.generated import WORD_CLUES, generated_in_word
+from sidecar.redaction.generated import LONG_WORD, MIXED_WORD, SIGNS_OF_LONG_WORD, generated_in, word_before
 from sidecar.redaction.model import Scope
 from sidecar.redaction.names import ENDINGS, SUFFIXES, NameKind, is_secret, kind_of
 from sidecar.support.cache import Cache
@@ -100,28 +100,36 @@ def _judge(pattern: int, _start: int, end: int, _flags: int, search: _Search) ->
 
 # A hit has the number of a format, or one of these.
 NAME: Final = len(FORMATS)
-BASE64: Final = NAME + 1
+WORD: Final = NAME + 1  # that may look generated, or be base64
 SECRET_KIND: Final = NAME + 2  # always comes with a NAME
 ESCAPE: Final = NAME + 3
 PERCENT: Final = NAME + 4
-WORD: Final = NAME + 5  # that may look generated
+_HAS_LONG_WORD: Final = NAME + 5
 
 NANOSECONDS_PER_CLUE: Final = 10_000
 
 _ANY_ENDING: Final = "|".join(endings for _, endings in ENDINGS).replace(" ", "").replace("_", "[_.-]?")
-_BASE64_CLUES: Final = [(BASE64, clue.encode(), ONCE) for clue in BASE64_CLUES]
+_BASE64_CLUES: Final = [(WORD, clue.encode(), ONCE) for clue in BASE64_CLUES]
 _CLUES: Final = [
     *((number, clue.encode(), ONCE) for number, (clues, _) in enumerate(FORMATS) for clue in clues),
     (NAME, rf"(?:{_ANY_ENDING})(?:{SUFFIXES}|[0-9_.-])*[^a-z0-9_./-]".encode(), ANY_CASE),
-    *_BASE64_CLUES,
     (SECRET_KIND, rb"Secret(?:List)?[^A-Za-z]", ONCE),
     (PERCENT, rb"%(?:25)?(?:20|3[ad]|5d)", ONCE | ANY_CASE),  # what may stand between a name and a value
     # An escape in JSON can spell any other clue. Go itself writes only those of &, < and >.
     (ESCAPE, rb"\\u00(?:2[0-57-9a-f]|3[0-9abdf]|[4-7])|\\/", ONCE | ANY_CASE),
 ]
-_SCANNER: Final = Scanner([*_CLUES, *((WORD, clue.encode(), 0) for clue in WORD_CLUES)])
+_SCANNER: Final = Scanner(
+    [
+        *_CLUES,
+        (WORD, MIXED_WORD.encode(), 0),
+        *((_HAS_LONG_WORD, sign.encode(), ONCE) for sign in SIGNS_OF_LONG_WORD),
+    ]
+)
+_LONG_WORDS: Final = Scanner([(WORD, LONG_WORD.encode(), 0)])
 _BASE64_SCANNER: Final = Scanner(_BASE64_CLUES)
 
+_LONGEST_JUDGED: Final = 256  # before any time has been paid for it
+_DIGEST: Final = re.compile(rb"[0-9a-f]{64}")
 _LONGEST_NAME: Final = 96
 _NAME_BACKWARDS: Final = re.compile(rb"[\w./-]*+")
 _WHOLE_STRING_BACKWARDS: Final = re.compile(rb'"[\w./-]++(?::f)?"(?!\\)')
@@ -132,7 +140,12 @@ _SIMPLE_VALUE: Final = re.compile(rb'":(?:true|false|null|\{\}|\[\]|"([^"\\]{0,2
 
 def clues_in(text: bytes, budget: CpuBudget) -> list[Hit]:
     """A hit of NAME ends one byte after the name."""
-    return _SCANNER.all_hits(text + b"\n", budget, NANOSECONDS_PER_CLUE)
+    text += b"\n"
+    hits = _SCANNER.all_hits(text, budget, NANOSECONDS_PER_CLUE)
+    clues = [hit for hit in hits if hit[0] != _HAS_LONG_WORD]
+    return (
+        clues + _LONG_WORDS.all_hits(text, budget, NANOSECONDS_PER_CLUE) if len(clues) < len(hits) else clues
+    )
 
 
 def may_need_redaction(json: bytes, scope: Scope) -> bool:
@@ -152,7 +165,15 @@ def _is_clue_to_a_secret(json: bytes, clue: int, end: int) -> bool:
 
 
 def _is_other_clue(json: bytes, clue: int, end: int) -> bool:
-    return bool(generated_in_word(json, end)) if clue == WORD else clue != SECRET_KIND
+    if clue == _HAS_LONG_WORD:
+        return _LONG_WORDS.finds(json, _is_other_clue, _most_worth_checking(json))
+    if clue != WORD:
+        return clue != SECRET_KIND
+    start, end = word_before(json, end)
+    if end - start == 64 and json.endswith(b"sha256:", 0, start):  # too common to decode a body for
+        return not _DIGEST.fullmatch(json, start, end)
+    word = json[start:end]
+    return len(word) > _LONGEST_JUDGED or may_be_base64(word) or bool(generated_in(word))
 
 
 def may_hold_secrets_in_strings(json: bytes) -> bool:
@@ -178,7 +199,7 @@ def mentions_secrets(data: bytes) -> bool:
 
 @cache
 def _scanner_without_words() -> Scanner:
-    return Scanner(_CLUES)
+    return Scanner([*_CLUES, *_BASE64_CLUES])
 
 
 def may_hold_base64(text: bytes) -> bool:

@@ -8,19 +8,19 @@ from urllib.parse import unquote_to_bytes
 from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.redaction.assignments import Assignments
 from sidecar.redaction.clues import (
-    BASE64,
     NAME,
     PERCENT,
     SECRET_KIND,
     WORD,
     clues_in,
+    may_hold_base64,
     may_hold_secrets_in_strings,
     may_need_redaction,
     scanner_of,
 )
 from sidecar.redaction.encoded import base64_runs, before_unquoting
 from sidecar.redaction.formats import spans_of_format
-from sidecar.redaction.generated import generated_in_word, is_harmless, public_data, with_padding
+from sidecar.redaction.generated import generated_in, is_harmless, public_data, with_padding, word_before
 from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
 from sidecar.redaction.model import Scope
 from sidecar.redaction.text_values import secret_data
@@ -28,7 +28,7 @@ from sidecar.redaction.text_values import secret_data
 # Nanoseconds for each match of an operator's pattern, and for each byte that `re` has to search.
 _PER_MATCH: Final = 1000
 _PER_BYTE: Final = 20
-_PER_GENERATED_BYTE: Final = 200
+_PER_JUDGED_BYTE: Final = 200
 _SHORTEST: Final = 4
 _FLAG: Final = 1  # the letter of a flag that is joined to its secret, as in -p…
 # Encodings inside each other: a URL in a parameter of another, or a key in a kubeconfig in a script.
@@ -93,7 +93,7 @@ class RuleFinder:
         kinds = {clue for clue, _, _ in clues}
         encoded: list[Found] = []  # with their spans in `text`
         settled = certain.copy()
-        if BASE64 in kinds and layers:
+        if WORD in kinds and layers and may_hold_base64(text):
             for run in base64_runs(text, budget, may_unpack):
                 if not _covers(certain, run.span):
                     inner = self._search(run.decoded, label, layers - 1, may_unpack and not run.was_packed)
@@ -107,7 +107,7 @@ class RuleFinder:
         in_encodings = [span for each in encoded for span in each.spans]
 
         guessed = secret_data(text) if SECRET_KIND in kinds and b"kind" in text else []
-        word_ends = [end for clue, _, end in clues if clue == WORD]
+        word_ends = sorted({end for clue, _, end in clues if clue == WORD})
         guessed += self._generated(text, label, word_ends, settled + in_encodings)
         guessed = [span for span in guessed if not _covers(certain, span)]
 
@@ -122,10 +122,10 @@ class RuleFinder:
     def _generated(self, text: bytes, label: str, word_ends: list[int], settled: list[Span]) -> list[Span]:
         """The words that look generated, except where an earlier rule has `settled` what they are."""
         words: list[Span] = []
-        for end in word_ends:
-            found = generated_in_word(text, end)
-            self._budget.spend(sum(last - first for first, last in found) * _PER_GENERATED_BYTE)
-            words += found
+        for clue_end in word_ends:
+            start, end = word_before(text, clue_end)
+            self._budget.spend((end - start) * _PER_JUDGED_BYTE)
+            words += [(start + first, start + last) for first, last in generated_in(text[start:end])]
         if not words:
             return []
         settled = merged(settled + public_data(text))

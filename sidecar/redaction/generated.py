@@ -15,16 +15,14 @@ from sidecar.support.patterns import compile_pattern
 # A word is made of pieces, which are letters and digits, and of the symbols that generators put between them.
 _SYMBOLS: Final = r"+/_.~!@#$%^&*?-"
 _IN_WORD: Final = f"A-Za-z0-9{_SYMBOLS}"
-_CAPITAL_WITHIN: Final = f"[a-z0-9{_SYMBOLS}][A-Z]"
-# For Hyperscan: the end of each word that is worth judging. A key of JSON, which is often long or in camel
-# case, is worth it only with a digit inside.
-WORD_CLUES: Final = (
-    *(
-        rf'{sign}[{_IN_WORD}]*(?:[^"{_IN_WORD}]|"[^:])'
-        for sign in ("[A-Za-z0-9]{16}", f"{_CAPITAL_WITHIN}[{_IN_WORD}]*{_CAPITAL_WITHIN}")
-    ),
-    rf'[0-9][A-Za-z][{_IN_WORD}]*":',
-)
+_CAPITAL_WITHIN: Final = f"[a-z0-9{_SYMBOLS}][A-Z][{_IN_WORD}]*"
+_END_UNLESS_KEY: Final = f'[^"{_IN_WORD}]|"[^:]'
+# For Hyperscan: the end of each word that is worth judging. A key of JSON is in camel case more often than
+# not, so it needs four capitals within it where another word needs two.
+MIXED_WORD: Final = f'(?:{_CAPITAL_WITHIN}){{2}}(?:{_END_UNLESS_KEY}|(?:{_CAPITAL_WITHIN}){{2}}":)'
+LONG_WORD: Final = f"[A-Za-z0-9]{{16}}[{_IN_WORD}]*[^{_IN_WORD}]"
+# That would double the time of a scan. These are quick, and show whether there is one that is not mixed.
+SIGNS_OF_LONG_WORD: Final = ("[a-z0-9]{16}", "[A-Z0-9]{16}")
 
 # Each letter, and those that commonly follow it. These pairs are 96% of all in Kubernetes' API reference and
 # in Python's standard library.
@@ -75,8 +73,8 @@ _PUBLIC_DATA: Final = compile_pattern(
 )
 
 
-def generated_in_word(text: bytes, clue_end: int) -> list[Span]:
-    """What looks generated in the word that one of WORD_CLUES has matched up to `clue_end`."""
+def word_before(text: bytes, clue_end: int) -> Span:
+    """The word that MIXED_WORD or LONG_WORD has matched up to `clue_end`."""
     end = clue_end - 2 if text[clue_end - 2] == 0x22 else clue_end - 1
     start, stride = end, _LONGEST_CACHED
     while start > 0 and stride == _LONGEST_CACHED:
@@ -85,9 +83,11 @@ def generated_in_word(text: bytes, clue_end: int) -> list[Span]:
         start -= stride
     if start > 0 and text[start - 1] == 0x5C and (escape := _ESCAPE.match(text, start, end)):
         start = escape.end()
-    word = text[start:end]
-    found = _JUDGED.get(word) if len(word) <= _LONGEST_CACHED else _judge(word)
-    return [(start + first, start + last) for first, last in found]
+    return start, end
+
+
+def generated_in(word: bytes) -> list[Span]:
+    return _JUDGED.get(word) if len(word) <= _LONGEST_CACHED else _judge(word)
 
 
 def with_padding(text: bytes, span: Span) -> Span:

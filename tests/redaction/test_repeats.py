@@ -62,6 +62,10 @@ def test_a_secret_in_the_uri_leaves_the_bodies_of_a_request_that_stored_nothing(
     assert "hunter2" not in refused.everything + read.everything
 
 
+def test_a_secret_leaves_the_rest_of_a_request_whose_answer_is_no_stored_object():
+    assert "hunter2" not in examine({"password": "hunter2", "note": "hunter2"}, {"accepted": True}).everything
+
+
 def test_a_response_that_is_not_recorded_still_shows_what_is_secret_in_the_request():
     outcome = examine(cart({"initial": "hunter2"}), stored({"password": "hunter2"}), record="request")
     assert (outcome.request["spec"], outcome.notes["redacted"]) == (
