@@ -17,6 +17,7 @@ from sidecar.audit.event import ObjectRef
 from sidecar.trail.verdict import GapKind
 from tests.rig.sinks import no_room_past
 from tests.rig.store import DAY, HOUR, ChainedPod, Claim
+from tests.tools.benchmark.store import WRITES_A_DAY, an_hour_of_writes
 
 MIB = 1 << 20
 
@@ -79,6 +80,12 @@ def test_events_are_plain_lines_until_the_hour_sorts_them(claim):
 def test_the_standard_tool_reads_a_closed_file(claim, pod):
     claim.post(*pod.requests(3)).wait(HOUR)
     assert subprocess.check_output(["zstd", "-dc", *claim.files()]) == b"".join(claim.lines())
+
+
+def test_the_default_claim_holds_a_year_of_small_writes(tmp_path):
+    claim, _ = an_hour_of_writes(tmp_path)
+    assert claim.store.status.used_bytes * 24 * 365 < 0.9 * claim.store.status.limit_bytes
+    assert assert_whole(claim).events > WRITES_A_DAY / 24
 
 
 def test_only_the_next_key_is_kept_and_none_in_the_log_folder(claim):
