@@ -1,6 +1,5 @@
 """Finds the secrets inside one text, by all the rules that need no path."""
 
-import re
 from bisect import bisect_left
 from typing import Final, Protocol
 from urllib.parse import unquote_to_bytes
@@ -19,11 +18,12 @@ from sidecar.redaction.clues import (
     scanner_of,
 )
 from sidecar.redaction.encoded import base64_runs, before_unquoting
-from sidecar.redaction.formats import spans_of_format
+from sidecar.redaction.formats import PRIVATE_KEY, spans_of_format
 from sidecar.redaction.generated import generated_in, is_harmless, public_data, with_padding, word_before
 from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
 from sidecar.redaction.model import Scope
 from sidecar.redaction.text_values import secret_data
+from sidecar.support.patterns import compile_pattern
 
 # Nanoseconds for each match of an operator's pattern, and for each byte that `re` has to search.
 _PER_MATCH: Final = 1000
@@ -34,8 +34,10 @@ _FLAG: Final = 1  # the letter of a flag that is joined to its secret, as in -pâ
 # Encodings inside each other: a URL in a parameter of another, or a key in a kubeconfig in a script.
 _LAYERS: Final = 3
 
-# A single value, which unlike several words or a substitution cannot be a command of its own.
-_ONE_VALUE: Final = re.compile(rb"-----BEGIN |(?:(?i:bearer|basic|token) )?(?!.*\$\()[^\s`]*+\Z")
+# A single value, in which a shell would find no command of its own.
+_ONE_VALUE: Final = compile_pattern(
+    rf"{PRIVATE_KEY}\s*+\Z|(?:(?i:bearer|basic|token) )?(?:[^\s`;|&$]|\$(?!\())*+\Z".encode()
+)
 
 
 class Finder(Protocol):

@@ -30,6 +30,12 @@ _TOKENS: Final = (
 
 _ARGUMENT: Final = r"""(?P<secret>(?<=")[^"\n]++|(?<=')[^'\n]++|[^\s"']++)"""
 _GAP: Final = r"(?:\s|\\{1,4}[nr])*+"
+# It goes only as far as lines of base64 do, so that nothing else can be hidden between the two marks.
+PRIVATE_KEY: Final = (
+    r"-----BEGIN [A-Z0-9 ]{0,20}(?:PRIVATE KEY|OpenVPN Static key)[ A-Z1]{0,6}-----"
+    rf"(?:{_GAP}(?:Proc-Type|DEK-Info): [\w,-]++)*+(?:{_GAP}[\w+/=]{{16,}}+)++"
+    rf"(?:(?:{_GAP}[\w+/=]++)?(?:{_GAP}=[\w+/]{{4}})?(?:{_GAP}-----END [\w ]{{1,40}}-----|(?=\s*+\Z)))?"
+)
 _OPTIONS: Final = r"[^\n|;&]{0,200}? "
 
 # A clue, and a pattern whose group `secret` is hidden. A match without that group only skips text.
@@ -53,13 +59,7 @@ _COMMANDS: Final = (
     ),
 )
 _OTHERS: Final = (
-    (
-        r"PRIVATE KEY|OpenVPN Static",
-        r"(?P<secret>-----BEGIN [A-Z0-9 ]{0,20}(?:PRIVATE KEY|OpenVPN Static key)[ A-Z1]{0,6}-----"
-        # It goes only as far as lines of base64 do, so that nothing else can be hidden between the two marks.
-        rf"(?:{_GAP}(?:Proc-Type|DEK-Info): [\w,-]++)*+(?:{_GAP}[\w+/=]{{16,}}+)++"
-        rf"(?:(?:{_GAP}[\w+/=]++)?(?:{_GAP}=[\w+/]{{4}})?(?:{_GAP}-----END [\w ]{{1,40}}-----|(?=\s*+\Z)))?)",
-    ),
+    (r"PRIVATE KEY|OpenVPN Static", f"(?P<secret>{PRIVATE_KEY})"),
     # JWT and JWE
     (r"eyJ|eyAi|ewo", r"(?P<secret>(?:eyJ|eyAi|ewo)[\w-]{8,}+(?:\.[\w=-]*+){2,4})|(?:eyJ|eyAi|ewo)[\w-]*+"),
     # The password in a URL may have any character unescaped, so only a port is told from it.

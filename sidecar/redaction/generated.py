@@ -104,8 +104,8 @@ def is_harmless(text: bytes, span: Span, label: str) -> bool:
     """Whether a generated word is a digest, an id or a name. `label` is what the whole text stands under."""
     start, end = span
     word, after = text[start:end], text[end : end + _CONTEXT]
-    before = text[start - _CONTEXT : start] if start > _CONTEXT else f"{label}: ".encode() + text[:start]
-    if after.startswith(b"@") or before.endswith(b"/hooks/"):
+    before = (f"{label}: ".encode() + text[max(0, start - _CONTEXT) : start])[-_CONTEXT:]
+    if after.startswith(b"@"):  # as in a URL's user and password
         return False
     if _CLOUD_ID.fullmatch(word) or _IN_IDENTIFIER.search(before):
         return True

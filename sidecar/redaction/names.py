@@ -63,7 +63,8 @@ _NAMES_A_SECRET: Final = re.compile(
 _PUBLIC_VALUE: Final = re.compile(
     r"^(?!.* (?:token|secret|pass|session)).* (?:u?u?ids?|guid|ref|arn|version|tag|serial(?: number)?)\Z"
     r"|(?<!user)(?<!user )name(?:space)?s?\Z"
-    r"| (?:continue|etag|integrity|revision|commit|(?:finger|thumb)print)\Z"
+    r"| (?:continue|etag|integrity|revision|commit|(?:finger|thumb)print|sha|md|digest|checksum)\Z"
+    r"| (?:next|page|continuation|pagination) tokens?\Z| (?:public|pub|cache|idempotency) ?keys?\b"
     r"|^(?!.* (?:token|secret|pass|key)).* hash(?:es)?\Z"
 )
 _PLURAL: Final = re.compile(r"(?:passwords|tokens|secrets|keys|stringdata|secretdata)\Z", re.IGNORECASE)
@@ -113,9 +114,7 @@ def _judge(name: str) -> NameKind:
 
 
 _KINDS: Final[Cache[str, NameKind]] = Cache(_judge)
-_IS_PUBLIC: Final[Cache[str, bool]] = Cache(
-    lambda name: bool(_PUBLIC_VALUE.search(_spaced(name)) or _NOT_SECRET.search(_spaced(name)))
-)
+_IS_PUBLIC: Final[Cache[str, bool]] = Cache(lambda name: bool(_PUBLIC_VALUE.search(_spaced(name))))
 _HOLDS_VALUE: Final[Cache[str, bool]] = Cache(lambda member: bool(_VALUE_KEY.fullmatch(member)))
 
 

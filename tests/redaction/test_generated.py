@@ -115,6 +115,11 @@ def test_what_its_name_shows_to_be_harmless_stays(spec):
     assert logged(spec) == spec
 
 
+@pytest.mark.parametrize("name", ["hmacSha256Key", "bypass", "sessionTokenId", "username", "apiKeyHash"])
+def test_a_name_that_only_resembles_a_harmless_one_spares_nothing(name):
+    assert logged({name: letters(22)}) == {name: HIDDEN}
+
+
 def test_the_token_of_a_next_page_stays():
     url = f"{CARTS}?limit=5&continue={letters(60)}"
     assert examine(url=url).uri == url

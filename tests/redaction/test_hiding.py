@@ -69,6 +69,8 @@ MARKED = {
     "Secret in JSON": lambda evil: write({"f": json.dumps({"kind": "Secret", "data": {"run": evil}})}),
     "Secret in YAML": lambda evil: write({"f": f"kind: Secret\ndata:\n  run: {evil}\n"}),
     "open quote": lambda evil: write({"script": f'# password: "\ndocker run {evil}\n'}),
+    "open quote in pem": lambda evil: write({"script": f'# password: "{BEGIN}\ndocker run {evil}\n'}),
+    "second command": lambda evil: write({"script": f"TOKEN=a;{evil}"}),
     "substitution": lambda evil: write({"script": f'TOKEN="$({evil})"'}),
     "gzip": lambda evil: write({"userData": packed(f"docker run {evil}\n# password: x1y2z3q9\n")}),
     "deep JSON": lambda evil: write({"f": "[" * 400 + json.dumps({"token": "t", "run": evil}) + "]" * 400}),
@@ -110,6 +112,13 @@ def test_a_planted_value_is_in_the_event_or_the_event_is_marked(route, evil, enc
     outcome = examine(ENCODINGS[encoding](sent), response, **options)
     is_unknown = options.get("outcome_unknown") and route in ("move", "dropped name")
     assert shows(outcome, evil) or "content-hidden" in outcome.notes or is_unknown
+
+
+@pytest.mark.parametrize("route", MARKED)
+def test_what_can_still_be_hidden_is_marked(route):
+    sent, result, options = MARKED[route](EVIL)
+    outcome = examine(sent, result, **options)
+    assert (shows(outcome, EVIL), "content-hidden" in outcome.notes) == (False, True)
 
 
 @pytest.mark.parametrize("route", REVEALING)
