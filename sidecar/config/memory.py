@@ -13,7 +13,7 @@ DEFAULT_LIMIT: Final = 512 * MIB
 SMALLEST_LIMIT: Final = 256 * MIB
 READ_EVENT_LIMIT: Final = 256 << 10  # Loki and Falco, as they are shipped, drop larger events
 
-_IDLE_BYTES: Final = 88 * MIB  # the interpreter, the libraries and the caches
+_IDLE_BYTES: Final = 88 * MIB  # the interpreter, the libraries, the caches, and what may be overdrawn
 _SMALLEST_DECODERS: Final = 96 * MIB  # enough for the 3 MiB that a Kubernetes server accepts
 
 
@@ -38,17 +38,18 @@ class MemoryAccounts:
     """The sidecar's one ledger, and an account for each use of it. Unless noted, the owners are users."""
 
     def __init__(self, size: int) -> None:
+        # The reserves rank the uses: when memory runs out, speed goes first and a user's few requests last.
         self.ledger = ledger = Ledger(size)
         # Open sockets and their unsent data. Their number has limits of its own, so nothing is refused here.
         self.connections = Account(ledger)
         self.heads = Account(ledger, share=0.1)  # what has come on a connection and is not a request yet
         # Requests in progress, each at the most that it can come to hold with the smallest buffers.
-        self.requests = Account(ledger, share=0.55)
+        self.requests = Account(ledger, share=0.55, reserve=-1 / 8)
         self.watches = Account(ledger, share=0.73, reserve=1 / 5)
         self.anonymous = Account(ledger, share=0.1, reserve=1 / 16)  # all such callers are one owner
         self.buffers = Account(ledger, share=0.1, reserve=1 / 8)  # larger ones, which only add speed
-        self.bodies = Account(ledger, share=0.33, reserve=1 / 64)  # copies for events
-        self.events = Account(ledger, reserve=1 / 32)  # lines that wait for an output
+        self.bodies = Account(ledger, share=0.33, reserve=-1 / 16)  # copies for events
+        self.events = Account(ledger, reserve=-1 / 32)  # lines that wait for an output
 
     def by_name(self) -> dict[str, Account]:
         return {

@@ -52,6 +52,7 @@ class Http2Front(ConnectionHandler, Http2Listener):
         self._with_input: dict[Http2CallerStream, None] = {}
         self.flow_unknown: dict[Http2CallerStream, None] = {}  # may have become blocked, or free again
         self._blocked: dict[Http2CallerStream, None] = {}
+        self._holds_too_much = False
         self._active_at = connection.loop.now
         connection.deadline = connection.loop.now + _CHECK_SECONDS
         if self._trusted:  # such connections are few and busy
@@ -62,6 +63,8 @@ class Http2Front(ConnectionHandler, Http2Listener):
     # As the connection's handler.
 
     def on_data(self, data: bytes) -> None:
+        if self._holds_too_much:
+            self._reset_refused()
         try:
             self.session.receive(self._long_headers.filter(data), self)
         except Http2Error as error:
@@ -79,7 +82,14 @@ class Http2Front(ConnectionHandler, Http2Listener):
     def _count_held(self) -> None:
         """An unfinished head, and the streams that were refused and so have no charge of their own."""
         refused = max(len(self._streams) - self._peer.requests, 0)
-        self._peer.hold(self._long_headers.held_bytes() + refused * _REFUSED_STREAM_BYTES)
+        self._holds_too_much = not self._peer.hold(
+            self._long_headers.held_bytes() + refused * _REFUSED_STREAM_BYTES
+        )
+
+    def _reset_refused(self) -> None:
+        """These were answered in an earlier turn, but their callers have left them open."""
+        for stream in [each for each in self._streams.values() if each.is_refused()]:
+            stream.abort()
 
     def take_output(self) -> bytes:
         """While the socket is full, bodies stay in the session's queues, which blocks their streams."""
@@ -206,6 +216,9 @@ class Http2CallerStream(CallerSide):
         else:
             self._exchange = exchange = Exchange(self._front.exchanges, self, self._request)
             exchange.start(prepare)
+
+    def is_refused(self) -> bool:
+        return self.finished_at != NEVER and self._slot is None
 
     def set_blocked(self, blocked: bool) -> None:
         if blocked != self.blocked:

@@ -38,8 +38,9 @@ class Peer:
         """Whether it has yet to show any credentials."""
         return False
 
-    def hold(self, size: int) -> None:
-        """Says how much of its input is not part of an admitted request. It may be closed for that."""
+    def hold(self, size: int) -> bool:
+        """Says how much of its input is not part of an admitted request. False if that is too much."""
+        return True
 
     def count_watches(self, change: int) -> None:
         pass
@@ -118,19 +119,22 @@ class RemotePeer(Peer):
             self._username = username
             self._choose_limiter()
 
-    def hold(self, size: int) -> None:
+    def hold(self, size: int) -> bool:
+        """Too much closes the connection, unless it is the front proxy's, which all users share."""
         held, size = self._held, max(size - _FREE_INPUT_BYTES, 0)
         if size == held.size or self._connection.closed:
-            return
+            return True
         if not held.size:
-            held = self._held = Charge(
-                held.account, _FRONT_PROXY if self.certificate.front_proxy else self._username
-            )
-        if self.certificate.front_proxy:  # its connections carry everyone's requests
+            owner = _FRONT_PROXY if self.certificate.front_proxy else self._username
+            held = self._held = Charge(held.account, owner)
+        if held.try_resize(size):
+            return True
+        if self.certificate.front_proxy:
             held.resize(size)
-        elif not held.try_resize(size):
+        else:
             REFUSALS[NO_MEMORY.cause,] += 1
             self._connection.abort("no memory for its input")
+        return False
 
     def count_watches(self, change: int) -> None:
         """A connection with a watch is never closed to make room. The limit on watches bounds those."""

@@ -16,6 +16,7 @@ from sidecar.tls.pod_pki import SIDECAR_NAME
 MAX_DOCUMENT_BYTES: Final = 32 << 20  # one object, or one event of a watch
 
 _NAME: Final = NAME.encode()
+_METADATA_BEGINS: Final = (b'"metadata":{', b'"metadata": {')
 _STRING_TEXT: Final = rb'(?:[^"\\]++|\\.)*+'
 _rest_of_string: Final = re.compile(_STRING_TEXT, re.DOTALL).match
 _to_next_bracket: Final = re.compile(rb'(?:[^]["{}]++|"%b")*+' % _STRING_TEXT, re.DOTALL).match
@@ -51,7 +52,7 @@ def trusting_the_sidecar(pod_ca: x509.Certificate) -> dict[str, str]:
 class ConfigMapRewriter:
     """Rewrites one JSON response as it arrives. What it cannot read raises ValueError.
 
-    It holds one object at a time: an element of a list's or Table's array, or else a whole top-level object,
+    It holds at most one object: an element of a list's or Table's array, or else a whole top-level object,
     of which a watch has many. A ConfigMap has no array at its top level, so one shows that this is a list.
     """
 
@@ -63,6 +64,8 @@ class ConfigMapRewriter:
         self._depth = 0
         self._in_string = False
         self._in_list = False
+        self._in_metadata = False  # of a list's item
+        self._is_passing = False  # the rest of an item whose metadata shows it to be another ConfigMap
 
     def held_bytes(self) -> int:
         return len(self._held)
@@ -72,20 +75,10 @@ class ConfigMapRewriter:
         self._held += piece
         output: list[bytes] = []
         while bracket := self._next_bracket():
-            opens, end = bracket in b"[{", self._scanned
-            self._depth += 1 if opens else -1
-            if opens and self._depth == 1:
-                output.append(self._take_blanks(end - 1))
-            elif bracket == b"[" and self._depth == 2:
-                self._in_list = True
-            elif opens and self._depth == 3 and self._in_list:
-                output.append(self._take(end - 1))
-            elif not opens and self._depth == (2 if self._in_list else 0):
-                whole = self._take(end)
-                output.append(bytes(self._rewrite(Raw(whole))))
-            elif self._depth == 0:
-                self._in_list = False
-                output.append(self._take(end))
+            self._depth += 1 if bracket in b"[{" else -1
+            output.append(self._in_list_at(bracket) if self._in_list else self._outside_list_at(bracket))
+        if self._is_passing:
+            output.append(self._take(self._scanned))
         if len(self._held) > MAX_DOCUMENT_BYTES:
             raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
         if last and self._depth:
@@ -93,6 +86,32 @@ class ConfigMapRewriter:
         if self._depth == 0:
             output.append(self._take_blanks(self._scanned))
         return b"".join(output)
+
+    def _outside_list_at(self, bracket: bytes) -> bytes:
+        if bracket == b"{" and self._depth == 1:
+            return self._take_blanks(self._scanned - 1)
+        if self._depth == 0:
+            return bytes(self._rewrite(Raw(self._take(self._scanned))))
+        self._in_list = bracket == b"[" and self._depth == 2
+        return b""
+
+    def _in_list_at(self, bracket: bytes) -> bytes:
+        """The list is at depth 1, its array at 2, an item at 3, and the item's metadata at 4."""
+        end, opens = self._scanned, bracket in b"[{"
+        if opens and self._depth == 3:
+            return self._take(end - 1)
+        if opens and self._depth == 4:
+            self._in_metadata = self._held.endswith(_METADATA_BEGINS, 0, end)
+        elif not opens and self._depth == 3 and self._in_metadata:
+            self._is_passing = self._is_passing or self._held.find(_NAME, 0, end) < 0
+        elif not opens and self._depth == 2:
+            was_passing, self._is_passing = self._is_passing, False
+            item = self._take(end)
+            return item if was_passing else bytes(self._rewrite(Raw(item)))
+        elif self._depth == 0:
+            self._in_list = False
+            return self._take(end)
+        return b""
 
     def _next_bracket(self) -> bytes:
         """Scans on to just behind the next bracket that is in no string. Empty if none has come yet."""

@@ -18,7 +18,8 @@ class Account:
 
     An owner who is alone can have the fraction `share` of the ledger. What an owner may hold falls with the
     square of what is free, so whoever holds most is refused first, and even many greedy owners leave room for
-    one who holds little. The fraction `reserve` is left to other accounts.
+    one who holds little. The fraction `reserve` is left to other accounts. If it is negative, those who
+    hold little may overdraw the ledger by that much.
     """
 
     def __init__(self, ledger: Ledger, share: float = 0.5, reserve: float = 0.0) -> None:
@@ -26,6 +27,7 @@ class Account:
         self.held = 0
         self._factor = share / (1 - share) ** 2 / max(ledger.size, 1)
         self._reserve = int(ledger.size * reserve)
+        self._little = ledger.size // 128
         self._held_by: dict[str, int] = {}
 
     def held_by(self, owner: str) -> int:
@@ -36,9 +38,10 @@ class Account:
         return self.ledger.free - self._reserve
 
     def has_room(self, owner: str, size: int, held_elsewhere: int = 0) -> bool:
-        free = float(self.ledger.free - size)
-        most = self._factor * free * free
-        return size <= self.available() and self._held_by.get(owner, 0) + held_elsewhere <= most
+        if size > self.available():
+            return False
+        held, free = self._held_by.get(owner, 0) + held_elsewhere, float(max(self.ledger.free - size, 0))
+        return held + size <= self._little or held <= self._factor * free * free
 
     def charge(self, owner: str, size: int) -> None:
         """Counts the bytes whether or not there is room. A negative size gives them back."""

@@ -31,6 +31,9 @@ LOOKALIKES = [configmap("theirs", namespace="default"), configmap(NAME, name="co
 SHAPES = {
     "object": lambda ca: configmap(ca),
     "list": lambda ca: {"kind": "ConfigMapList", "items": [*LOOKALIKES, configmap(ca)]},
+    "data first": lambda ca: {
+        "items": [dict(reversed(each.items())) for each in (*LOOKALIKES, configmap(ca))]
+    },
     "table": lambda ca: {
         "rows": [{"cells": [NAME], "object": configmap(ca)}, {"cells": [NAME], "object": None}]
     },
@@ -73,7 +76,7 @@ def test_what_cannot_be_read_is_not_passed_on():
         rewritten(b"k8s\0" + NAME.encode(), 10)
 
 
-def test_a_list_of_any_size_is_held_one_item_at_a_time():
+def test_a_list_of_any_size_passes_without_being_held():
     def listed(ca):
         large = configmap('"[{\\' * 100_000, name="large")
         return {"kind": "ConfigMapList", "items": [*[large] * 30, configmap(ca), *[large] * 30]}
@@ -82,7 +85,7 @@ def test_a_list_of_any_size_is_held_one_item_at_a_time():
     assert len(body) > MAX_DOCUMENT_BYTES
     for at in range(0, len(body), 65_537):
         pieces.append(rewriter.feed(body[at : at + 65_537], False))
-        assert rewriter.held_bytes() < 601_000
+        assert rewriter.held_bytes() < 1000
     assert json.loads(b"".join(pieces)) == listed("ours")
 
 

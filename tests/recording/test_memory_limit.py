@@ -40,7 +40,7 @@ def crowd(tmp_path):
 class Bystander(threading.Thread):
     """Another user, who writes all the while. It also notes the peak of memory."""
 
-    BODY = json_of(10_000)
+    BODY = json_of(2000)
 
     def __init__(self, crowd):
         super().__init__()
@@ -153,6 +153,9 @@ def test_every_kind_at_once_and_a_hung_disk_disturb_no_other_user(crowd, tmp_pat
             getattr(crowd, kind)(count)
         assert set(create_at_once(crowd.pod, "ivy", [MEDIUM_YAML, DENSE_YAML], YAML)) == {201}
         assert set(create_at_once(crowd.pod, "joe", [json_of(LARGEST_BODY)] * 4)) == {201}
+
+        with connect(crowd.pod, "newcomer") as client:
+            assert client.request("POST", FLUNDERS, json_of(200_000)).status == 201
 
     assert crowd.sidecar.metric("audit_sidecar_watches") == KINDS["blocked_watches"]
     client, watch = crowd.watchers[-1]

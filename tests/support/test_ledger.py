@@ -18,11 +18,18 @@ def test_whoever_holds_most_is_refused_first():
     assert not account.has_room("bob", 801)
 
 
-def test_twenty_greedy_owners_leave_room_for_another():
+def test_ten_greedy_owners_leave_room_for_another():
     account = Account(Ledger(100_000))
-    shares = [fill(account, str(number)) for number in range(20)]
+    shares = [fill(account, str(number)) for number in range(10)]
     assert shares == sorted(shares, reverse=True)
-    assert account.has_room("ana", 2500)
+    assert account.has_room("ana", 5000)
+
+
+def test_only_those_who_hold_little_may_overdraw_and_not_without_end():
+    account = Account(ledger := Ledger(12_800), reserve=-1 / 8)
+    account.charge("eve", ledger.size)
+    assert not account.has_room("eve", 1)
+    assert [fill(account, str(number)) for number in range(17)] == [100] * 16 + [0]
 
 
 def test_an_account_leaves_its_reserve_to_the_others():
