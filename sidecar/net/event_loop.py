@@ -11,7 +11,7 @@ from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector, SelectorKey
 from typing import Final, Literal, Protocol
 
-from sidecar.net.reactor import Reactor, watch_readable
+from sidecar.net.reactor import Reactor
 from sidecar.support.clock import repeat
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.ledger import Account
@@ -231,3 +231,33 @@ def _close_after_bug(connection: Connection) -> None:
         connection.abort("internal error")
     except Exception:
         log_bug("closing a connection")
+
+
+def watch_readable(reactor: Reactor, fd: int, readable: Callable[[], object]) -> object:
+    """Calls `readable` whenever `fd` is. The result is what `reactor.removeReader` takes."""
+    reader = _Reader(fd, readable)
+    reactor.addReader(reader)
+    return reader
+
+
+class _Reader:
+    """Twisted's IReadDescriptor, for a descriptor that something else owns."""
+
+    def __init__(self, fd: int, readable: Callable[[], object]) -> None:
+        self._fd = fd
+        self._readable = readable
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def logPrefix(self) -> str:
+        return "sidecar"
+
+    def doRead(self) -> None:
+        try:
+            self._readable()
+        except Exception:  # the reactor would drop this reader, and the API would be down for good
+            log_bug("reading from a socket")
+
+    def connectionLost(self, reason: object) -> None:
+        """Called when the reactor stops."""

@@ -5,7 +5,8 @@ import socket
 from collections.abc import Callable
 from typing import Any, Final
 
-from sidecar.net.reactor import Reactor, watch_readable
+from sidecar.net.event_loop import watch_readable
+from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
 
 log: Final = logging.getLogger(__name__)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from sidecar.support.diagnostics import log_bug
 from sidecar.support.threads import ThreadedClock
 
 
@@ -25,33 +24,3 @@ def install_reactor() -> Reactor:
     reactor = vars(import_module("twisted.internet"))["reactor"]
     reactor.seconds = time.monotonic
     return cast(Reactor, reactor)
-
-
-def watch_readable(reactor: Reactor, fd: int, readable: Callable[[], object]) -> object:
-    """Calls `readable` whenever `fd` is. The result is what `reactor.removeReader` takes."""
-    reader = _Reader(fd, readable)
-    reactor.addReader(reader)
-    return reader
-
-
-class _Reader:
-    """Twisted's IReadDescriptor, for a descriptor that something else owns."""
-
-    def __init__(self, fd: int, readable: Callable[[], object]) -> None:
-        self._fd = fd
-        self._readable = readable
-
-    def fileno(self) -> int:
-        return self._fd
-
-    def logPrefix(self) -> str:
-        return "sidecar"
-
-    def doRead(self) -> None:
-        try:
-            self._readable()
-        except Exception:  # the reactor would drop this reader, and the API would be down for good
-            log_bug("reading from a socket")
-
-    def connectionLost(self, reason: object) -> None:
-        """Called when the reactor stops."""

@@ -1,10 +1,10 @@
 """A caller's connection until its handshake is done, which settles the protocol that serves it."""
 
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
+from sidecar.proxy.admission import Peer
 from sidecar.proxy.exchange import OpenExchanges, Prepare
 from sidecar.proxy.http1_front import Http1Front
 from sidecar.proxy.http2_front import Http2Front
-from sidecar.proxy.peer import Peer
 
 
 class Handshake(ConnectionHandler):

@@ -8,9 +8,9 @@ from sidecar.http.responses import LAST_CHUNK, ResponseHead, chunk
 from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import STREAM_BYTES, ConnectionHandler, TlsConnection
 from sidecar.net.tls_socket import RECORD_BYTES
+from sidecar.proxy.admission import IDLE_SECONDS, Peer
 from sidecar.proxy.exchange import Exchange, OpenExchanges, Prepare
 from sidecar.proxy.interfaces import CallerSide, Input, Slot
-from sidecar.proxy.peer import IDLE_SECONDS, Peer
 
 HEAD_SECONDS: Final = 32
 

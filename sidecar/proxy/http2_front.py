@@ -7,19 +7,19 @@ from sidecar.http.http2 import (
     Http2Limits,
     Http2Listener,
     Http2Session,
+    LongHeaderFilter,
     read_request,
     response_fields,
 )
-from sidecar.http.long_headers import LongHeaderFilter
 from sidecar.http.refusals import HEAD_TOO_LARGE
 from sidecar.http.requests import DIRECT_LIMIT, FRONT_PROXY_LIMIT, Request
 from sidecar.http.responses import ResponseHead
 from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import ConnectionHandler, TlsConnection
 from sidecar.net.tls_socket import BATCH_BYTES
+from sidecar.proxy.admission import IDLE_SECONDS, Peer
 from sidecar.proxy.exchange import STALL_SECONDS, Exchange, OpenExchanges, Prepare
 from sidecar.proxy.interfaces import CallerSide, Input, Slot
-from sidecar.proxy.peer import IDLE_SECONDS, Peer
 
 # The aggregator resets a stream whenever a user hangs up, and thousands of informers can do so together.
 FRONT_PROXY_LIMITS: Final = Http2Limits(streams=1000, head=FRONT_PROXY_LIMIT, resets=(100_000, 10_000))

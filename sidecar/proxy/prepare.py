@@ -1,9 +1,9 @@
-"""From a request's head to the decision to forward it: who is asking, for what, and what is recorded."""
+"""From a request's head to the decision to forward it: who asks for what, what is recorded, and which way."""
 
 import time
 import uuid
 from functools import partial
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from twisted.internet.defer import Deferred
 
@@ -16,19 +16,56 @@ from sidecar.authn.trust import Trust
 from sidecar.http.layout import ABSENT, RequestLayout, Values
 from sidecar.http.refusals import NO_MEMORY, UNRECORDED, Refusal, malformed
 from sidecar.http.requests import Request, prefer_json
-from sidecar.proxy.admission import Admission
-from sidecar.proxy.interfaces import PreparedRequest
-from sidecar.proxy.peer import RemotePeer
+from sidecar.net.event_loop import EventLoop
+from sidecar.proxy.admission import Admission, RemotePeer
+from sidecar.proxy.http1_upstream import Http1Pool
+from sidecar.proxy.http2_upstream import Http2Pool
+from sidecar.proxy.interfaces import PreparedRequest, Upstream
 from sidecar.proxy.read_back import ReadBack
-from sidecar.proxy.upstream import Upstreams
-from sidecar.recording.origin import RequestOrigin, source_ips, timestamp, user_agent
 from sidecar.recording.recorder import Recorder
-from sidecar.recording.request_audit import RequestAudit
+from sidecar.recording.request_audit import RequestAudit, RequestOrigin, source_ips, user_agent
 from sidecar.support.cache import Cache
-from sidecar.support.clock import Clock
+from sidecar.support.clock import Clock, timestamp
 from sidecar.support.ledger import Charge
 
+MAX_AS_SIDECAR: Final = 8192
+MAX_AS_NOBODY: Final = 1536
+
+_LONGEST_HTTP2_HEAD: Final = 16 * 1024  # a server ends the whole connection over headers far past its limit
+
 T = TypeVar("T")
+
+
+class Upstreams:
+    """The ways to the server: HTTP/1.1, which costs it least, and HTTP/2 for watches, which saves memory.
+
+    Callers without credentials need a pool of their own: the sidecar's certificate with no user gets 401.
+    """
+
+    def __init__(self, loop: EventLoop, address: tuple[str, int], authentication: Authentication) -> None:
+        self._loop = loop
+        self._address = address
+        self._contexts = authentication.as_sidecar
+        self._as_nobody = Http1Pool(loop, address, authentication.as_nobody, MAX_AS_NOBODY)
+        self._use_current_certificate()
+
+    def _use_current_certificate(self) -> None:
+        """Connections that were made with an earlier one finish their requests, and then idle out."""
+        self._context = self._contexts.current
+        self._as_sidecar = Http1Pool(self._loop, self._address, self._context, MAX_AS_SIDECAR)
+        self._watches = Http2Pool(self._as_sidecar)
+
+    def choose(self, caller: Caller, request: PreparedRequest) -> Upstream:
+        if self._context is not self._contexts.current:
+            self._use_current_certificate()
+        if not caller.uses_sidecar_cert:
+            return self._as_nobody
+        # A server closes an HTTP/2 connection after an anonymous request.
+        if request.info.verb == "watch" and caller.authenticated and self._watches.supported:
+            plain = not (request.upgrade or request.chunked or b"\nContent-Length:" in request.head)
+            if plain and request.head.startswith(b"GET ") and len(request.head) <= _LONGEST_HTTP2_HEAD:
+                return self._watches
+        return self._as_sidecar
 
 
 class HeaderRules:

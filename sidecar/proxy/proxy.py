@@ -12,13 +12,11 @@ from sidecar.config.memory import MemoryAccounts
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener
 from sidecar.net.tls_connection import TlsConnection
-from sidecar.proxy.admission import Admission
+from sidecar.proxy.admission import Admission, ConnectionLimits, RemotePeer
 from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import Input
-from sidecar.proxy.peer import ConnectionLimits, RemotePeer
-from sidecar.proxy.prepare import Preparer
-from sidecar.proxy.upstream import Upstreams
+from sidecar.proxy.prepare import Preparer, Upstreams
 from sidecar.recording.recorder import Recorder
 
 log: Final = logging.getLogger(__name__)

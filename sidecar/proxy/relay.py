@@ -26,11 +26,10 @@ from sidecar.kube.own_cluster import (
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
 from sidecar.net.tls_connection import TlsConnection
-from sidecar.proxy.admission import RequestSlot, most_held_by
+from sidecar.proxy.admission import Peer, RequestSlot, most_held_by
 from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import PreparedRequest
-from sidecar.proxy.peer import Peer
 from sidecar.proxy.relay_filter import RelayFilter
 from sidecar.proxy.relay_rewriting import (
     ConfigMapRewriter,

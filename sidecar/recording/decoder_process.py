@@ -15,8 +15,7 @@ from typing import Any, Final
 
 from sidecar.audit.event import NO_OBJECT
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
-from sidecar.recording.findings import FindingsBuilder
-from sidecar.recording.job import Findings, Job
+from sidecar.recording.findings import Findings, FindingsBuilder, Job
 from sidecar.redaction.model import Redaction
 
 CPU_SECONDS_PER_JOB: Final = 40

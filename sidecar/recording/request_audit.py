@@ -10,9 +10,11 @@ Each is called at most once and in this order. However the request ends, `end` o
 Whatever may have to wait takes a callback and calls it exactly once, before it returns if it can.
 """
 
+import re
 import time
 from collections.abc import Callable
 from functools import partial
+from ipaddress import IPv6Address
 from typing import Final, Protocol
 from urllib.parse import unquote
 
@@ -40,11 +42,11 @@ from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.codec.json_text import encode
 from sidecar.http.refusals import UNREACHABLE
 from sidecar.http.responses import ResponseHead
-from sidecar.recording.body_limits import annotate_omissions, priority_of, withhold_bodies
 from sidecar.recording.capture import FREE_BYTES, BodyFlow, Capture, Captures
-from sidecar.recording.job import Findings, Job, Priority, name_in_json, ref_from_url
-from sidecar.recording.origin import RequestOrigin, timestamp
-from sidecar.recording.recorder import Recorder
+from sidecar.recording.findings import Findings, Job, Priority, name_in_json, ref_from_url
+from sidecar.recording.recorder import Recorder, annotate_omissions, priority_of, withhold_bodies
+from sidecar.support.cache import Cache
+from sidecar.support.clock import timestamp
 from sidecar.support.diagnostics import log_bug
 
 # The code that nginx logs for it. An event without a code would be taken for a success.
@@ -54,6 +56,25 @@ _STREAMS: Final = (b"application/grpc", b"text/event-stream")
 
 # Reads an object from the server, as proxy/read_back.py describes.
 ReadObject = Callable[[ObjectRef, bool, Captures, Callable[[int, Body | None], None]], object]
+
+# The last entries of X-Forwarded-For are kept, since proxies wrote them. The caller can forge earlier ones.
+MAX_FORWARDED_ADDRESSES: Final = 256
+
+_MAX_USER_AGENT_BYTES: Final = 1024
+_IPV4: Final = re.compile(r"\.".join(["0*([0-9]{1,3})"] * 4))
+
+
+class RequestOrigin:
+    """The fields that all events of a request share, apart from the user."""
+
+    def __init__(
+        self, audit_id: str, target: str, source_ips: tuple[str, ...], user_agent: str, received_at: str
+    ) -> None:
+        self.audit_id = audit_id
+        self.target = target  # the path and query as sent, not yet redacted
+        self.source_ips = source_ips
+        self.user_agent = user_agent
+        self.received_at = received_at
 
 
 class Audit(Protocol):
@@ -388,3 +409,40 @@ def _why_it_may_be_stored(job: Job) -> str:
         return "the server could not answer in the form that was asked for"
     was_sent = job.response is None or job.response.data != UNREACHABLE.status
     return "an error or a timeout does not undo a write" if job.code >= 500 and was_sent else ""
+
+
+def user_agent(header: bytes) -> str:
+    header = header.rstrip()
+    if len(header) > _MAX_USER_AGENT_BYTES:
+        header = header[:_MAX_USER_AGENT_BYTES] + b"...TRUNCATED"
+    return header.decode(errors="replace")
+
+
+def source_ips(forwarded_for: bytes, real_ip: bytes, peer: bytes) -> tuple[str, ...]:
+    return _SOURCES.get(b"\n".join((forwarded_for, real_ip, peer)))
+
+
+def _list_sources(key: bytes) -> tuple[str, ...]:
+    """As SourceIPs in apimachinery/pkg/util/net."""
+    forwarded_for, real_ip, peer = key.decode(errors="replace").split("\n")
+    entries = forwarded_for.rsplit(",", MAX_FORWARDED_ADDRESSES)[-MAX_FORWARDED_ADDRESSES:]
+    sources = [address for entry in entries if (address := _canonical(entry))]
+    if (address := _canonical(real_ip)) and address not in sources:
+        sources.append(address)
+    if (address := _canonical(peer)) and [address] != sources[-1:]:
+        sources.append(address)
+    return tuple(sources)
+
+
+def _canonical(text: str) -> str | None:
+    text = text.strip()
+    if match := _IPV4.fullmatch(text):
+        return ".".join(match.groups()) if max(map(int, match.groups())) < 256 else None
+    try:
+        address = IPv6Address(text)
+    except ValueError:
+        return None
+    return None if address.scope_id else str(address.ipv4_mapped or address)
+
+
+_SOURCES: Final[Cache[bytes, tuple[str, ...]]] = Cache(_list_sources, capacity=1 << 18)

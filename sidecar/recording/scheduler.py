@@ -19,8 +19,14 @@ from sidecar.codec.document import Cause, Problem
 from sidecar.config.reloading import Reloading
 from sidecar.net.reactor import Reactor
 from sidecar.recording.decoder_process import DecoderProcess
-from sidecar.recording.findings import FindingsBuilder, note_missing_content
-from sidecar.recording.job import Findings, Job, Priority, writes_one_object
+from sidecar.recording.findings import (
+    Findings,
+    FindingsBuilder,
+    Job,
+    Priority,
+    note_missing_content,
+    writes_one_object,
+)
 from sidecar.redaction.model import Redaction
 from sidecar.support.clock import Clock, Timer
 from sidecar.support.diagnostics import log_bug

@@ -11,7 +11,7 @@ from subprocess import DEVNULL, PIPE
 import pytest
 
 from sidecar.admin import port as admin
-from sidecar.proxy.peer import MAX_ANONYMOUS
+from sidecar.proxy.admission import MAX_ANONYMOUS
 from sidecar.recording.recorder import ANONYMOUS_BURST_BYTES
 from tests.proxy.wire import head, read_until
 from tests.rig.client import identity, read_to_end

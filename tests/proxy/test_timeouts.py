@@ -12,11 +12,11 @@ from sidecar.audit.request_info import UNKNOWN_REQUEST
 from sidecar.http.refusals import UNAUTHORIZED
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.tls_connection import HANDSHAKE_SECONDS, TlsConnection
+from sidecar.proxy.admission import IDLE_SECONDS, Peer
 from sidecar.proxy.exchange import STALL_SECONDS, OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.http1_front import HEAD_SECONDS
 from sidecar.proxy.interfaces import PreparedRequest
-from sidecar.proxy.peer import IDLE_SECONDS, Peer
 from sidecar.support.ledger import Account, Ledger
 from sidecar.tls.contexts import serving_context
 from sidecar.tls.pod_pki import self_signed

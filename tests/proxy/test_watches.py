@@ -7,7 +7,7 @@ import pytest
 
 from sidecar.config.memory import SMALLEST_LIMIT
 from sidecar.net.tls_connection import CONNECTION_BYTES
-from sidecar.proxy.peer import MAX_DIRECT_CALLERS
+from sidecar.proxy.admission import MAX_DIRECT_CALLERS
 from tests.proxy.wire import WATCH
 from tests.rig import http2
 from tests.rig.client import identity

@@ -13,8 +13,7 @@ from sidecar.audit.object_paths import LAST_APPLIED as LAST_APPLIED
 from sidecar.audit.request_info import parse_request
 from sidecar.codec.body import Body
 from sidecar.codec.cpu_budget import CpuBudget
-from sidecar.recording.findings import FindingsBuilder
-from sidecar.recording.job import Job
+from sidecar.recording.findings import FindingsBuilder, Job
 from sidecar.redaction.model import FingerprintKey
 from sidecar.redaction.redactor import Redactor
 from sidecar.redaction.rules_file import DEFAULT_REDACTION, parse_redaction

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sidecar.config.memory import READ_EVENT_LIMIT
-from sidecar.recording.body_limits import FAILED_WRITE_BURST_BYTES, REFUSED_BURST_BYTES
+from sidecar.recording.recorder import FAILED_WRITE_BURST_BYTES, REFUSED_BURST_BYTES
 from tests.recording.exchanges import PROTOBUF, envelope, message
 from tests.recording.loads import (
     LARGEST_BODY,

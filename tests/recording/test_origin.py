@@ -2,7 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sidecar.recording.origin import MAX_FORWARDED_ADDRESSES, source_ips, timestamp, user_agent
+from sidecar.recording.request_audit import MAX_FORWARDED_ADDRESSES, source_ips, user_agent
+from sidecar.support.clock import timestamp
 
 
 @pytest.mark.parametrize(

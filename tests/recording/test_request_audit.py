@@ -11,10 +11,10 @@ from sidecar.authn.callers import vouch_for
 from sidecar.config.memory import MemoryAccounts, MemoryBudget
 from sidecar.config.reloading import Reloading
 from sidecar.proxy.interfaces import Input
-from sidecar.recording.origin import RequestOrigin, timestamp
 from sidecar.recording.recorder import Recorder
-from sidecar.recording.request_audit import RequestAudit
+from sidecar.recording.request_audit import RequestAudit, RequestOrigin
 from sidecar.redaction.rules_file import DEFAULT_REDACTION
+from sidecar.support.clock import timestamp
 from tests.proxy.fakes import Scene, head
 from tests.rig.audit_log import read_events
 from tests.rig.server import FLUNDERS, flunder

@@ -13,8 +13,8 @@ from sidecar.codec.body import Body
 from sidecar.config.memory import MemoryBudget
 from sidecar.config.reloading import Reloading
 from sidecar.proxy.exchange import RECORDING_SECONDS
-from sidecar.recording.body_limits import BodyLimits, priority_of
-from sidecar.recording.job import Priority
+from sidecar.recording.findings import Priority
+from sidecar.recording.recorder import BodyLimits, priority_of
 from sidecar.recording.scheduler import DEADLINE_SECONDS, IDLE_SECONDS, DecodeScheduler, FairQueue
 from sidecar.redaction.rules_file import parse_redaction
 from sidecar.support.ledger import Account, Ledger

@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sidecar.proxy.peer import MAX_ANONYMOUS
+from sidecar.proxy.admission import MAX_ANONYMOUS
 from tests.proxy.wire import head
 from tests.rig.client import Client, identity
 from tests.rig.server import FLUNDERS, Response

@@ -10,7 +10,7 @@ from sidecar.audit.annotations import BODY_OMITTED
 from sidecar.audit.levels import FINAL_STAGES, Level, Stage
 from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.request_info import WRITE_VERBS, RequestInfo, UnparsableRequest, parse_request
-from sidecar.codec.objects import without_managed_fields
+from sidecar.codec.document import without_managed_fields
 from sidecar.config.memory import READ_EVENT_LIMIT
 from sidecar.history.tally import Volume, VolumeTally, tally_key
 from sidecar.trail.entry import Entry

@@ -16,7 +16,7 @@ from sidecar.authn.trust import CertificateCheck
 from sidecar.authn.users import ANONYMOUS, authenticated
 from sidecar.http.requests import RequestReader, prefer_json
 from sidecar.proxy.prepare import HeaderRules
-from sidecar.recording.origin import MAX_FORWARDED_ADDRESSES, source_ips, user_agent
+from sidecar.recording.request_audit import MAX_FORWARDED_ADDRESSES, source_ips, user_agent
 from tests.tools.fuzz.framing import TRUST
 from tests.tools.fuzz.target import target
 

@@ -2,8 +2,7 @@
 
 import hpack
 
-from sidecar.http.http2 import Http2Error, Http2Session, read_request
-from sidecar.http.long_headers import MAX_STRING_BYTES, LongHeaderFilter
+from sidecar.http.http2 import MAX_STRING_BYTES, Http2Error, Http2Session, LongHeaderFilter, read_request
 from sidecar.proxy.http2_front import FRONT_PROXY_LIMITS
 from tests.rig.http2 import (
     DATA,
