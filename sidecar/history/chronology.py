@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Final
 
 from sidecar.trail.console import Console, clock
@@ -53,7 +54,7 @@ class Chronology:
         execute(f"CREATE INDEX in_order ON unsorted ({_ORDER})")
         [self._last_time] = execute("SELECT ifnull(max(time), 0) FROM unsorted").fetchone()
         rows = execute(f"SELECT line FROM unsorted INDEXED BY in_order ORDER BY {_ORDER}")
-        self._pass_on(self._without_repeats(decode_stored(line) for (line,) in rows))
+        self._pass_on(self._without_repeats(map(decode_stored, map(itemgetter(0), rows))))
 
     def _without_repeats(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         """A webhook may deliver an event twice. kube-apiserver's have no id, so their text stands for one."""

@@ -69,10 +69,10 @@ def joined_lines(
 
 def _rows(entries: Iterable[Entry], counts: Counter[str]) -> Iterator[tuple[object, ...]]:
     for number, entry in enumerate(entries):
+        row = join_row(entry, number)
         # The sidecar's own events pass through too, or its chain would have holes.
         if entry.is_request:
-            counts["the sidecar" if entry.event_id else "kube-apiserver"] += 1
-        row = join_row(entry, number)
+            counts["the sidecar" if row.at_sidecar else "kube-apiserver"] += 1
         yield number, hash(join_key(entry)), row.received, _pack(row), entry.line
 
 

@@ -47,7 +47,7 @@ class Reconstruction:
         gaps, at = self._source.gaps(), self._at.timestamp()
         for key, state in self._states:
             if self._is_selected(key, state):
-                row = self._next_write(key)
+                row = self._at != _NEVER and self._next_write(key)
                 if (doubt := row[0] if row else None) is None:
                     gap = gaps.between(state.body_time or state.origin.time, at)
                     doubt = f"a write may be missing from a gap in the log: {gap.describe()}" if gap else ""
@@ -61,7 +61,7 @@ class Reconstruction:
         yield from self._source.gaps().remarks(None, self._at)
 
     def _is_relevant(self, entry: Entry) -> bool:
-        has_object = entry.verb == "get" and entry.response_object and entry.ref.name and not entry.failed
+        has_object = entry.response_object and entry.verb == "get" and entry.ref.name and not entry.failed
         return bool(has_object or changes_objects(entry)) and self._selection.may_affect_selected(entry)
 
     def _replay(self, entries: Iterable[Entry]) -> None:

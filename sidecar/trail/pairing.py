@@ -8,7 +8,7 @@ name on another's request. kube-apiserver's record is the outer one, and the sid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
-from hashlib import blake2b
+from hashlib import sha256
 from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import Final
@@ -86,7 +86,9 @@ def join_row(entry: Entry, number: int) -> JoinRow:
     code = entry.code % 1000  # a damaged one might not fit in a database
     # Whether a delete is a dry run depends on its body, which kube-apiserver does not see.
     is_read = entry.verb not in WRITE_VERBS
-    trial = "" if is_read or entry.verb.startswith("delete") else dry_run(entry)
+    trial = (
+        "" if is_read or "?" not in entry.request_uri or entry.verb.startswith("delete") else dry_run(entry)
+    )
     acting_as: str | None = f"{trial}:{entry.acting_user.username}"
     if CONVERTED_FROM in entry.annotations and not event_id:
         # Its status is approximate, so it counts only where it shows that the request was turned away.
@@ -96,7 +98,7 @@ def join_row(entry: Entry, number: int) -> JoinRow:
         bool(event_id),
         STAGE_ORDER[entry.stage],
         # kube-apiserver's events have no id, so only one that is the same to the byte is a repeat.
-        event_id.encode() or blake2b(entry.line, digest_size=16).digest(),
+        event_id.encode() or sha256(entry.line).digest()[:16],
         -len(entry.line),
         number,
         entry.time.timestamp(),

@@ -16,7 +16,9 @@ def scratch_database() -> Iterator[sqlite3.Connection]:
     """A database that stays in memory until it outgrows its cache."""
     try:
         with closing(sqlite3.connect("")) as database:
-            database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB}")
+            database.executescript(
+                f"PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB}"
+            )
             yield database
     except sqlite3.OperationalError as error:
         if not error.sqlite_errorname.startswith(_DISK_ERRORS):

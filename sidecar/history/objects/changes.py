@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
+from operator import itemgetter
 from typing import Any, Final
 
 import msgspec
@@ -19,6 +20,7 @@ _ITEM_NAMES: Final = ("name", "key", "type")
 
 _CONTAINERS: Final = (dict, list)
 
+_encode: Final = msgspec.json.Encoder().encode
 _canonical: Final = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -54,9 +56,8 @@ def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]
             if one != other or (type(one) is not str and not _is_same(one, other)):
                 _collect(one, other, (path + key_step(key)).removeprefix("."), depth + 1, found)
     elif type(before) is type(after) is list and depth < DEEPEST:
-        for step, one, other in _paired_items(before, after):
-            if not _is_same(one, other):
-                _collect(one, other, path + step, depth + 1, found)
+        for step, one, other in _differing_items(before, after):
+            _collect(one, other, path + step, depth + 1, found)
     else:
         found.append(Change(path, before, after))
 
@@ -79,17 +80,20 @@ def _add_leaves(value: Any, path: str, depth: int, found: list[Change]) -> None:
 
 def _is_same(one: Any, other: Any) -> bool:
     """Python alone finds 1 equal to true."""
-    return bool(one == other) and (one is other or _canonical(one) == _canonical(other))
+    if one != other:
+        return False
+    return one is other or _encode(one) == _encode(other) or _canonical(one) == _canonical(other)
 
 
-def _paired_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:
+def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:
     for key in _ITEM_NAMES:
         old, new = _by_key(before, key), _by_key(after, key)
         if old is None or new is None:
             continue
-        if [name for name in old if name in new] == [name for name in new if name in old]:
+        if list(filter(new.__contains__, old)) == list(filter(old.__contains__, new)):
             for name in old | new:
-                yield _clip(f"[{key}={name}]"), old.get(name, UNSET), new.get(name, UNSET)
+                if not _is_same(one := old.get(name, UNSET), other := new.get(name, UNSET)):
+                    yield _clip(f"[{key}={name}]"), one, other
             return
 
     # Without the common end, one insertion would show as a change to everything after it.
@@ -100,7 +104,8 @@ def _paired_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, An
         end += 1
     pairs = zip_longest(before[: len(before) - end], after[: len(after) - end], fillvalue=UNSET)
     for index, (one, other) in enumerate(pairs):
-        yield spell_step(index), one, other
+        if not _is_same(one, other):
+            yield spell_step(index), one, other
 
 
 def item_steps(items: list[Any]) -> list[str]:
@@ -113,7 +118,7 @@ def item_steps(items: list[Any]) -> list[str]:
 
 def _by_key(items: list[Any], key: str) -> dict[str, Any] | None:
     try:
-        named = {item[key]: item for item in items}
+        named = dict(zip(map(itemgetter(key), items), items, strict=True))
     except (KeyError, TypeError):
         return None
     return named if len(named) == len(items) and {str}.issuperset(map(type, named)) else None

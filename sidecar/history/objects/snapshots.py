@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
+from typing import Final
 
 from msgspec import Struct, field
 
@@ -28,6 +29,9 @@ class Certainty(StrEnum):
     UNKNOWN = "unknown"
 
 
+_BEST_TO_WORST: Final = tuple(Certainty)
+
+
 class Provenance(Struct):
     """What `state -o json` adds to an object."""
 
@@ -47,7 +51,7 @@ def object_as_it_was(key: ObjectKey, state: ObjectState, doubt: str) -> tuple[Js
         content = {"metadata": {"name": key.name} | ({"namespace": key.namespace} if key.namespace else {})}
     origin = state.origin
     provenance = Provenance(
-        certainty=max((certainty for certainty, _ in findings), key=list(Certainty).index),
+        certainty=max((certainty for certainty, _ in findings), key=_BEST_TO_WORST.index),
         resource=qualified(key.resource, key.api_group),
         time=clock(origin.time),
         user=origin.user,

@@ -74,6 +74,11 @@ class ObjectState(Struct, array_like=True, kw_only=True, gc=False):
     before_read: "ObjectState | None" = None
 
 
+_PUT: Final = """
+INSERT INTO states VALUES (?, ?, ?)
+ON CONFLICT (object) DO UPDATE SET deleted = excluded.deleted, state = excluded.state
+"""
+
 _encode: Final = msgspec.msgpack.Encoder().encode
 _decode: Final = msgspec.msgpack.Decoder(ObjectState).decode
 
@@ -81,15 +86,16 @@ _decode: Final = msgspec.msgpack.Decoder(ObjectState).decode
 class StateStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self._execute = database.cursor().execute
         database.execute("CREATE TABLE states (object TEXT PRIMARY KEY, deleted, state)")
 
     def get(self, key: ObjectKey) -> ObjectState | None:
-        row = self._database.execute("SELECT state FROM states WHERE object = ?", (key.spelling,)).fetchone()
+        row = self._execute("SELECT state FROM states WHERE object = ?", (key.spelling,)).fetchone()
         return _decode(row[0]) if row else None
 
     def put(self, key: ObjectKey, state: ObjectState) -> None:
-        row = key.spelling, state.presence is Presence.DELETED, _encode(state)
-        self._database.execute("REPLACE INTO states VALUES (?, ?, ?)", row)
+        row = key.spelling, int(state.presence is Presence.DELETED), _encode(state)
+        self._execute(_PUT, row)
 
     def in_collection(self, collection: ObjectKey) -> Iterator[tuple[ObjectKey, ObjectState]]:
         """The objects of one resource and namespace that are not deleted. The caller may `put` meanwhile."""

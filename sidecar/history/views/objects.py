@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
@@ -12,7 +13,6 @@ from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.history.objects.snapshots import Provenance, describe_request, object_as_it_was
 from sidecar.history.objects.states import ObjectKey, Presence
 from sidecar.history.reconstruction import Reconstruction
-from sidecar.support.cache import Cache
 from sidecar.support.diagnostics import printable
 from sidecar.trail.bodies import JsonObject
 from sidecar.trail.console import Console, counted
@@ -20,7 +20,8 @@ from sidecar.trail.entry import encode_members, qualified
 
 _MOST_DELETIONS_NAMED: Final = 10
 _DEEPEST_INDENT: Final = 100
-_LONGEST_KEY: Final = 128
+_LONGEST_KEY: Final = 120
+_LONGEST_TEXT: Final = 1024
 # Words that no reader of YAML takes for anything but text, and quantities such as 512Mi.
 _PLAIN: Final = re.compile(
     r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/](?:[ :]?[\w./@=,+-])*|\d+(?:m|[KMGT]i)", re.ASCII
@@ -68,7 +69,7 @@ def as_yaml(content: JsonObject) -> str:
 
 
 class _NotSimple(Exception):
-    """An object is very deep, or has a fraction, a long key, or a text that needs lines or escapes."""
+    """An object is very deep, or has a fraction, or a text that is long or needs lines or escapes."""
 
 
 def _add_lines(value: JsonObject | list[Any], first_indent: str, indent: str, lines: list[str]) -> None:
@@ -102,15 +103,15 @@ def _scalar(value: Any) -> str:
     return _text(value) if type(value) is str else msgspec.json.encode(value).decode()
 
 
-def _spell_text(text: str) -> str:
+@lru_cache(4096)
+def _text(text: str) -> str:
+    if len(text) > _LONGEST_TEXT:  # which also keeps the cache small
+        raise _NotSimple
     if _PLAIN.fullmatch(text):
         return text
     if not text.isprintable():
         raise _NotSimple
     return "'" + text.replace("'", "''") + "'"
-
-
-_text: Final = Cache(_spell_text).get
 
 
 def _title(key: ObjectKey) -> str:
