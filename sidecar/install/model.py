@@ -63,6 +63,9 @@ class Mount(_Fields):
     sub_path_expr: str = ""
     read_only: bool = False
 
+    def path_in_volume(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self.sub_path, posixpath.relpath(path, self.mount_path)))
+
 
 class Port(_Fields):
     container_port: int

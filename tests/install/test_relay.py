@@ -15,6 +15,7 @@ from tests.install.bases import (
     delegation,
     flags_of,
     install,
+    named,
     one,
     overlay,
     pod_of,
@@ -121,6 +122,23 @@ def test_an_operators_own_profile(tmp_path):
         f"--listen=localhost:{serve_args(built).backend_url[1]}"
     ]
     assert str(serve_args(built).tls_cert_file) == "/tls/a"
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_in_a_mounted_folder_the_copy_replaces_one_file_and_is_not_mounted_over_it(tmp_path, listed):
+    base, own = relayed.pinniped(), [{"key": name, "path": name} for name in ("other", "pinniped.yaml")]
+    pod_of(base)["containers"][0]["volumeMounts"] = [{"name": "config", "mountPath": "/etc/config"}]
+    pod_of(base)["volumes"][0]["configMap"] |= {"items": own} if listed else {}
+    pod = pod_of(render(tmp_path, base))
+
+    [mount] = [each for each in pod["containers"][0]["volumeMounts"] if each["mountPath"].startswith("/etc/")]
+    assert (mount["mountPath"], mount.get("subPath")) == ("/etc/config", None)
+    assert [
+        source["configMap"] for source in named(pod["volumes"], mount["name"])["projected"]["sources"]
+    ] == [
+        {"name": "config"} | ({"items": own[:1]} if listed else {}),
+        {"name": "pinniped-concierge-audit-server-config", "items": own[1:]},
+    ]
 
 
 def copied_config(built):

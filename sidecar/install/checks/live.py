@@ -1,7 +1,6 @@
 """An aggregated server as a live cluster has it, found from its APIService."""
 
 import base64
-import posixpath
 import re
 from dataclasses import dataclass, replace
 from urllib.parse import quote
@@ -66,8 +65,7 @@ class Installation:
         """A file of the public container, from its ConfigMap or Secret. None if it comes from elsewhere."""
         if not (mount := self.public_container.mount_of(path)):
             return None
-        within = posixpath.relpath(path, mount.mount_path)
-        name = posixpath.normpath(posixpath.join(mount.sub_path, within))
+        name = mount.path_in_volume(path)
         volume = self.server.pod.volume(mount.name)
         sources = volume.get("projected", {}).get("sources", [volume])
         contents = [

@@ -53,7 +53,7 @@ class ServerConfig:
         return {name: value for name, value in flags.items() if value}
 
     def moved(self, server: AggregatedServer, port: int, self_signed: bool) -> tuple[Json, list[Edit]]:
-        """A ConfigMap with the listener on `port`, and the edits that mount it over the original."""
+        """A ConfigMap with the listener on `port`, and the edits that mount it in the original's place."""
         changes = self.file.settings | (self.file.if_self_signed if self_signed else {})
         puts = [
             Put(tuple(k.split(".")), port if v == "{portNumber}" else filled(v, port))
@@ -67,14 +67,27 @@ class ServerConfig:
             "metadata": {"name": name},
             "data": {key: json.dumps(values, indent=2) + "\n"},  # JSON is YAML too
         }
-        mounts = [Mount(_VOLUME, self.file.path, key, read_only=True)]
+        mounts = [Mount(_VOLUME, self.mount.mount_path, self.mount.sub_path, read_only=True)]
         if self_signed:
             mounts.append(Mount(layout.BACKEND_VOLUME, layout.BACKEND_DIR, read_only=True))
         return copy, [
-            Merge(("spec", "volumes"), [{"name": _VOLUME, "configMap": {"name": name}}]),
+            Merge(("spec", "volumes"), [{"name": _VOLUME, "projected": self._projection(server, name, key)}]),
             Merge((*server.path, "volumeMounts"), msgspec.to_builtins(mounts)),
             Put(("metadata", "annotations", COPIED_FROM), f"{self.name}/{self.key}/{digest(self.text)}"),
         ]
+
+    def _projection(self, server: AggregatedServer, copy: str, key: str) -> Json:
+        """The original volume with one file replaced. runc cannot mount a file over one of a ConfigMap."""
+        original = server.pod.volume(self.mount.name)["configMap"]
+        path = self.mount.path_in_volume(self.file.path)
+        sources = [
+            {"name": copy, "items": [{"key": key, "path": path}]}
+        ]  # of two with one path, the later wins
+        if not original.get("items"):
+            sources.insert(0, {"name": self.name})
+        elif others := [item for item in original["items"] if item.get("path") != path]:
+            sources.insert(0, {"name": self.name, "items": others})
+        return {"sources": [{"configMap": source} for source in sources]}
 
 
 def digest(text: str) -> str:
@@ -86,7 +99,7 @@ def config_source(server: AggregatedServer, path: str) -> tuple[str, str]:
     if not (mount := server.container.mount_of(path)):
         return "", ""
     source = server.pod.volume(mount.name).get("configMap") or {}
-    within = posixpath.normpath(posixpath.join(mount.sub_path, posixpath.relpath(path, mount.mount_path)))
+    within = mount.path_in_volume(path)
     keys = {item.get("path"): item.get("key") for item in source.get("items") or []}
     return source.get("name", ""), keys.get(within, within)
 
