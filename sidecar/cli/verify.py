@@ -21,7 +21,7 @@ from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
 from sidecar.trail.console import Console, Style, clock, counted
 from sidecar.trail.digests import Anchor, parse_anchor
-from sidecar.trail.folder import Folder, LocalFolder
+from sidecar.trail.folder import LocalFolder
 from sidecar.trail.reader import Logs, reading
 from sidecar.trail.verdict import Report, Scope, Verdict
 from sidecar.trail.verify_log import verify_log
@@ -103,15 +103,14 @@ def _verify(args: argparse.Namespace, scope: Scope, console: Console) -> Report:
         with reading(str(collector.log)):
             anchor = args.anchor or _published_anchor(collector.published())
             return verify_store(collector.log, scope, anchor)
-    stores: list[Folder] = [LocalFolder(Path(name)) for name in args.logs if Path(name).is_dir()]
-    if args.anchor or any(map(is_store, stores)):
-        if len(args.logs) != 1 or not stores:
-            raise ConfigError("name one collector's folder, and nothing else")
-        with reading(args.logs[0]):
-            return verify_store(stores[0], scope, args.anchor)
     logs = Logs(args.logs, console)
-    if logs.stores:
-        raise ConfigError(f"{logs.stores[0]} is a collector's folder; name it, and nothing else")
+    folders = [LocalFolder(Path(name)) for name in args.logs if Path(name).is_dir()]
+    stores = logs.stores or [folder for folder in folders if args.anchor or is_store(folder)]
+    if stores or args.anchor:
+        if len(stores) != 1 or len(args.logs) != 1 or (logs.stores and not logs.has_only_stores):
+            raise ConfigError("name one log folder of a collector, and nothing else")
+        with reading(str(stores[0])):
+            return verify_store(stores[0], scope, args.anchor)
     return verify_log(
         logs, scope, keys=keys, running=args.running, running_pods=args.running_pod, gaps_only=args.gaps_only
     )

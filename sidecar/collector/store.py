@@ -157,14 +157,14 @@ class Store:
                 return
             self._prepare()
             self._follow_limits()
-            if self._inherited:
-                self._close_inherited_file()
             self._delete_what_is_due()
             now = self._now()
             if now - self._digest_time >= DIGEST_SECONDS:
                 self._sign_digest()
             elif now - self._signed_at >= (_IDLE_DRAFT_SECONDS if self._is_signed else _DRAFT_SECONDS):
                 self._sign_draft()
+            if self._inherited:
+                self._close_inherited_file()
 
     def close(self) -> None:
         with self._lock:

@@ -30,11 +30,13 @@ from sidecar.trail.verdict import Gap, GapKind, loss_in
 PATIENCE_SECONDS: Final = 2.5 * IDLE_CHECKPOINT_SECONDS
 # Whoever takes over the collector can wipe the open gaps, so they must not stay open for long.
 FINAL_SECONDS: Final = DAY_SECONDS / 2
-_FORGET_SECONDS: Final = 30 * DAY_SECONDS
+_FORGET_SECONDS: Final = 7 * DAY_SECONDS
 
 # A sender is not trusted with the size of the digests.
 _MOST_PARTS: Final = 32
 _MOST_CHAINS: Final = 2000
+_MOST_CHAINS_OF_POD: Final = 16
+_MOST_ENDS: Final = 2  # of those that a killed run may have had; any later one fits too
 _MOST_SEPARATE_GAPS: Final = 100
 _LONGEST_TEXT: Final = 320
 _MERGE_SECONDS: Final = 60
@@ -133,8 +135,15 @@ class Witness:
                 chain.due = None
 
     def _new_chain(self, pod: str, chain_id: str, now: float) -> Chain:
-        if len(self._chains) >= _MOST_CHAINS:
-            self._forget(min(self._chains.values(), key=lambda chain: chain.heard_at))
+        """Whoever has too many chains loses the one that was heard least recently."""
+        crowd = [chain for chain in self._chains.values() if chain.pod == pod]
+        if len(crowd) < _MOST_CHAINS_OF_POD:
+            by_sender: dict[str, list[Chain]] = {}
+            for chain in self._chains.values() if len(self._chains) >= _MOST_CHAINS else ():
+                by_sender.setdefault(chain.sender.name if chain.sender else "", []).append(chain)
+            crowd = max(by_sender.values(), key=len, default=[])
+        if crowd:
+            self._forget(min(crowd, key=lambda chain: chain.heard_at))
         self._chains[chain_id] = Chain(chain_id, pod, [])
         return self._chains[chain_id]
 
@@ -155,7 +164,7 @@ class Witness:
         kind = part.last_kind = annotations[OWN_EVENT][:_LONGEST_TEXT]
         if kind == "start" and part.first == (link.run, 1):
             ends = filter(None, map(parse_link, annotations.get(CONTINUES, "").split()))
-            part.follows = [_line_before(end) for end in ends][:_MOST_PARTS]
+            part.follows = [_line_before(end) for end in ends][:_MOST_ENDS]
             part.is_head = not part.follows
         if loss := loss_in(entry, chain.id, chain.pod, min(chain.sealed_at or time, time)):
             self.report(loss)

@@ -36,7 +36,7 @@ class Inventory:
         self._queues: dict[_Queue, list[Closed]] = {}  # oldest first
         self._bytes: Counter[_Queue] = Counter()
         self._charges: dict[str, int] = {}
-        self._digest_bytes = 0
+        self._digest_bytes = self._largest_room = 0
 
     @property
     def write_bytes(self) -> int:
@@ -52,13 +52,13 @@ class Inventory:
     def apply(self, step: Step) -> None:
         """Passes over a step that makes no sense, which is for `verify` to report."""
         if isinstance(step, Limits):
-            self.limits = step
+            self.limits, self._largest_room = step, max(self._largest_room, step.room)
         elif isinstance(step, Closed) and step.name not in self.files:
             queue = step.series, step.user
             self.files[step.name] = step
             insort(self._queues.setdefault(queue, []), step, key=lambda file: stamp_in(file.name))
             # Or a forger could list one huge file, delete all before it, and then delete it too.
-            self._charges[step.name] = min(_on_disk(step.size), self.limits.room // 4)
+            self._charges[step.name] = min(_on_disk(step.size), self._largest_room // 4 or step.size)
             self._bytes[queue] += self._charges[step.name]
         elif isinstance(step, Deleted) and (file := self.files.pop(step.name, None)):
             queue = file.series, file.user

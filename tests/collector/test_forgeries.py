@@ -5,6 +5,7 @@ import io
 import random
 import shutil
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -17,6 +18,7 @@ from sidecar.trail.blocks import BadFrame, BlockWriter, unpacked
 from sidecar.trail.closed_files import entry_in, stamp_of
 from sidecar.trail.digests import Anchor, Closed, Deleted, Limits, Move, Series
 from sidecar.trail.folder import LocalFolder
+from sidecar.trail.verify_digests import DigestRecord, read_draft
 from sidecar.trail.verify_store import is_store, verify_store
 from tests.rig.store import DAY, HOUR, ChainedPod, Claim
 
@@ -283,6 +285,51 @@ def test_the_forgers_signatures_are_sound_where_the_past_is_left_alone(claim, tm
     assert forger.verdict(None) == "altered"
     forger.sign(todays_key(claim), in_digests=1)
     assert forger.verdict(claim.store.status.anchor) == "whole"
+
+
+class TestEachTrickOfAForgerWhoKnowsTheRules:
+    """Random forgers trip over several checks at once. Each of these gets past all but one."""
+
+    @pytest.fixture
+    def forger(self, claim, tmp_path):
+        return Forger(claim, tmp_path / "copy", seed=0)
+
+    def findings(self, claim, forger):
+        forger.sign(todays_key(claim), in_digests=1)
+        return " ".join(gap.detail for gap in claim.verify(folder=forger.folder).gaps)
+
+    @pytest.mark.parametrize(
+        ("lie", "finding"),
+        [
+            (lambda now: {}, "arrived long after their time"),
+            (lambda now: {"first": now, "last": now}, "holds other events than its digest says"),
+            (lambda now: {"inherited_from": "audit.log.old"}, "found audit.log.old in its folder"),
+            (lambda now: {"series": Series.METADATA, "user": "eve"}, "does not take the place of a deleted"),
+        ],
+    )
+    def test_an_event_added_to_yesterday(self, claim, forger, lie, finding):
+        line = ChainedPod(SimpleNamespace(now=claim.now - DAY)).request("eve")
+        content = forger.write(name := f"audit-{stamp_of(forger.now)}.zst", [line])
+        sha256, time = hashlib.sha256(content).hexdigest(), claim.now - DAY
+        file = Closed(name, Series.CHANGES, forger.now, len(content), sha256, 1, time, time)
+        forger.steps.append(replace(file, **lie(forger.now)))
+        assert finding in self.findings(claim, forger)
+
+    @pytest.mark.parametrize("trick", ["less room", "fewer days", "a huge file"])
+    def test_deletions_that_the_rule_of_retention_calls_for(self, claim, forger, trick):
+        record = DigestRecord(folder := LocalFolder(forger.folder), folder.sizes(), read_draft(folder))
+        inventory, now = record.inventory, forger.now
+        huge = Closed(f"audit-{stamp_of(now)}.zst", Series.CHANGES, now, 1 << 40, "", 0, now, now)
+        step = {"less room": Limits(1), "fewer days": replace(inventory.limits, days=1)}.get(trick, huge)
+        while step:
+            forger.steps.append(step)
+            inventory.apply(step)
+            if isinstance(step, Deleted):
+                (forger.folder / step.name).unlink(missing_ok=True)
+            step = inventory.next_deletion(inventory.limits, now)
+        assert ("is missing" if trick == "a huge file" else "did not call for") in self.findings(
+            claim, forger
+        )
 
 
 def test_todays_key_cannot_wipe_yesterdays_loss(tmp_path):

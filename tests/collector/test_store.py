@@ -151,6 +151,16 @@ def test_a_larger_claim_keeps_more_at_once(claim, pod):
     assert len(claim.lines()) == 161
 
 
+def test_files_from_while_the_claims_size_was_unknown_count_once_it_is_known(tmp_path):
+    claim = Claim(tmp_path, capacity=None, max_file_bytes=MIB // 4)
+    pod = ChainedPod(claim)
+    flood(claim.post(pod.start()), pod, verb="list")
+    assert len(claim.lines()) == 161
+    claim.capacity = 2 * MIB
+    assert bytes_in(claim.wait().folder) < 3 * MIB
+    assert_whole(claim)
+
+
 def test_old_files_go_by_age_and_the_digests_stay(tmp_path):
     claim = Claim(tmp_path, max_days=2)
     pod = ChainedPod(claim)

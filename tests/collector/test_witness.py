@@ -152,6 +152,16 @@ def test_a_sender_cannot_swell_the_digests(claim, pod):
     assert sum(events for _, _, events in gaps(claim)) == 2000
 
 
+def test_a_sender_of_endless_new_chains_does_not_push_out_the_chains_of_others(claim, pod):
+    claim.post(pod.start())
+    for name in ["shop/one"] * 100 + [f"shop/{number}" for number in range(2100)]:
+        line = ChainedPod(claim, name).request()
+        claim.post(line, sender=Sender("eve"))
+    claim.post(pod.own("stop")).wait(HOUR)
+    assert len(json.loads(claim.files("digests/0*")[-1].read_bytes())["digest"]["chains"]) == 2000
+    assert [gap for gap in gaps(claim) if gap[1] == pod.name] == []
+
+
 def test_the_command_says_which_when_and_how_many_and_judges_a_part(claim, pod, capsys):
     def verify(*flags):
         return main(["verify", str(claim.folder), *flags]), capsys.readouterr().out
