@@ -23,7 +23,7 @@ from sidecar.trail.console import Console, Style, clock, counted
 from sidecar.trail.digests import Anchor, parse_anchor
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.reader import Logs, reading
-from sidecar.trail.verdict import Report, Scope, Verdict
+from sidecar.trail.verdict import Report, TrailScope, Verdict
 from sidecar.trail.verify_log import verify_log
 from sidecar.trail.verify_store import is_store, verify_store
 
@@ -79,7 +79,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    scope = Scope(
+    scope = TrailScope(
         since=args.since.timestamp() if args.since else -math.inf,
         until=args.until.timestamp() if args.until else math.inf,
         pods=args.pod or (),
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
     return 0 if report.verdict is Verdict.WHOLE else 1
 
 
-def _verify(args: argparse.Namespace, scope: Scope, console: Console) -> Report:
+def _verify(args: argparse.Namespace, scope: TrailScope, console: Console) -> Report:
     keys = dict(map(_read_public_key, args.key))
     if collector := log_source.collector_of(args):
         with reading(str(collector.log)):

@@ -81,7 +81,7 @@ def loss_in(report: Entry, chain: str, pod: str, start: float) -> Gap | None:
     return Gap(GapKind.LOSS, start, report.time.timestamp(), pod, events, cause[:_LONGEST_CAUSE])
 
 
-class Scope(NamedTuple):
+class TrailScope(NamedTuple):
     """The part of a trail that is judged."""
 
     since: float = -math.inf

@@ -19,17 +19,17 @@ from sidecar.trail.console import counted
 from sidecar.trail.reader import Logs
 from sidecar.trail.scratch import scratch_database
 from sidecar.trail.stretches import Mark, Run, Stretch, Stretches
-from sidecar.trail.verdict import Gap, GapKind, Report, Scope, is_name_of, loss_in, timeless_gap
+from sidecar.trail.verdict import Gap, GapKind, Report, TrailScope, is_name_of, loss_in, timeless_gap
 
 # A checkpoint follows an event within ten seconds. The rest allows for a slow disk, and for two clocks.
 _UNSIGNED_SECONDS: Final = 30
-_EVERYTHING: Final = Scope()
+_EVERYTHING: Final = TrailScope()
 _NO_KEYS: Final[Mapping[str, str]] = MappingProxyType({})
 
 
 def verify_log(
     logs: Logs,
-    scope: Scope = _EVERYTHING,
+    scope: TrailScope = _EVERYTHING,
     *,
     keys: Mapping[str, str] = _NO_KEYS,
     running: bool = False,
@@ -105,7 +105,7 @@ class _ChainCheck:
         for before, after in pairwise(self._runs):
             self._check_continuation(before, after)
 
-    def check_beginning(self, chains: "list[_ChainCheck]", scope: Scope) -> None:
+    def check_beginning(self, chains: "list[_ChainCheck]", scope: TrailScope) -> None:
         """Rotation takes the oldest lines of a log, whoever wrote them."""
         is_out_of_turn = any(
             other.first.time + other.lacks_head * 2 * IDLE_CHECKPOINT_SECONDS < self.first.time

@@ -19,11 +19,11 @@ from sidecar.trail.closed_files import STAMP, entry_in, lines_in, stamp_in, stam
 from sidecar.trail.console import clock
 from sidecar.trail.digests import Anchor, Closed, Digest, Move, Progress, Series
 from sidecar.trail.folder import Folder
-from sidecar.trail.verdict import Expired, Gap, GapKind, Report, Scope, timeless_gap
+from sidecar.trail.verdict import Expired, Gap, GapKind, Report, TrailScope, timeless_gap
 from sidecar.trail.verify_digests import CLOCK_SECONDS, DigestRecord, late_gap, read_draft
 
 _READ_BYTES: Final = 4 << 20
-_EVERYTHING: Final = Scope()
+_EVERYTHING: Final = TrailScope()
 _CLOSED_NAME: Final = re.compile(rf"({'|'.join(Series)})(-\w+)?-{STAMP}\{SUFFIX}")
 _MISSING: Final = "is missing"
 _CHANGED: Final = "was changed"
@@ -38,7 +38,7 @@ def is_store(folder: Folder) -> bool:
 
 
 def verify_store(
-    folder: Folder, scope: Scope = _EVERYTHING, anchor: Anchor | None = None, *, read_files: bool = True
+    folder: Folder, scope: TrailScope = _EVERYTHING, anchor: Anchor | None = None, *, read_files: bool = True
 ) -> Report:
     """Raises OSError. Without `read_files`, a file is taken to be sound if it has the right size."""
     # In this order, since a file is listed in a draft before it appears, and a digest follows its draft.
@@ -72,7 +72,7 @@ def verify_store(
     )
 
 
-def _beyond_proof(scope: Scope, begins: float, ends: float) -> Iterator[Gap]:
+def _beyond_proof(scope: TrailScope, begins: float, ends: float) -> Iterator[Gap]:
     """A period that was asked for must not lie wholly before the trail, or reach far past its end."""
     if scope.until < begins:
         yield Gap(GapKind.UNPROVED, scope.since, scope.until, detail=f"the proof begins at {clock(begins)}")
@@ -117,7 +117,7 @@ class _FileCheck:
         sizes: dict[str, int],
         record: DigestRecord,
         newest: Digest,
-        scope: Scope,
+        scope: TrailScope,
         read: bool,
     ) -> None:
         self.faults: list[Gap] = []

@@ -12,7 +12,7 @@ from sidecar.audit.annotations import FINGERPRINTS, LOST_EVENTS
 from sidecar.collector.keys import FingerprintKeys
 from sidecar.trail import digests
 from sidecar.trail.folder import LocalFolder
-from sidecar.trail.verdict import Scope
+from sidecar.trail.verdict import TrailScope
 from sidecar.trail.verify_store import verify_store
 from tests.install.bases import COMPONENTS
 from tests.rig.client import Client, bearer
@@ -235,7 +235,9 @@ def test_pods_that_end_while_the_collector_is_away_lose_nothing_and_keep_their_n
     draft = digests.parse((collector.log_path.parent / digests.DRAFT).read_bytes())
     assert {chain.pod: chain.sender.pod for chain in draft.chains}["default/new"] == "default/new"
     assert (
-        verify_store(LocalFolder(collector.log_path.parent), Scope(since=began, pods=["old", "new"])).gaps
+        verify_store(
+            LocalFolder(collector.log_path.parent), TrailScope(since=began, pods=["old", "new"])
+        ).gaps
         == []
     )
 

@@ -14,7 +14,10 @@ import pytest
 from msgspec import Raw
 
 from sidecar.audit.event import ObjectRef
+from sidecar.trail.folder import LocalFolder
 from sidecar.trail.verdict import GapKind
+from sidecar.trail.verify_store import verify_store
+from tests.history.stores import read_port, remote_folder
 from tests.rig.sinks import no_room_past
 from tests.rig.store import DAY, HOUR, ChainedPod, Claim
 from tests.tools.benchmark.store import WRITES_A_DAY, an_hour_of_writes
@@ -262,7 +265,8 @@ def test_a_lost_key_stops_no_events_and_is_reported(claim, pod):
     assert re.search("not signed with the key", claim.verify().gaps[0].detail)
 
 
-def test_a_store_verifies_while_it_is_written_closed_and_pruned(claim, pod):
+@pytest.mark.parametrize("over_port", [False, True])
+def test_a_store_verifies_while_it_is_written_closed_and_pruned(claim, pod, over_port):
     def write():
         for _ in range(6):
             flood(claim, pod, 1, user="eve")
@@ -273,7 +277,9 @@ def test_a_store_verifies_while_it_is_written_closed_and_pruned(claim, pod):
     writer = threading.Thread(target=write)
     writer.start()
     gaps = []
-    while writer.is_alive():
-        gaps.append(claim.verify().gaps)
+    with read_port(claim.folder) as port:
+        folder = remote_folder(port) if over_port else LocalFolder(claim.folder)
+        while writer.is_alive():
+            gaps.append(verify_store(folder, anchor=claim.store.status.anchor).gaps)
     assert len(gaps) > 3
     assert [gap.describe() for each in gaps for gap in each] == []

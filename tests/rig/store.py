@@ -18,7 +18,7 @@ from sidecar.trail.blocks import unpacked
 from sidecar.trail.digests import Sender
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.formats.event import exact_entry
-from sidecar.trail.verdict import Scope
+from sidecar.trail.verdict import TrailScope
 from sidecar.trail.verify_store import verify_store
 from tests.rig.sinks import event
 
@@ -56,7 +56,7 @@ class Claim:
         return self
 
     def verify(self, anchor=None, folder=None, **scope):
-        return verify_store(LocalFolder(folder or self.folder), Scope(**scope), anchor)
+        return verify_store(LocalFolder(folder or self.folder), TrailScope(**scope), anchor)
 
     def files(self, pattern="*.zst"):
         return sorted(self.folder.glob(pattern))
