@@ -21,7 +21,12 @@ TIMEOUT_SECONDS: Final = 1.0
 # A server that has answered "timeout" is often still storing the object.
 SETTLING_SECONDS: Final = 0.1
 
-_ABOUT_THE_WRITE: Final = (b"content-", b"transfer-encoding:", b"accept", b"expect:", b"audit-id:", b"if-")
+USER_AGENT: Final = "audit-sidecar/read-back"  # which tells it from the caller's own in the server's logs
+
+_ABOUT_THE_WRITE: Final = tuple(
+    b"content- transfer-encoding: accept expect: audit-id: if- user-agent:".split()
+)
+_HEADERS: Final = f"User-Agent: {USER_AGENT}\r\nAccept: application/json\r\n\r\n".encode()
 
 
 def head_for(ref: ObjectRef, write_head: bytes) -> bytes | None:
@@ -34,7 +39,7 @@ def head_for(ref: ObjectRef, write_head: bytes) -> bytes | None:
         steps += ["namespaces", ref.namespace]
     path = "/".join([quote(step, safe="") for step in [*steps, ref.resource, ref.name]])
     kept = [line for line in write_head.split(b"\r\n")[1:-2] if not line.lower().startswith(_ABOUT_THE_WRITE)]
-    return b"\r\n".join([b"GET /%b HTTP/1.1" % path.encode(), *kept, b"Accept: application/json", b"", b""])
+    return b"\r\n".join([b"GET /%b HTTP/1.1" % path.encode(), *kept, _HEADERS])
 
 
 class ReadBack(InputHandler):

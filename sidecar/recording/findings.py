@@ -228,7 +228,7 @@ class FindingsBuilder:
         if job.info.verb not in ("create", "update", "patch") or asks_for_dry_run(job.target):
             return False
         is_abridged = response is not None and (response.partial or is_summary(response))
-        return job.outcome_unknown or (is_abridged and bool(ref.resource_version))
+        return job.outcome_unknown or (job.code < 300 and is_abridged and bool(ref.resource_version))
 
     def _read_request(self, body: Body) -> BodyDocument:
         if self._request is None:

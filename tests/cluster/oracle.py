@@ -19,6 +19,7 @@ from sidecar.audit.annotations import (
     DUPLICATE_KEYS,
     EVENT_ID,
     FINGERPRINTS,
+    READ_BACK,
     REDACTED,
 )
 from tests.rig.audit_log import read_events
@@ -64,6 +65,7 @@ def assert_equivalent(ours, native, facts, allowances=()):
         _named_by_the_response(expected, facts)
         _delete_options_as_sent(ours, expected)
         _no_bodies_without_credentials(ours, expected, facts)
+        _read_back(ours, expected, facts)
         for allowance in allowances:
             allowance(ours, expected, facts)
     differences = [
@@ -104,6 +106,17 @@ def _named_by_the_response(expected, facts):
     if expected["verb"] in _WRITES and expected["responseStatus"]["code"] < 300:
         fields = ("name", "uid", "resourceVersion")
         expected["objectRef"] |= {field: facts.written[field] for field in fields if facts.written.get(field)}
+
+
+def _read_back(ours, expected, facts):
+    """Where a write is answered with a summary, the server logs that, and we log the object."""
+    if expected["verb"] not in _WRITES or expected["level"] != "RequestResponse":
+        return
+    if expected.get("responseObject", {}).get("kind") in ("Table", "PartialObjectMetadata"):
+        assert ours["annotations"].pop(READ_BACK) == "same-version"
+        assert ours["responseObject"]["spec"] == facts.sent["spec"]
+        assert ours["responseObject"]["metadata"]["uid"] == facts.written["uid"]
+        expected["responseObject"] = ours["responseObject"]
 
 
 def _delete_options_as_sent(ours, expected):
@@ -195,11 +208,14 @@ def refusal_as_answered(ours, expected, facts):
 def partial(ours, expected, facts):
     """Without a type's schema, protobuf shows only its kind and metadata."""
     sides = [side for side in ("request", "response") if f"{side}Object" in expected]
+    if len(sides) == 2:  # the object of a write is then read back as JSON
+        expected["annotations"][READ_BACK] = "same-version"
+        sides.remove("response")
     for side in sides:
         del expected[f"{side}Object"]["spec"]
     if sides:
         expected["annotations"][BODY_PARTIAL] = ", ".join(sides)
-    if "request" in sides:
+    if expected["level"] == "Request" and sides:
         assert ours["annotations"].pop(CONTENT_MISSING)
 
 

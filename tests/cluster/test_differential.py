@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from sidecar.proxy.read_back import USER_AGENT as READ_BACK_AGENT
 from tests.cluster.caller import HTTP1_ONLY, Caller
 from tests.cluster.cases import callers, clients, encodings, verbs
 from tests.cluster.cases.case import typed
@@ -53,10 +54,10 @@ def api(front, setting, tmp_path_factory):
 
 
 def by_request(events, keep):
-    """The events of each request whose user `keep` accepts, by audit ID."""
+    """The events of each request whose user `keep` accepts, by audit ID. A read-back is part of its write."""
     requests = {}
     for event in events:
-        if keep(event["user"].get("username")):
+        if keep(event["user"].get("username")) and event.get("userAgent") != READ_BACK_AGENT:
             requests.setdefault(event["auditID"], []).append(event)
     return requests
 

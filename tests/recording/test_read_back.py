@@ -108,6 +108,7 @@ def test_no_other_write_is_read_back(pod):
         (Response(200, METADATA_ALONE), "PUT", f"{ONE}?dryRun=All", None),
         (Response(200, METADATA_ALONE), "DELETE", ONE, None),
         (Response(403, failure("no")), "POST", CARTS, None),
+        (Response(409, failure("conflict")), "PUT", ONE, OBJECT),
         (Response(504, failure("timeout")), "POST", CARTS, cart(generateName="c-")),
         (Response(504, failure("timeout")), "POST", CARTS, cart(name="../../b/secrets/x")),
         (Response(504, failure("timeout")), "POST", CARTS, cart(name="..")),
