@@ -1,6 +1,7 @@
 """`audit-sidecar serve`: checks the flags, assembles the sidecar and runs it."""
 
 import argparse
+import contextlib
 import gc
 import logging
 import resource
@@ -147,4 +148,5 @@ def _from_file(
 
 def _allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 40_000)), hard))
+    with contextlib.suppress(ValueError):  # macOS may allow less than its hard limit says
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 40_000)), hard))

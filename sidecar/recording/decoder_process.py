@@ -104,7 +104,8 @@ def _enlarge(pipe: Any) -> None:
 def serve() -> None:
     """The decoder's own program. It ends when its input does."""
     memory_bytes, nanoseconds = int(sys.argv[1]), float(sys.argv[2])
-    resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+    if sys.platform == "linux":  # macOS refuses a limit below the address space that it has reserved
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(EOFError):
         while True:

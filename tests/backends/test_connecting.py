@@ -13,10 +13,12 @@ from twisted.python.failure import Failure
 from twisted.web.client import RequestTransmissionFailed
 
 from sidecar.backends.webhook.client import _explain
-from sidecar.kube.client import ApiClient
 from sidecar.kube.destination import Destination, parse_server, proxy_from_environment
+from sidecar.tls.client import ClientTls
+from tests.rig.api import StandInApi
 from tests.rig.pki import Authority
 from tests.rig.receiver import Receiver, serving
+from tests.rig.server import Response
 from tests.rig.sinks import event, numbers
 
 
@@ -24,6 +26,24 @@ from tests.rig.sinks import event, numbers
 def no_proxy_of_this_machine(monkeypatch):
     for name in [name for name in os.environ if name.upper().endswith("_PROXY")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def to_collector(rig, tmp_path):
+    """Records an event for the collector that the given data of a ConfigMap announces."""
+    (tmp_path / "token").write_text("made-up")
+    api = StandInApi(tmp_path)
+
+    def record(announced):
+        api.handler = lambda request: Response(200, {"data": announced})
+        flags = [
+            f"--audit-collector-token-file={tmp_path}/token",
+            f"--authentication-kubeconfig={api.kubeconfig}",
+        ]
+        rig.record(rig.build("--audit-collector=audit/collector", *flags), event(0))
+
+    yield record
+    api.stop()
 
 
 def deliver(rig, receiver, **cluster):
@@ -71,16 +91,13 @@ def test_a_failure_is_described_without_twisteds_traceback(error):
     assert ("Failure" in result.description, result.hung_up) == (False, False)
 
 
-def test_delivery_resumes_within_three_seconds_of_a_replaced_collector(rig, tmp_path, monkeypatch, caplog):
+def test_delivery_resumes_within_three_seconds_of_a_replaced_collector(rig, tmp_path, to_collector, caplog):
     authority = Authority(tmp_path, "collector")
     announced = {"ca.crt": authority.cert_file.read_text()}
-    monkeypatch.setattr(ApiClient, "get", lambda *_: {"data": announced})
-    (token := tmp_path / "token").write_text("made-up")
     with socket.create_server(("127.0.0.1", 0), backlog=0) as old, socket.socket() as queued:
         queued.connect(old.getsockname())  # now it ignores connections, as a deleted pod's address does
         announced["server"] = f"https://127.0.0.1:{old.getsockname()[1]}"
-        flags = [f"--audit-collector-token-file={token}", f"--authentication-kubeconfig={token}"]
-        rig.record(rig.build("--audit-collector=audit/collector", *flags), event(0))
+        to_collector(announced)
         began = rig.reactor.seconds()
         rig.run_until(lambda: caplog.text.count("the webhook is failing") == 8, speed=20)
         assert rig.reactor.seconds() - began < 8 * 3
@@ -176,25 +193,25 @@ def test_a_proxy_that_refuses_is_named(rig, receiver, names, caplog):
     ],
 )
 def test_no_proxy_is_read_as_go_reads_it(host, no_proxy, direct):
-    destination = Destination(parse_server(f"https://{host}")[0], object(), None)
+    destination = Destination(
+        parse_server(f"https://{host}")[0], ClientTls(host, (), None, verify=False), None
+    )
     environment = {"https_proxy": "proxy:3128", "HTTP_PROXY": "other", "NO_PROXY": no_proxy}
     assert proxy_from_environment(destination, environment)[1] == ("" if direct else "proxy:3128")
 
 
-def test_the_collector_is_never_reached_through_a_proxy(rig, tmp_path, monkeypatch, names):
+def test_the_collector_is_never_reached_through_a_proxy(rig, tmp_path, monkeypatch, names, to_collector):
     authority, names["collector.example"] = Authority(tmp_path), ["127.0.0.1"]
-    (token := tmp_path / "token").write_text("made-up")
     with (
         Receiver(serving(authority.serving("collector.audit.svc"))) as collector,
         proxy_to(collector) as (port, heads),
     ):
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")  # the API
         announced = {
             "ca.crt": authority.cert_file.read_text(),
             "server": f"https://collector.example:{collector.port}",
         }
-        monkeypatch.setattr(ApiClient, "get", lambda *_: {"data": announced})
-        flags = [f"--audit-collector-token-file={token}", f"--authentication-kubeconfig={token}"]
-        rig.record(rig.build("--audit-collector=audit/collector", *flags), event(0))
+        to_collector(announced)
         rig.run_until(lambda: collector.events)
     assert heads == []

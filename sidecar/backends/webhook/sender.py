@@ -69,7 +69,7 @@ class WebhookSender(StoreReader):
         self._spooled, self._sent = spool.events, 0  # positions in the spool, counted in events
         self._batch_events = self._max_events  # fewer for a while after a refusal or a timeout
         self._due = _NOW if spool.events else _NEVER  # when the oldest unsent event has waited enough
-        self._failed_at = self._retry_at = _NOW
+        self._failed_at = self._retry_at = self._collected_at = _NOW
         self._last_lines_stored = self._closed = False
         self._alarm: Timer | None = None
         _CAPACITY.set(spool.max_bytes)
@@ -149,7 +149,7 @@ class WebhookSender(StoreReader):
 
     async def _send_batch(self) -> None:
         if self._failed_at != _NOW:
-            gc.collect()  # a failure leaves its batch in reference cycles, which can wait long for their turn
+            self._collect_garbage()
         batch: SpoolBatch = await self._worker.run(
             partial(self._spool.read, self._batch_events, self._max_bytes)
         )
@@ -192,6 +192,15 @@ class WebhookSender(StoreReader):
         if taken is None:
             self._losses.lose("webhook", "the receiver refused it in every form")
         return taken is not None
+
+    def _collect_garbage(self) -> None:
+        """A failure leaves its batch in reference cycles. Searching old objects too holds up the loop."""
+        now = self._clock.seconds()
+        if now - self._collected_at < _LONGEST_BACKOFF_SECONDS:
+            gc.collect(1)
+        else:
+            self._collected_at = now
+            gc.collect()
 
     def _back_off(self, retry_after: float) -> None:
         self._failed_at, self._due = self._clock.seconds(), _NOW
