@@ -11,6 +11,7 @@ from msgspec import Raw
 
 from sidecar.audit.request_info import RequestInfo
 from sidecar.authn.configmap import NAME, NAMESPACE
+from sidecar.support.patterns import compile_pattern
 from sidecar.tls.pod_pki import SIDECAR_NAME
 
 MAX_DOCUMENT_BYTES: Final = 32 << 20  # one object, or one event of a watch
@@ -18,8 +19,8 @@ MAX_DOCUMENT_BYTES: Final = 32 << 20  # one object, or one event of a watch
 _NAME: Final = NAME.encode()
 _METADATA_BEGINS: Final = (b'"metadata":{', b'"metadata": {')
 _STRING_TEXT: Final = rb'(?:[^"\\]++|\\.)*+'
-_rest_of_string: Final = re.compile(_STRING_TEXT, re.DOTALL).match
-_to_next_bracket: Final = re.compile(rb'(?:[^]["{}]++|"%b")*+' % _STRING_TEXT, re.DOTALL).match
+_rest_of_string: Final = compile_pattern(_STRING_TEXT, re.DOTALL).match
+_to_next_bracket: Final = compile_pattern(rb'(?:[^]["{}]++|"%b")*+' % _STRING_TEXT, re.DOTALL).match
 _decode_array: Final = msgspec.json.Decoder(list[Raw] | None).decode
 _decode_object: Final = msgspec.json.Decoder(dict[str, Raw]).decode
 
