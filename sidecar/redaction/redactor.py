@@ -110,9 +110,7 @@ class Stored(Enum):
 
     NOTHING = auto()  # so a secret from anywhere is hidden everywhere
     UNKNOWN = auto()  # only the secrets of the bodies are hidden in the bodies
-    RESPONSE = (
-        auto()
-    )  # only the secrets of the response are, and not those of a field that the server dropped
+    RESPONSE = auto()  # only those of the response are, and not those of a field that the server dropped
 
 
 class EventRedactor:
@@ -184,18 +182,16 @@ class EventRedactor:
                 with omitted_on_failure(document):
                     self._repeats.add(wanted)
                 self._walk(document, self._repeats, hidden, None if document is status else spec)
-        for document in request, response:
+        for document in request, response:  # the URI and the user agent lose every secret of the bodies
             if document is not None:
                 with omitted_on_failure(document):
                     self._repeats.add(anywhere)
         self._repeats.budget = CpuBudget()  # what is left to search is short, and cannot be left out
 
     def uri(self, target: str) -> str:
-        return (
-            target
-            if self._repeats.is_empty()
-            else hide_in_uri(target, self._info, self._rules, self._repeats)
-        )
+        if self._repeats.is_empty():
+            return target
+        return hide_in_uri(target, self._info, self._rules, self._repeats)
 
     def without_repeats(self, text: str) -> str:
         """For a user agent, or a key in a path."""
@@ -204,7 +200,7 @@ class EventRedactor:
         return hide_spans(data, spans) if spans else text
 
     def doubt_request(self) -> None:
-        """For a write whose result is not on record, where only the request says that a value is a secret."""
+        """For a write whose result is not on record: what only the request calls a secret is in doubt."""
         self._request.doubt_unless_among(self._response.values)
 
     def annotations(
