@@ -17,8 +17,7 @@ from sidecar.codec.cpu_budget import (
     count_values,
 )
 from sidecar.codec.document import TOO_DEEP, BodyDocument, problem_of
-from sidecar.codec.json_text import JsonReader, encode
-from sidecar.codec.nesting import QUOTED_CUT_MARKER, close_beginning, cut_below
+from sidecar.codec.json_text import QUOTED_CUT_MARKER, JsonReader, close_beginning, cut_below, encode
 from sidecar.gocompat import yamljson
 from sidecar.gocompat.utf8 import as_text
 from sidecar.gocompat.yaml.output import MAX_ALIAS_BYTES

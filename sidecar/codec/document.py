@@ -17,9 +17,17 @@ from sidecar.codec.cpu_budget import (
     Unreadable,
     count_values,
 )
-from sidecar.codec.json_text import JsonReader, check_utf8, encode, opens_with, string
+from sidecar.codec.json_text import (
+    MAX_DEPTH,
+    JsonReader,
+    check_utf8,
+    cut_below,
+    encode,
+    may_be_too_deep,
+    opens_with,
+    string,
+)
 from sidecar.codec.model import CommonObject
-from sidecar.codec.nesting import MAX_DEPTH, cut_below, may_be_too_deep
 
 TOO_DEEP: Final = f"nested more than {MAX_DEPTH} levels deep"
 

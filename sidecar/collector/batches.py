@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from sidecar.audit.event import NO_OBJECT
 from sidecar.audit.levels import Level, Stage
-from sidecar.codec.nesting import MAX_DEPTH, cut_below
+from sidecar.codec.json_text import MAX_DEPTH, cut_below
 from sidecar.config.memory import MIB
 from sidecar.gocompat.utf8 import repair_json
 from sidecar.trail.decoding import decode_event

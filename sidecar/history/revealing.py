@@ -8,7 +8,7 @@ from msgspec import Raw
 from sidecar.audit.annotations import BODY_CUT, CONTENT_HIDDEN, ESCROW, FINGERPRINTS, REDACTED, REVEALED
 from sidecar.audit.escrow import EscrowError, load_private_key, restore
 from sidecar.audit.fingerprint_model import MARKER
-from sidecar.codec.nesting import CUT_MARKER
+from sidecar.codec.json_text import CUT_MARKER
 from sidecar.trail.decoding import decode_event
 from sidecar.trail.entry import Entry, encode_members, members_of
 

@@ -7,8 +7,7 @@ from msgspec import Raw
 
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
-from sidecar.codec.json_text import JsonReader, TooWide, encode, opens_with, string
-from sidecar.codec.nesting import MAX_DEPTH
+from sidecar.codec.json_text import MAX_DEPTH, JsonReader, TooWide, encode, opens_with, string
 from sidecar.redaction.finder import Finder, RuleFinder
 from sidecar.redaction.formats import secrets_in_arguments
 from sidecar.redaction.hidden import NOTHING, Found, HiddenValues, Span, Step, hide_spans, merged

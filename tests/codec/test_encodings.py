@@ -9,8 +9,16 @@ from hypothesis import strategies as st
 
 from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.codec.cpu_budget import CpuBudget
-from sidecar.codec.json_text import MAX_WIDTH, JsonReader, encode
-from sidecar.codec.nesting import CUT_MARKER, MAX_DEPTH, close_beginning, cut_below, may_be_too_deep
+from sidecar.codec.json_text import (
+    CUT_MARKER,
+    MAX_DEPTH,
+    MAX_WIDTH,
+    JsonReader,
+    close_beginning,
+    cut_below,
+    encode,
+    may_be_too_deep,
+)
 from sidecar.http.requests import prefer_json
 from tests.recording.exchanges import (
     ENCODINGS,

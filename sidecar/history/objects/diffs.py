@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from sidecar.audit.annotations import BODY_CUT, BODY_OMITTED, BODY_PARTIAL, DAMAGED
 from sidecar.audit.object_paths import LAST_APPLIED
-from sidecar.codec.nesting import CUT_MARKER
+from sidecar.codec.json_text import CUT_MARKER
 from sidecar.history.gaps import Gaps
 from sidecar.history.objects.changes import Change, changes
 from sidecar.history.objects.history import Effect, Transition, is_another_object

@@ -8,7 +8,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from sidecar.audit.fingerprint_model import MARKER
-from sidecar.codec.nesting import CUT_MARKER
+from sidecar.codec.json_text import CUT_MARKER
 from sidecar.history.gaps import Gaps
 from sidecar.history.objects.diffs import changes_outside_patch, content_of, has_replicas
 from sidecar.history.objects.history import is_another_object

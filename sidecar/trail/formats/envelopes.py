@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from sidecar.codec.nesting import MAX_DEPTH, cut_below
+from sidecar.codec.json_text import MAX_DEPTH, cut_below
 from sidecar.gocompat.utf8 import repair_json
 from sidecar.trail.entry import Entry, members_of
 from sidecar.trail.formats.event import exact_entry, folded, repaired_entry

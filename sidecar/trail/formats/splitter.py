@@ -7,7 +7,7 @@ become documents of their own. So a list of any length costs the memory of one i
 import re
 from typing import Final, NamedTuple
 
-from sidecar.codec.nesting import cut_below
+from sidecar.codec.json_text import cut_below
 from sidecar.support.patterns import compile_pattern
 from sidecar.trail.formats.envelopes import CUT_SHORT, DEEPEST_ENVELOPE, is_callers_text
 from sidecar.trail.formats.lines import NO_START, describe_unreadable
