@@ -10,22 +10,21 @@ from tests.rig.http2 import Http2Client
 from tests.rig.server import FLUNDERS, flunder
 from tests.rig.sidecar import Pod
 
-# Starts Python so that it lists the files whose functions are called, between two SIGUSR1.
+# Starts Python so that each SIGUSR1 lists the modules whose functions were called since the one before.
 TRACER = """#!{python}
-import os, runpy, signal, sys, threading
+import itertools, os, runpy, signal, sys, threading
 
-files, tracing = set(), False
+modules, reports = set(), itertools.count()
 
 def trace(frame, event, _):
-    if tracing and event == "call" and frame.f_globals.get("__name__", "").startswith("sidecar."):
-        files.add(frame.f_globals["__name__"])
+    if event == "call" and frame.f_globals.get("__name__", "").startswith("sidecar."):
+        modules.add(frame.f_globals["__name__"])
 
-def toggle(*_):
-    global tracing
-    tracing = not tracing
-    os.write(2, ("tracing\\n" if tracing else f"crossed: {{' '.join(sorted(files))}}\\n").encode())
+def report(*_):
+    os.write(2, f"crossed {{next(reports)}}: {{' '.join(modules)}}\\n".encode())
+    modules.clear()
 
-signal.signal(signal.SIGUSR1, toggle)
+signal.signal(signal.SIGUSR1, report)
 threading.setprofile(trace)
 sys.setprofile(trace)
 del sys.argv[1:3]
@@ -40,14 +39,15 @@ def test_a_create_crosses_at_most_forty_files_from_its_socket_to_the_disk(tmp_pa
     pod.sidecar.python = tmp_path / "tracer"
     pod.sidecar.python.write_text(TRACER.format(python=sys.executable))
     pod.sidecar.python.chmod(0o700)
+    each_time = []
     try:
         client = pod.start().aggregator()
-        for marker in "tracing", "crossed: (.*)":  # the first create opens connections and fills caches
+        for number in range(10):
             assert client.request("POST", FLUNDERS, flunder()).status == 201
             pod.sidecar.process.send_signal(signal.SIGUSR1)
-            said = pod.sidecar.wait_for_stderr(marker)
+            each_time.append(set(pod.sidecar.wait_for_stderr(f"crossed {number}: (.*)")[1].split()))
     finally:
         pod.close()
-    crossed = said[1].split()
-    assert {"sidecar.proxy.exchange", "sidecar.backends.log_file"} <= set(crossed)
-    assert len(crossed) <= 40, crossed
+    crossed = set.intersection(*each_time)  # without the timers that happened to fire
+    assert {"sidecar.proxy.exchange", "sidecar.backends.log_file"} <= crossed
+    assert len(crossed) <= 40, sorted(crossed)
