@@ -17,9 +17,9 @@ from pathlib import Path
 
 from tests.install.bases import COMPONENTS, build
 from tests.nodes.rig.cluster import Cluster
-from tests.nodes.rig.images import SIDECAR
-from tests.nodes.rig.servers import VERSION, all_images, stand_in
+from tests.nodes.rig.servers import all_images, stand_in
 from tests.nodes.rig.setup import load, running_cluster
+from tests.nodes.rig.site import IMAGES
 
 
 def main(directory, words, scratch):
@@ -33,8 +33,7 @@ def main(directory, words, scratch):
             load(Cluster(directory), all_images(scratch))
         case ["deploy"]:
             cluster, components = Cluster(directory), [COMPONENTS / "wardle", COMPONENTS / "collector"]
-            image = {"name": "audit-sidecar", "newName": SIDECAR, "newTag": VERSION}
-            cluster.apply(*build(scratch, stand_in(cluster), *components, images=[image]))
+            cluster.apply(*build(scratch, stand_in(cluster), *components, images=IMAGES))
         case _:
             sys.exit(subprocess.call(Cluster(directory).command(*words)))
 

@@ -11,8 +11,12 @@ def program(name):
     """The path of a program on PATH. Without it the test is skipped, or fails when CI=true."""
     if path := shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin"):
         return path
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return give_up(f"{name} is not on PATH")
+    return lacking(f"{name} is not on PATH")
+
+
+def lacking(reason):
+    """Skips the test, or fails it when CI=true."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def hand_built(variable):

@@ -1,5 +1,6 @@
 """A running cluster, as its administrator sees it. setup.py makes one."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -14,7 +15,8 @@ from tests.rig.waiting import wait_until
 
 NODES = ["node1", "node2"]
 API_PORT = 6443
-DEADLINE = 300  # seconds, for whatever should take a few: the machine may be busy
+# For whatever should take a few seconds. The machine may be busy.
+DEADLINE = int(os.environ.get("NODES_DEADLINE_SECONDS", "240"))
 _CLONE_NEWNET = 0x40000000
 
 
@@ -31,7 +33,7 @@ class Cluster:
 
     def command(self, *words, user="admin"):
         """Makes `words` run in the control plane's network, which reaches pods and Services too."""
-        variables = {"KUBECONFIG": f"{user}.kubeconfig", "KUBECACHEDIR": "cache", "HELM_DATA_HOME": "helm"}
+        variables = {"KUBECONFIG": f"{user}.kubeconfig", "KUBECACHEDIR": "cache", "HELM_CACHE_HOME": "cache"}
         settings = [f"{name}={self.directory / path}" for name, path in variables.items()]
         return ["nsenter", f"--net={self.network}", "env", *settings, *map(str, words)]
 
@@ -84,12 +86,28 @@ class Cluster:
 
         return wait_until(settled, f"{count} ready pods {selector} in {namespace}", DEADLINE)[0]
 
+    def volume(self, name):
+        """The files of a PersistentVolume."""
+        return Path(f"/proc/{self.pid('control-plane')}/root{self.directory}/control-plane/{name}")
+
     def kill(self, pod, container):
         """Sends SIGKILL to a container's processes, as the kernel does when it is out of memory."""
-        container_id = status_of(pod, container)["containerID"].removeprefix("containerd://")
-        root = Path(f"/proc/{self.pid(pod['spec']['nodeName'])}/root/sys/fs/cgroup/pids")
-        [cgroup] = root.glob(f"pods/**/{container_id}")
-        os.kill(min(map(int, (cgroup / "cgroup.procs").read_text().split())), signal.SIGKILL)
+        assert self._kill(status_of(pod, container)["containerID"].removeprefix("containerd://"))
+
+    def kill_all_containers(self):
+        """Returns whether there were any."""
+        return self._kill("*")
+
+    def _kill(self, cgroup):
+        found = False
+        for node in NODES:
+            pods = Path(f"/proc/{self.pid(node)}/root/sys/fs/cgroup/pids/pods")
+            with contextlib.suppress(OSError):  # a container has ended by itself
+                for processes in pods.glob(f"**/{cgroup}/cgroup.procs"):
+                    for pid in processes.read_text().split():
+                        found = True
+                        os.kill(int(pid), signal.SIGKILL)
+        return found
 
 
 def is_ready(pod):

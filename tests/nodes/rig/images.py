@@ -30,7 +30,7 @@ class Images:
         layer = self._write("layer.v1.tar", _archive(dict(files)))
         config = self._read(self._manifest["config"])
         config["config"] |= settings
-        config["rootfs"]["diff_ids"].append(layer["digest"])  # the same, as no layer is compressed
+        config["rootfs"]["diff_ids"].append(layer["digest"])  # the same, as the layer is not compressed
         config["history"].append({"created_by": name})
         manifest = self._manifest | {
             "config": self._write("config.v1+json", json.dumps(config).encode()),

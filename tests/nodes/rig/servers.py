@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.install import bases
-from tests.install.bases import ROOT, one, pod_of, resource
+from tests.install.bases import ROOT, pod_of, resource
 from tests.nodes.rig.images import PAUSE, SIDECAR, Images, install_package
 from tests.rig.aggregated import FLUNDER_CRD
 from tests.rig.control_plane import grant
@@ -17,10 +17,13 @@ from tests.rig.programs import hand_built, program
 VERSION = version("audit-sidecar")
 API = "v1alpha1.wardle.example.com"
 NAMESPACE = "wardle"
+# The value of a header by which the stand-in's responses tell that its pod has no sidecar.
+WITHOUT_SIDECAR = "max-age=0"
 
 # kube-apiserver as an aggregated server. It has no flags for delegated authentication, so it is not sealed.
-_STAND_IN = """#!/bin/sh
+_STAND_IN = f"""#!/bin/sh
 for word; do shift; case $word in --authentication-*) ;; *) set -- "$@" "$word" ;; esac; done
+[ -d /run/audit-sidecar ] || set -- "$@" --strict-transport-security-directives={WITHOUT_SIDECAR}
 exec kube-apiserver --secure-port=443 --cert-dir=/tmp --endpoint-reconciler-type=none \
   --advertise-address=192.0.2.1 --service-cluster-ip-range=192.0.2.0/24 --authorization-mode=RBAC \
   --service-account-issuer=stand-in --service-account-key-file=/etc/stand-in/key \
@@ -120,7 +123,6 @@ def _rolling_smoothly(objects):
     }
     # Open watches would hold a server without the sidecar for all of the default 30 s.
     pod_of(objects)["terminationGracePeriodSeconds"] = 6
-    one(objects, "Deployment")["spec"]["replicas"] = 1
     return objects
 
 

@@ -22,7 +22,7 @@ from tests.rig.pki import Authority
 from tests.rig.programs import program
 from tests.rig.waiting import wait_until
 
-VOLUMES = 32
+VOLUMES = 4
 # Joins the node's cgroups, which entering its namespaces does not do.
 _JOIN_CGROUPS = 'for procs in /sys/fs/cgroup/*/cgroup.procs; do echo 0 > "$procs"; done; exec "$@"'
 
@@ -149,7 +149,7 @@ class _Setup:
         return host
 
     def _mount_volume(self, control, number):
-        path = control.directory / "volumes" / str(number)
+        path = control.directory / f"volume-{number}"
         control.shell(f"mkdir -p '{path}'; mount -t tmpfs -o size=10g,mode=755 volume '{path}'")
         every_node = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}
         spec = {
@@ -159,7 +159,7 @@ class _Setup:
             "local": {"path": str(path)},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [every_node]}},
         }
-        return resource("v1", "PersistentVolume", f"volume-{number}", spec=spec)
+        return resource("v1", "PersistentVolume", path.name, spec=spec)
 
     def _connect(self, control, nodes):
         addresses, length = self._addresses, self._addresses.hosts.prefixlen
