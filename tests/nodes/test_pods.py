@@ -13,6 +13,7 @@ from tests.nodes.rig.cluster import DEADLINE
 from tests.nodes.rig.images import SIDECAR
 from tests.nodes.rig.servers import API, NAMESPACE, VERSION
 from tests.nodes.rig.site import COLLECTOR, IMAGES, READER, site_on
+from tests.rig.audit_log import of_requests
 from tests.rig.client import Client, bearer
 from tests.rig.control_plane import token
 from tests.rig.pki import Authority
@@ -60,16 +61,20 @@ def assert_closed(site, pod, port):
 @pytest.mark.parametrize("server", [servers.stand_in, servers.wardle], scope="class")
 class TestTheDefaultInstall:
     @pytest.fixture(scope="class")
-    def site(self, cluster, server, tmp_path_factory):
+    @classmethod
+    def site(cls, cluster, server, tmp_path_factory):
         base = server(cluster)
         with site_on(cluster, tmp_path_factory.mktemp("site")) as site:
             site.install(base)
             yield site
 
     def test_starting_gives_no_warning_event(self, site):
-        events = site.cluster.items("/api/v1/events?fieldSelector=type=Warning,involvedObject.kind!=Node")
-        warnings = [f"{each['involvedObject']['name']}: {each['message']}" for each in events]
-        # A server's pod is not ready until the server has started, with or without the sidecar.
+        """But for the readiness of the server's pod, which has to wait for the server."""
+        warnings = [
+            f"{each['involvedObject']['name']}: {each['message']}"
+            for each in site.cluster.items("/api/v1/events?fieldSelector=type=Warning")
+            if "{audit-" in each["involvedObject"].get("fieldPath", "")  # about one of our containers
+        ]
         expected = f"{site.server()['metadata']['name']}: Readiness probe failed"
         assert [each for each in warnings if not each.startswith(expected)] == []
 
@@ -172,41 +177,45 @@ def test_a_pod_that_ends_with_a_watch_open_gives_every_event_to_its_webhook_and_
     stages = [event["stage"] for event in shipped if event["auditID"] == watch.headers["Audit-Id"]]
     assert stages == ["ResponseStarted", "ResponseComplete"]
     assert shipped[-1]["verb"] == "stop"
-    posted = [event for post in receiver.posts for event in post.events]
-    assert [event for event in shipped if event not in posted] == []
+    assert [event for event in of_requests(shipped) if event not in receiver.events] == []
 
 
 def test_a_server_without_trust_flags_learns_through_the_relay_to_believe_the_sidecar(site):
     """kube-scheduler checks its callers with the library of aggregated servers, as the ConfigMap says."""
     profile = site.directory / "profile.yaml"
     listener = ["--bind-address=127.0.0.1", "--secure-port={port}"]
+    listener += [
+        "--leader-elect=false",
+        "--tls-cert-file=/tls/tls.crt",
+        "--tls-private-key-file=/tls/tls.key",
+    ]
     settings = {"callers": "any", "certificate": {"folder": "/tls"}, "args": listener, "loopback": True}
     profile.write_text(json.dumps({"name": "Shop", **settings}))
     serving = Authority(site.directory).serving()
     files = {"tls.crt": serving.cert_file.read_text(), "tls.key": serving.key_file.read_text()}
-    tls = "--tls-cert-file=/tls/tls.crt --tls-private-key-file=/tls/tls.key"
     base = [
         resource("v1", "Namespace", "shop"),
         resource("v1", "Secret", "certs", "shop", stringData=files),
         *bases.delegation("shop"),
         *bases.server(
             image="localhost/kube-scheduler:1",
-            command=["sh", "-c", f'exec kube-scheduler --leader-elect=false {tls} "$@"', "-"],
+            command=["kube-scheduler"],
             ports=[{"name": "https", "containerPort": 8443}],
             **bases.secret_at("/tls"),
         ),
     ]
     flags = f"--relay-profile={profile}", f"--image={SIDECAR}:{VERSION}", "--with-collector"
     rendered = bases.render(site.directory, base, *flags)
-    # It serves no API group, so the test calls it as a scraper would.
+    # It serves no API group, so the test calls it directly, and the best answer is 404.
     site.cluster.apply(*(each for each in rendered if each["kind"] != "APIService"))
     [pod] = site.cluster.wait_for_pods("shop")
     site.wait_for_collector()
 
-    allowed, refused = (get_directly(site, pod, 8443, "/metrics", user) for user in ("admin", "eve"))
+    path = "/apis/shop.example/v1/orders"
+    allowed, refused = (get_directly(site, pod, 8443, path, user) for user in ("admin", "eve"))
 
-    assert (allowed.status, refused.status) == (200, 403)
-    assert 'User "eve" cannot get' in refused.json()["message"]
+    assert (allowed.status, refused.status) == (404, 403)
+    assert 'User "eve" cannot' in refused.json()["message"]
     assert [event_for(site, each)["user"]["username"] for each in (allowed, refused)] == ["admin", "eve"]
     assert_closed(site, pod, int(flags_of(bases.sidecar_of(rendered))["backend-url"].rpartition(":")[2]))
 

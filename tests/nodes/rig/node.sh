@@ -44,8 +44,8 @@ while IFS=: read -r _ controllers _; do
   mount -t cgroup -o "${controllers/#name=/none,name=}" cgroup "$hierarchy"
   mkdir "$hierarchy/pods"
 done < /proc/self/cgroup
-mkdir -p "$directory"/{lib,log}
-mount --bind "$directory/lib" /var/lib
+mount -t tmpfs -o size=16g,mode=755 disk /var/lib
+mkdir "$directory/log"
 mount --bind "$directory/log" /var/log
 
 # These belong to the whole machine. The kubelet insists on its own values, so it is shown them in plain files.

@@ -7,7 +7,6 @@ They end with this process, however that ends.
 import contextlib
 import ipaddress
 import json
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,7 +83,6 @@ class Host:
         self._holder.communicate()
         for daemon in self._daemons:
             daemon.wait()
-        shutil.rmtree(self.directory / "lib", ignore_errors=True)  # images, by the gigabyte
 
 
 @contextlib.contextmanager
@@ -208,7 +206,7 @@ class _Setup:
         addresses, etcd = self._addresses, self._addresses.url("http", 2379)
         control.start(
             "etcd",
-            f"--data-dir={control.directory}/lib",
+            f"--data-dir={control.directory}/etcd",
             f"--listen-client-urls={etcd}",
             f"--advertise-client-urls={etcd}",
             "--unsafe-no-fsync",
@@ -257,7 +255,7 @@ class _Setup:
             *common("kube-controller-manager"),
             "--use-service-account-credentials",
             f"--root-ca-file={self._ca.cert_file}",
-            f"--flex-volume-plugin-dir={control.directory}/lib/plugins",
+            f"--flex-volume-plugin-dir={control.directory}/plugins",
         )
 
     def _start_containerd(self, node, number):
