@@ -13,6 +13,8 @@ _EPOCH: Final = re.compile(r"(\d{10})(?:\.(\d+)|((?:\d{3}){0,3}))", re.ASCII)
 _DASHED: Final = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d)((?:-\d\d){1,2})(?![\d:])")
 # fromisoformat alone takes any character between the date and the time, even a digit.
 _ISO: Final = re.compile(r"(?:\d{4}-\d\d-\d\d|\d{8})(?:[T ]\d\d(?:[:\d].*|Z)?)?", re.ASCII)
+# So that a margin can be added to any time.
+_EARLIEST, _LATEST = datetime(2, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def parse_time(text: str) -> datetime:
@@ -29,7 +31,8 @@ def parse_time(text: str) -> datetime:
         words = _DASHED.sub(lambda found: found[1] + found[2].replace("-", ":"), words)
         if _ISO.fullmatch(words):
             when = datetime.fromisoformat(words)
-            return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
+            when = when if when.tzinfo else when.replace(tzinfo=UTC)
+            return min(max(when, _EARLIEST), _LATEST).astimezone(UTC)
     except (ValueError, OverflowError):
         pass
     raise ValueError(f"{text!r} is neither a time such as 2026-03-04T05:06 nor an age such as 90m or 1d12h")

@@ -27,6 +27,7 @@ THEIRS = [
         "show --diff --audit-id=2",
         f"show --diff --user=bob --since={timestamp(400)}",
         f"show --since={timestamp(400.05)}",
+        "show --diff --since=0001-01-01 --until=9999-12-31T23:59:59",
         "state --name=x",
     ],
 )

@@ -4,7 +4,7 @@ import random
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +12,7 @@ from sidecar.audit.annotations import CONTENT_HIDDEN, CONTINUES, ESCROW, OUTCOME
 from sidecar.audit.chain import NO_DIGEST
 from sidecar.audit.escrow import differences, seal
 from tests.history.events import (
+    CARTS,
     cart,
     chained,
     compact,
@@ -22,6 +23,7 @@ from tests.history.events import (
     timestamp,
     write,
 )
+from tests.rig.server import Response
 
 MISSED = "(may include earlier writes whose result is not in the log)"
 NOT_ASKED = "(? marks what the patch did not ask for: the server did it, or a write that is not in the log)"
@@ -190,6 +192,11 @@ def test_a_hidden_value_is_marked_and_never_credited_to_the_next_writer(run, sta
     assert state(1, log)[0] == "approximate"
 
 
+def test_a_planted_marker_takes_no_change_out_of_sight(diffs):
+    log = stored(1, spec={"[REDACTED]": 1, "locked": True, "size": 1}), stored(2, spec={"size": 2})
+    assert diffs(*log)[1][-2:] == ["? - spec.locked: true", "? ~ spec.size: 1 → 2"]
+
+
 def test_the_escrow_key_reveals_what_was_hidden(run, diffs, state, tmp_path):
     for name in ("other.pem", "escrow.pem"):
         key = X25519PrivateKey.generate()
@@ -269,3 +276,29 @@ def test_what_survives_of_an_event_is_shown_as_damaged(run, line, second):
     )
     assert (result.status, "1.log:2: the event is cut short" in result.err) == (1, True)
     assert "a/x: uncertain" in run("state", log).out
+
+
+def test_a_real_sidecars_read_back_and_escrow_give_the_exact_object(run, start_pod, tmp_path):
+    key = X25519PrivateKey.generate()
+    (tmp_path / "escrow.pem").write_bytes(
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    public = tmp_path / "public.pem"
+    public.write_bytes(key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    pod = start_pod(f"--audit-escrow-key-file={public}", policy="RequestResponse")
+    whole = cart(7, password="made.up/word:9", run="made.up/word:9")
+    abridged = {"kind": "PartialObjectMetadata", "metadata": whole["metadata"]}
+    pod.server.handler = lambda request: Response(200, whole if request.method == "GET" else abridged)
+    pod.sidecar.event_for(pod.aggregator().request("PATCH", f"{CARTS}/x", {"spec": whole["spec"]}))
+
+    [line] = run("show", "--writes", pod.sidecar.log_path).lines
+    assert ("[incomplete: hidden in " in line, line.endswith("[read back]")) == (True, True)
+    [hidden], [revealed] = (
+        run("state", "-ojson", pod.sidecar.log_path, *flags).values
+        for flags in ([], ["--escrow-key=escrow.pem"])
+    )
+    assert (hidden["auditState"]["certainty"], revealed["auditState"]["certainty"]) == (
+        "approximate",
+        "exact",
+    )
+    assert revealed["spec"] == whole["spec"]

@@ -10,6 +10,7 @@ from typing import Any, Final
 from msgspec import UNSET, Struct, UnsetType
 
 from sidecar.audit.annotations import BODY_CUT, BODY_OMITTED, BODY_PARTIAL, DAMAGED
+from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
 from sidecar.codec.json_text import CUT_MARKER
 from sidecar.history.gaps import Gaps
@@ -44,6 +45,7 @@ _READ_LATER: Final = (
 _NOT_ASKED: Final = (
     "? marks what the patch did not ask for: the server did it, or a write that is not in the log"
 )
+_WAS_HIDDEN: Final = "? marks what was hidden in the earlier state, so this write may not have changed it"
 _ONLY_METADATA: Final = "only the metadata is in the log"
 
 
@@ -162,21 +164,24 @@ def _compare(write: Write, before: ObjectState | None, after: ObjectState, gaps:
         notes.append("no change" if unchanged else "no change, except to redacted values or bookkeeping")
     diff = Diff(Outcome.CHANGED, found, notes)
     if hidden := formerly_hidden(found, before):
-        paths = list_paths([change.path for change in hidden if not change.is_removal])
-        notes.append(
-            f"{paths or 'a key'} was hidden in the earlier state, so this write may not have changed it"
-        )
-        _disown(diff, hidden, [Change(each.path, after=each.after) for each in hidden if not each.is_removal])
+        notes.append(_WAS_HIDDEN)
+        _disown(diff, hidden)
     if diff.changes and (unasked := outside_patch(diff.changes, entry)):
         notes.append(_NOT_ASKED)
-        _disown(diff, unasked, unasked)
+        _disown(diff, unasked)
     return diff
 
 
-def _disown(diff: Diff, disowned: list[Change], shown_as: list[Change]) -> None:
+def _disown(diff: Diff, disowned: list[Change]) -> None:
+    """Moves changes to `unattributed`. The marker was never a value, so none is said to have come from it."""
     paths = {change.path for change in disowned}
     diff.changes = [change for change in diff.changes if change.path not in paths]
-    diff.unattributed = [*(diff.unattributed or ()), *shown_as]
+    diff.unattributed = (diff.unattributed or []) + [
+        Change(each.path, after=each.after)
+        if each.before == MARKER != each.after and not each.is_removal
+        else each
+        for each in disowned
+    ]
 
 
 def _differences(before: ObjectState, after: ObjectState, notes: list[str]) -> list[Change]:

@@ -27,6 +27,7 @@ _MOST_ROWS: Final = 50
 _MOST_OBJECTS: Final = 20
 # The latest matches are looked for among ever more events. Beyond the last step, the reader is asked first.
 _SEARCH_STEPS: Final = (1000, 8000, 64_000, 300_000)
+_LONGEST_INDENTED: Final = 256 * 1024
 _TICK: Final = timedelta(microseconds=1)
 
 
@@ -126,8 +127,13 @@ def _events(catalog: Catalog, filters: Filters, time: datetime) -> dict[str, Any
     rows, remarks = _listed(
         catalog, replace(filters, since=time, until=time + _TICK, all_stages=True), with_diffs=True
     )
-    texts = [msgspec.json.format(row.entry.line).decode().split("\n") for row in rows]
+    texts = [_indented(row.entry.line).decode().split("\n") for row in rows]
     return {"events": list(zip(rows, texts, strict=True)), "remarks": remarks}
+
+
+def _indented(line: bytes) -> bytes:
+    """Deep nesting makes a text hundreds of times as long, so a large event stays as it is."""
+    return msgspec.json.format(line) if len(line) < _LONGEST_INDENTED else line
 
 
 def _objects(catalog: Catalog, filters: Filters, at: datetime) -> dict[str, Any]:

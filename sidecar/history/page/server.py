@@ -96,7 +96,7 @@ class PageServer(ThreadingHTTPServer):
                 status, values = HTTPStatus.OK, answer(self._catalog, params)
         except (ConfigError, BadFrame) as error:
             status, values = HTTPStatus.BAD_GATEWAY, {"problem": str(error)}
-        except (ValueError, OverflowError) as error:
+        except (ValueError, OverflowError, RecursionError) as error:
             status, values = HTTPStatus.BAD_REQUEST, {"problem": str(error)}
         return status, _TEMPLATES.get_template("page.html").render(
             values,
