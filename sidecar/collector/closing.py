@@ -91,7 +91,7 @@ def keep_metadata(file: Closed, lines: Iterable[bytes], directory: Path, now: fl
         for line, entry in _without_bodies(lines):
             smaller.add(line, entry)
         closed = smaller.finish(now)
-    if closed.size <= file.size / 2:
+    if closed.events == file.events and closed.size <= file.size / 2:
         return closed
     hidden_path(directory, closed.name).unlink()
     return None

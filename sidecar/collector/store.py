@@ -257,7 +257,9 @@ class Store:
             yield from _lines_of(self._directory / name)
         except (FileNotFoundError, *_DAMAGE) as error:
             detail = f"{name} could not be read to its end"
-            log.error("%s: %s", detail, error)
+            log.error("%s: %s; what is left of it is kept as .%s.damaged", detail, error, name)
+            with suppress(OSError):
+                os.link(self._directory / name, self._directory / f".{name}.damaged")
             self._witness.report(Gap(GapKind.MISSING, self._now(), self._now(), detail=detail))
 
     def _report_change(self) -> None:

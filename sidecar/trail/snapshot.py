@@ -1,15 +1,14 @@
 """The files of a collector's folder as they were at one moment, although the collector goes on writing."""
 
-import re
 from collections.abc import Iterator
 from typing import Final
 
 from sidecar.trail.blocks import SUFFIX
+from sidecar.trail.closed_files import stamp_in
 from sidecar.trail.folder import Folder, Range
 
 DIGESTS: Final = "digests"
 
-_CLOSED_AT: Final = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{3}")
 _CHUNK_BYTES: Final = 256 * 1024
 _ATTEMPTS: Final = 5
 
@@ -54,22 +53,17 @@ def logs_in(folder: Folder) -> dict[str, int]:
 
 def _without_second_copies(sizes: dict[str, int], plain: list[str]) -> dict[str, int]:
     """A plain file is deleted only after all the closed files that are made of it have appeared."""
-    being_closed = set(map(_closed_at, plain)) - {""}
+    being_closed = set(map(stamp_in, plain)) - {""}
     return {
         name: size
         for name, size in sizes.items()
-        if not (name.endswith(SUFFIX) and _closed_at(name) in being_closed)
+        if not (name.endswith(SUFFIX) and stamp_in(name) in being_closed)
     }
-
-
-def _closed_at(name: str) -> str:
-    found = _CLOSED_AT.search(name)
-    return found[0] if found else ""
 
 
 def _age(name: str) -> tuple[bool, str, str]:
     """Sorts the oldest file first, and the open one last."""
-    closed_at = _closed_at(name)
+    closed_at = stamp_in(name)
     return not closed_at, closed_at, name
 
 

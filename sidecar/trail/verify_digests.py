@@ -151,7 +151,7 @@ class DigestRecord:
         elif file.inherited_from:
             if file.inherited_from not in self.waiting:
                 detail = f"the collector found {file.inherited_from} in its folder"
-                self.gaps.append(Gap(GapKind.UNPROVED, file.first, file.time, "", file.events, detail))
+                self.gaps.append(Gap(GapKind.UNPROVED, -math.inf, file.time, "", file.events, detail))
         elif self.newest and stamp_in(file.name) < stamp_of(self.newest.time):
             self._fault(f"{file.name} has the name of an earlier time")
         elif file.first < self.late_before:

@@ -242,14 +242,13 @@ class _FileCheck:
             return _CHANGED
         if contents.sha256 != file.sha256:
             return _CHANGED
-        is_in_time = file.first <= contents.first and contents.last <= file.last
-        is_users = contents.users <= {file.user}
-        is_readable = file.inherited_from or not contents.unreadable
-        return (
-            ""
-            if contents.events == file.events and is_in_time and is_users and is_readable
-            else _MISDESCRIBED
+        is_as_listed = (
+            contents.events == file.events
+            and (file.first <= contents.first and contents.last <= file.last)
+            and contents.users <= {file.user}
+            and (file.inherited_from or not contents.unreadable)  # release 0.2.0 kept torn lines
         )
+        return "" if is_as_listed else _MISDESCRIBED
 
     def _chunks(self, name: str, start: int, end: int) -> Iterator[bytes]:
         while start < end and (chunk := self._folder.read(name, start, min(end - start, _READ_BYTES))):

@@ -55,6 +55,16 @@ def test_a_torn_line_of_release_0_2_0_is_kept(old_lines, tmp_path):
     assert claim.verify().verdict == "whole"
 
 
+def test_a_damaged_file_of_release_0_2_0_is_reported_and_set_aside(tmp_path):
+    (tmp_path / "log").mkdir()
+    damaged = (STORED / "release-0.2.0" / f"{ROTATED}.gz").read_bytes()[:-2000]
+    (tmp_path / "log" / f"{ROTATED}.gz").write_bytes(damaged)
+    claim = Claim(tmp_path).wait()
+    assert [gap.detail for gap in claim.verify().gaps] == [f"{ROTATED}.gz could not be read to its end"]
+    assert (claim.folder / f".{ROTATED}.gz.damaged").read_bytes() == damaged
+    assert claim.lines()
+
+
 def test_a_rotated_file_that_turns_up_later_is_kept_but_not_proved(tmp_path):
     claim = Claim(tmp_path).wait(HOUR)
     shutil.copy(STORED / "release-0.2.0" / f"{ROTATED}.gz", claim.folder)

@@ -2,15 +2,18 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from sidecar.audit.annotations import LOST_EVENTS, REPLACED
 from sidecar.audit.chain import digest, link_of
+from sidecar.cli import log_source
 from sidecar.cli.main import main
 from sidecar.collector.witness import PATIENCE_SECONDS, ForeignChain
 from sidecar.trail.console import clock
 from sidecar.trail.digests import Sender
+from tests.history.stores import read_port, remote_folder
 from tests.rig.collector import ours
 from tests.rig.store import DAY, HOUR, SENDER, ChainedPod, Claim
 
@@ -160,6 +163,18 @@ def test_a_sender_of_endless_new_chains_does_not_push_out_the_chains_of_others(c
     claim.post(pod.own("stop")).wait(HOUR)
     assert len(json.loads(claim.files("digests/0*")[-1].read_bytes())["digest"]["chains"]) == 2000
     assert [gap for gap in gaps(claim) if gap[1] == pod.name] == []
+
+
+def test_a_cluster_is_held_against_its_published_anchor(claim, tmp_path, monkeypatch, capsys):
+    published = {}
+    with read_port(claim.folder) as port:
+        collector = SimpleNamespace(log=remote_folder(port), published=lambda: published)
+        monkeypatch.setattr(log_source, "collector_of", lambda args: collector)
+        assert main(["verify", "--cluster"]) == 2
+        for store, status in (claim.store, 0), (Claim(tmp_path / "another").store, 1):
+            published["anchor"] = str(store.status.anchor)
+            assert main(["verify", "--cluster"]) == status
+    assert "the digests were made anew" in capsys.readouterr().out
 
 
 def test_the_command_says_which_when_and_how_many_and_judges_a_part(claim, pod, capsys):
