@@ -323,7 +323,7 @@ class Output:
     def _give_up(self) -> None:
         """Journal entries stay, so that the next start writes an event for each write that is lost here."""
         self._worker.stop()
-        if self._timer:
+        if self._timer and self._timer.active():  # it may be the timer that has delivered the last result
             self._timer.cancel()
         if unwritten := self._unwritten():
             self._losses.lose(self.name, "its output did not catch up before shutdown", len(unwritten))

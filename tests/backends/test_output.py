@@ -2,9 +2,11 @@
 
 import os
 import threading
+from functools import partial
 
 import pytest
 from twisted.internet.defer import Deferred
+from twisted.internet.task import Clock
 
 from sidecar.backends.disk import FileSyncer
 from sidecar.backends.losses import Losses
@@ -162,3 +164,20 @@ def test_files_are_synced_in_the_background_and_before_they_are_closed(tmp_path,
     wait_until(lambda: b in synced)
     assert synced.count(a) == 2
     syncer.close()
+
+
+def test_closing_succeeds_if_it_is_the_write_timer_that_finds_the_last_job_done(rig, store):
+    clock, worker, closed = Clock(), Worker("log", rig.loop), threading.Event()
+    settings, memory = OutputSettings("blocking", "json", 5, 0), Account(Ledger(1 << 20))
+    output = Output("log", settings, store, clock=clock, worker=worker, memory=memory, losses=Losses())
+    store.close = partial(closed.wait, 30)
+    output.put(event(), b"line\n")
+    output.flush()
+    results = []
+    Deferred.fromCoroutine(output.close(20)).addBoth(results.append)
+    rig.run_until(lambda: output.stored_lines)
+    worker.submit((all_done := threading.Event()).set, lambda _: None)
+    closed.set()
+    assert all_done.wait(30)
+    clock.advance(1)
+    assert results == [0]
