@@ -18,6 +18,7 @@ from sidecar.backends.output import Output
 from sidecar.backends.own_events import OwnEvents
 from sidecar.backends.recovery import recover_writes
 from sidecar.support.clock import Clock, repeat
+from sidecar.support.diagnostics import log_bug
 from sidecar.support.metrics import Tally
 from sidecar.support.threads import at_most
 
@@ -166,7 +167,7 @@ class WritePath:
         for own_events in self._own_events:
             own_events.stop()
         self._own_events.clear()
-        await gatherResults([Deferred.fromCoroutine(output.close(timeout)) for output in self._outputs])
+        await gatherResults([Deferred.fromCoroutine(_close(output, timeout)) for output in self._outputs])
         self._journal.close()
 
     def _encode(self, event: Event, entry: JournalEntry | None) -> bytes:
@@ -199,3 +200,11 @@ class WritePath:
         for own_events in self._own_events:
             own_events.checkpoint()
         self._flush()
+
+
+async def _close(output: Output, timeout: float) -> None:
+    """A bug in closing one output must not end the process while the other still has events."""
+    try:
+        await output.close(timeout)
+    except Exception:
+        log_bug(f"closing the {output.name}")

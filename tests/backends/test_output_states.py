@@ -5,10 +5,12 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
 from sidecar.audit.event import User
+from sidecar.backends.journal import Journal
 from sidecar.backends.losses import Losses, Unreported
 from sidecar.backends.output import TRANSITIONS, WRITE_TIMEOUT_SECONDS, Output
 from sidecar.backends.output import OutputInput as Input
 from sidecar.backends.output import OutputState as State
+from sidecar.backends.write_path import WritePath
 from sidecar.config.settings import OutputSettings
 from sidecar.support.ledger import Account, Ledger
 from tests.rig.sinks import event
@@ -175,3 +177,17 @@ def test_relayed_lines_stop_at_the_first_failure_and_are_never_counted_as_lost(r
     assert (scene.output.stalled, result) == (True, [])
     scene.work()
     assert (len(scene.lines), result, scene.lost()) == (stored, [answer], 0)
+
+
+def test_a_bug_in_closing_one_output_is_logged_and_the_other_still_drains(tmp_path, caplog):
+    broken, slow = Scene(), Scene().reach(State.WRITING)
+    broken.stop = lambda: 1 / 0
+    outputs, journal = [broken.output, slow.output], Journal(tmp_path / "journal")
+    closed = slow.start(WritePath(slow.clock, print, outputs, journal, Losses(), [], {}).close(5))
+    slow.clock.advance(1)
+    while broken.jobs:
+        broken.work()
+    assert ("internal error while closing the log" in caplog.text, closed) == (True, [])
+    while slow.jobs:
+        slow.work()
+    assert (slow.lines, closed) == ([A, B], [None])
