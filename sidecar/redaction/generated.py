@@ -21,8 +21,8 @@ _END_UNLESS_KEY: Final = f'[^"{_IN_WORD}]|"[^:]'
 # not, so it needs four capitals within it where another word needs two.
 MIXED_WORD: Final = f'(?:{_CAPITAL_WITHIN}){{2}}(?:{_END_UNLESS_KEY}|(?:{_CAPITAL_WITHIN}){{2}}":)'
 LONG_WORD: Final = f"[A-Za-z0-9]{{16}}[{_IN_WORD}]*[^{_IN_WORD}]"
-# That would double the time of a scan. These are quick, and show whether there is one that is not mixed.
-SIGNS_OF_LONG_WORD: Final = ("[a-z0-9]{16}", "[A-Z0-9]{16}")
+# That would double the time of a scan. These are quick, and show whether there may be one with few capitals.
+SIGNS_OF_LONG_WORD: Final = ("[a-z0-9]{16}", "[A-Z0-9]{16}", "[A-Z][a-z0-9]*[0-9][a-z]")
 
 # Each letter, and those that commonly follow it. These pairs are 96% of all in Kubernetes' API reference and
 # in Python's standard library.

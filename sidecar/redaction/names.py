@@ -63,7 +63,7 @@ _NAMES_A_SECRET: Final = re.compile(
 _PUBLIC_VALUE: Final = re.compile(
     r"^(?!.* (?:token|secret|pass|session)).* (?:u?u?ids?|guid|ref|arn|version|tag|serial(?: number)?)\Z"
     r"|(?<!user)(?<!user )name(?:space)?s?\Z"
-    r"| (?:continue|etag|integrity|revision|commit|(?:finger|thumb)print|sha|md|digest|checksum)\Z"
+    r"| (?:continue|etag|integrity|revision|commit|(?:finger|thumb)print|sha|digest|checksum)\Z"
     r"| (?:next|page|continuation|pagination) tokens?\Z| (?:public|pub|cache|idempotency) ?keys?\b"
     r"|^(?!.* (?:token|secret|pass|key)).* hash(?:es)?\Z"
 )

@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from tests.recording.exchanges import (
@@ -125,6 +125,7 @@ def test_no_output_of_the_sidecar_holds_a_planted_secret(start_pod, tmp_path):
             f"--audit-webhook-config-file={receiver.write_kubeconfig(tmp_path)}",
             f"--audit-webhook-spool-dir={tmp_path / 'spool'}",
             "--audit-webhook-batch-max-wait=50ms",
+            "--audit-read-event-limit=8Mi",
             policy="RequestResponse",
         )
         client, audit_ids = pod.aggregator(), []
@@ -133,6 +134,8 @@ def test_no_output_of_the_sidecar_holds_a_planted_secret(start_pod, tmp_path):
         @given(exchanges(), st.sampled_from(NAMES))
         def send(exchange, parameter):
             method, url, code, request, response = exchange
+            # The bodies of a failed write are left out if they unpack to much more than was sent.
+            assume(code < 400 or not (request.content_encoding or response.content_encoding))
             pod.server.handler = lambda _: Response(code, response.data, headers_of(response))
             sent = (request.data, headers_of(request)) if request else ()
             reply = client.request(method, f"{url}?{parameter}={PLANTED}", *sent)
