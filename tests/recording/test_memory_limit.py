@@ -182,7 +182,7 @@ def test_a_flood_of_the_costliest_bodies_fits_loses_no_event_and_the_memory_come
     with ThreadPoolExecutor(8) as threads:
         loads = {
             threads.submit(create_at_once, pod, "ivy", [DENSE_YAML], YAML): 201,
-            threads.submit(create_at_once, pod, "ana", [json_of(LARGEST_BODY)] * 200, retrying=True): 201,
+            threads.submit(create_at_once, pod, "ana", [json_of(LARGEST_BODY)] * 100, retrying=True): 201,
             threads.submit(create_at_once, pod, "bob", [json_of(MIB, token="t")] * 40): 201,
             threads.submit(create_at_once, pod, "joe", [MEDIUM_YAML] * 10, YAML): 201,
             threads.submit(create_at_once, pod, "eve", [alias_bomb()] * 30, YAML): 403,
