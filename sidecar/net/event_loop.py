@@ -145,7 +145,7 @@ class EventLoop:
         servers: list[_Ready] = []
         low: list[_Ready] = []
         for each in ready:
-            if type(worker := each[0].data) is Worker:  # isinstance is slow for the class of a Protocol
+            if type(worker := each[0].data) is Worker:  # isinstance is slow if a base is a Protocol
                 self._before_flush.append(worker.doRead)
                 continue
             connection: Connection = each[0].data

@@ -25,7 +25,7 @@ from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import STREAM_BYTES
 from sidecar.net.tls_socket import BATCH_BYTES
 from sidecar.proxy.interfaces import CallerSide, Input, InputHandler, PreparedRequest, ServerSide
-from sidecar.recording.capture import BodyFlow
+from sidecar.recording.capture import FREE_BYTES, BodyFlow
 from sidecar.recording.request_audit import CALLER_LEFT_CODE
 from sidecar.support.clock import Clock, repeat
 from sidecar.support.diagnostics import log_bug
@@ -37,7 +37,7 @@ STALL_SECONDS: Final = 60  # for a caller to send more of its body, or to take m
 REFUSING_SECONDS: Final = 1  # for the body of a request that cannot be forwarded
 CALLER_GONE_SECONDS: Final = 70  # for the server's answer; it gives up on a request after 60 s
 RECORDING_SECONDS: Final = 60  # longer than any wait of the decoder or a backend, so only a bug reaches it
-# A request starts with small buffers, and gets large ones once it moves a piece of this size.
+# A response starts with a small buffer, and gets a large one once a piece of this size has come.
 _LARGE_PIECE: Final = 2048
 _UPLOAD_WINDOW: Final = 512 * 1024
 
@@ -81,6 +81,7 @@ class Exchange(InputHandler, BodyFlow):
         self._uploaded = False  # the whole body has been read from the caller
         self._upload_needs_memory = False
         self._response_needs_memory = False
+        self._uploaded_bytes = 0
         self._upload_is_wide = False
         self._response_is_wide = False
         self._response: ResponseHead | None = None
@@ -177,15 +178,16 @@ class Exchange(InputHandler, BodyFlow):
         if body and audit is not None:
             self._upload_needs_memory = not audit.add_request_body(body, self)
         self._uploaded = self._request.complete
-        if len(body) >= _LARGE_PIECE and not (self._uploaded or self._upload_is_wide):
+        self._uploaded_bytes += len(body)
+        if self._uploaded_bytes > FREE_BYTES and not (self._uploaded or self._upload_needs_memory):
             self._widen_upload()
         self._watch_for_stall()
         return body
 
     def _widen_upload(self) -> None:
         """One window may wait for the server to take it while the next arrives."""
-        slot = self._prepared.slot
-        if slot is not None and slot.try_add_buffer(2 * _UPLOAD_WINDOW):
+        slot, is_narrow = self._prepared.slot, self._caller.has_window and not self._upload_is_wide
+        if is_narrow and slot is not None and slot.try_add_buffer(2 * _UPLOAD_WINDOW):
             self._upload_is_wide = True
             self._caller.widen(_UPLOAD_WINDOW)
 

@@ -25,6 +25,7 @@ class Http1Front(ConnectionHandler, CallerSide):
     ) -> None:
         self.blocked = False
         self.gone = False
+        self.has_window = False
         self._connection = connection
         self._peer = peer
         self._prepare = prepare

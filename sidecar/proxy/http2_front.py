@@ -191,6 +191,7 @@ class Http2CallerStream(CallerSide):
         self.id = stream_id
         self.blocked = False
         self.gone = False
+        self.has_window = True
         self.finished_at = NEVER  # when the last of the response was queued
         self._front = front
         self._request = request

@@ -50,6 +50,7 @@ class CallerSide(Protocol):
 
     blocked: bool  # it is not taking the response as fast as it comes
     gone: bool
+    has_window: bool  # of its own, which `widen` can enlarge
 
     def read_body(self) -> bytes:
         """What has come of the body, or through a tunnel. Leaving it unread holds the caller back."""

@@ -30,6 +30,7 @@ class Part:
 
 class FakeCaller(Part):
     blocked = gone = finished = aborted = False
+    has_window = True
     code, body, window = None, b"", None
 
     def read_body(self):

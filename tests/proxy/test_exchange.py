@@ -217,9 +217,17 @@ def test_a_request_that_moves_much_gets_larger_buffers_if_there_is_memory(spare)
     scene = Scene(complete=False).give(Input.PREPARED).upload(b"little").answer(b"little")
     assert (scene.caller.window, scene.server.window) == (None, None)
     scene.has_spare_memory = spare
-    scene.upload(bytes(16_000)).answer(bytes(16_000))
+    scene.upload(bytes(20_000)).answer(bytes(16_000))
     assert (scene.caller.window, scene.server.window) == ((512 << 10, 128 << 10) if spare else (None, None))
     assert len(scene.server.received) > 16_000 < len(scene.caller.body)
+
+
+def test_an_upload_that_waits_for_memory_leaves_the_larger_buffers_to_those_that_move():
+    scene = Scene(complete=False).give(Input.PREPARED)
+    scene.audit.has_memory = False
+    assert scene.upload(bytes(20_000)).caller.window is None
+    scene.audit.has_memory = True
+    assert scene.give(Input.CAPTURE_READY).caller.window == 512 << 10
 
 
 JSON = {"Content_Type": "application/json"}

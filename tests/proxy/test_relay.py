@@ -159,7 +159,7 @@ def test_an_upgrade_becomes_a_tunnel(upstream, server):
     ("change", "problem"),
     [
         ({"server": "https://localhost:{port}"}, None),
-        ({"tls-server-name": "kubernetes.default"}, "is not for kubernetes.default"),
+        ({"tls-server-name": "another.example"}, "is not for another.example"),
         ({"certificate-authority": "other.crt"}, "does not lead to a trusted CA"),
     ],
     ids=["by name", "another name", "another CA"],
