@@ -37,7 +37,9 @@ def serve(request):
 
 def json_of(size, **spec):
     empty = flunder("a", spec | {"reference": ""}, uid="u")
-    padded = empty | {"spec": spec | {"reference": "x" * (size - len(compact(empty)))}}
+    missing = size - len(compact(empty))
+    # Plain words, since redaction would spend most of a test's time on judging one of megabytes.
+    padded = empty | {"spec": spec | {"reference": ("some text " * (missing // 10 + 1))[:missing]}}
     return compact(padded)
 
 
