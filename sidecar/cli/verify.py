@@ -17,9 +17,10 @@ from sidecar.cli import log_source
 from sidecar.cli.filter_flags import moment
 from sidecar.gocompat import flags
 from sidecar.kube.collector import ANCHOR_KEY
+from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
-from sidecar.trail.console import Console, Style, clock, counted
+from sidecar.trail.console import Console, Style, counted
 from sidecar.trail.digests import Anchor, parse_anchor
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.reader import Logs, reading
@@ -169,7 +170,7 @@ def _as_json(report: Report) -> bytes:
 
 
 def _time(seconds: float) -> str | None:
-    return clock(seconds) if math.isfinite(seconds) else None
+    return whole_seconds(seconds) if math.isfinite(seconds) else None
 
 
 def _print(console: Console, report: Report, gaps_only: bool) -> None:
@@ -197,7 +198,7 @@ def _remarks(report: Report, gaps_only: bool) -> Iterator[str]:
         yield f"It has {older} older than the digests, which prove only that these have not changed since."
     for each in report.expired:
         if each.user:
-            yield f"Retention has cut the writes of {each.user} past their share, up to {clock(each.end)}."
+            yield f"Retention has cut the writes of {each.user} past their share, up to {_time(each.end)}."
     yield from (f"{remark}." for remark in report.remarks)
     if report.anchor:
         yield f"Anchor: {report.anchor}"

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import Final
 
-from sidecar.trail.console import Console, clock
+from sidecar.support.clock import whole_seconds
+from sidecar.trail.console import Console
 from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import STAGE_ORDER, Entry
 
@@ -70,8 +71,9 @@ class Chronology:
         if time < self._last_time - _HARMLESS_SECONDS and self._warnings < _MOST_WARNINGS:
             self._warnings += 1
             self._console.tell(
-                f"time goes backward, from {clock(self._last_time)} to {clock(time)}. Live input is not"
-                " sorted, so a diff may include another user's write; save it to a file to have it sorted"
+                f"time goes backward, from {whole_seconds(self._last_time)} to {whole_seconds(time)}."
+                " Live input is not sorted, so a diff may include another user's write;"
+                " save it to a file to have it sorted"
                 + (". This will not be said again" if self._warnings == _MOST_WARNINGS else "")
             )
         self._last_time = time

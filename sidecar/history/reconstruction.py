@@ -12,8 +12,8 @@ from sidecar.history.objects.states import ObjectKey, ObjectState, Presence, Sta
 from sidecar.history.objects.writes import Write, changes_objects, in_stored_order
 from sidecar.history.selection import Filters, Selection
 from sidecar.history.source import Source
+from sidecar.support.clock import whole_seconds
 from sidecar.trail.bodies import head_of
-from sidecar.trail.console import clock
 from sidecar.trail.entry import Entry
 from sidecar.trail.index import Query
 
@@ -56,7 +56,8 @@ class Reconstruction:
     def remarks(self) -> Iterator[str]:
         span, at = self._at != _NEVER and self._source.span(), self._at.timestamp()
         if span and not (span[0] <= at and at // 1 <= span[1]):
-            yield f"--at lies outside the log, which runs from {clock(span[0])} to {clock(span[1])}"
+            first, last = map(whole_seconds, span)
+            yield f"--at lies outside the log, which runs from {first} to {last}"
         yield from self._selection.remarks()
         yield from self._source.gaps().remarks(None, self._at)
 

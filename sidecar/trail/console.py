@@ -91,10 +91,6 @@ class Console:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def clock(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
 def size(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if count < 1024 or unit == "TiB":

@@ -8,7 +8,8 @@ from typing import Annotated, Final, NamedTuple
 from msgspec import Meta, Struct
 
 from sidecar.audit.annotations import LOST_EVENTS
-from sidecar.trail.console import clock, counted
+from sidecar.support.clock import whole_seconds
+from sidecar.trail.console import counted
 from sidecar.trail.entry import Entry
 
 _LONGEST_CAUSE: Final = 200
@@ -55,7 +56,7 @@ class Gap(Struct, frozen=True, omit_defaults=True):
 
     def describe(self) -> str:
         what = _WORDS[self.kind].format(events=counted(self.events, "event") if self.events else "events")
-        start, end = (clock(time) if math.isfinite(time) else "" for time in (self.start, self.end))
+        start, end = (whole_seconds(time) if math.isfinite(time) else "" for time in (self.start, self.end))
         if start and end:
             when = start if start == end else f"{start} to {end}"
         else:

@@ -13,10 +13,10 @@ from functools import cached_property
 from itertools import dropwhile
 from typing import Final
 
+from sidecar.support.clock import whole_seconds
 from sidecar.trail import digests
 from sidecar.trail.blocks import SUFFIX, BadFrame, unpacked
 from sidecar.trail.closed_files import STAMP, entry_in, lines_in, stamp_in, stamp_of, user_of
-from sidecar.trail.console import clock
 from sidecar.trail.digests import Anchor, Closed, Digest, Move, Progress, Series
 from sidecar.trail.folder import Folder
 from sidecar.trail.verdict import Expired, Gap, GapKind, Report, TrailScope, timeless_gap
@@ -75,7 +75,9 @@ def verify_store(
 def _beyond_proof(scope: TrailScope, begins: float, ends: float) -> Iterator[Gap]:
     """A period that was asked for must not lie wholly before the trail, or reach far past its end."""
     if scope.until < begins:
-        yield Gap(GapKind.UNPROVED, scope.since, scope.until, detail=f"the proof begins at {clock(begins)}")
+        yield Gap(
+            GapKind.UNPROVED, scope.since, scope.until, detail=f"the proof begins at {whole_seconds(begins)}"
+        )
     asked = max(filter(math.isfinite, (scope.since, scope.until)), default=ends)
     if asked > ends + CLOCK_SECONDS:
         yield Gap(GapKind.UNPROVED, ends, asked, detail="the newest digest is older than that")

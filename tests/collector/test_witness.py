@@ -11,7 +11,7 @@ from sidecar.audit.chain import digest, link_of
 from sidecar.cli import log_source
 from sidecar.cli.main import main
 from sidecar.collector.witness import PATIENCE_SECONDS, ForeignChain
-from sidecar.trail.console import clock
+from sidecar.support.clock import whole_seconds
 from sidecar.trail.digests import Sender
 from tests.history.stores import read_port, remote_folder
 from tests.rig.collector import ours
@@ -189,14 +189,20 @@ def test_the_command_says_which_when_and_how_many_and_judges_a_part(claim, pod, 
     assert (status, text.splitlines()) == (
         1,
         [
-            f"{clock(began)} to {clock(began + 60)}: pod shop/server-1: 719 events lost: the spool is full",
-            f"The trail is incomplete from {clock(began - HOUR)} to {clock(claim.now)} (5 events of 2 pods).",
+            f"{whole_seconds(began)} to {whole_seconds(began + 60)}:"
+            " pod shop/server-1: 719 events lost: the spool is full",
+            f"The trail is incomplete from {whole_seconds(began - HOUR)} to {whole_seconds(claim.now)}"
+            " (5 events of 2 pods).",
             f"Anchor: {claim.store.status.anchor}",
         ],
     )
     report = json.loads(verify("-o", "json")[1])
     assert (report["verdict"], report["gaps"][0]["events"]) == ("incomplete", 719)
-    for flag in f"--since={clock(began + 61)}", f"--until={clock(began - 1)}", "--pod=server-2":
+    for flag in (
+        f"--since={whole_seconds(began + 61)}",
+        f"--until={whole_seconds(began - 1)}",
+        "--pod=server-2",
+    ):
         assert verify(flag)[0] == 0
     assert "has no pod server-3" in verify("--pod=server-3")[1]
     assert "the newest digest is older than that" in verify("--pod=server-2", "--until=1h")[1]

@@ -5,9 +5,10 @@ from typing import Final
 
 from sidecar.audit.policy_model import GroupResources, PolicyRule
 from sidecar.history.budget.costs import DAY, Budget, Cost, Forecast, RuleCost, RuleStatus, Usage
+from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
 from sidecar.support.tables import table_lines
-from sidecar.trail.console import Console, Style, clock, counted, size
+from sidecar.trail.console import Console, Style, counted, size
 
 _LONGEST_RULE: Final = 70
 
@@ -33,7 +34,7 @@ def _print_usage(usage: Usage, console: Console) -> None:
     total, seconds = usage.total, (usage.last - usage.first).total_seconds()
     console.print(
         f"{counted(total.events, 'event')} and {size(total.bytes)} in {_span(seconds)},"
-        f" from {clock(usage.first.timestamp())} to {clock(usage.last.timestamp())}."
+        f" from {whole_seconds(usage.first.timestamp())} to {whole_seconds(usage.last.timestamp())}."
     )
     if total.events_per_day is None:
         console.print("That is too short for a daily rate, so the figures below are totals.")

@@ -15,8 +15,8 @@ from sidecar.history.objects.history import is_another_object
 from sidecar.history.objects.missed import follows_directly, sign_of_missed_write
 from sidecar.history.objects.states import ObjectKey, ObjectState, Origin, Presence
 from sidecar.history.objects.writes import Write
+from sidecar.support.clock import whole_seconds
 from sidecar.trail.bodies import JsonObject, head_of
-from sidecar.trail.console import clock
 from sidecar.trail.entry import Entry, qualified
 
 
@@ -53,7 +53,7 @@ def object_as_it_was(key: ObjectKey, state: ObjectState, doubt: str) -> tuple[Js
     provenance = Provenance(
         certainty=max((certainty for certainty, _ in findings), key=_BEST_TO_WORST.index),
         resource=qualified(key.resource, key.api_group),
-        time=clock(origin.time),
+        time=whole_seconds(origin.time),
         user=origin.user,
         verb=origin.verb,
         audit_id=origin.audit_id,
@@ -129,4 +129,4 @@ def _was_created_after(entry: Entry, at: datetime) -> bool:
 
 
 def describe_request(origin: Origin) -> str:
-    return f"{origin.user or 'an unknown user'}'s {origin.verb} at {clock(origin.time)}"
+    return f"{origin.user or 'an unknown user'}'s {origin.verb} at {whole_seconds(origin.time)}"

@@ -5,7 +5,7 @@ from math import ceil
 from typing import Final, NamedTuple
 
 from sidecar.history.page.catalog import Portion, entries_in, is_change
-from sidecar.trail.console import clock
+from sidecar.support.clock import whole_seconds
 
 _MOST_BARS: Final = 150
 _MOST_LABELS: Final = 8
@@ -49,7 +49,9 @@ class Chart:
         step = _round_step(self.end - self.start, _MOST_LABELS)
         times = range(ceil(self.start / step) * step, self.end, step)
         shown = slice(11, 19 if step < 60 else 16)
-        return [(self.place(time), clock(time)[shown if time % _DAY else slice(10)]) for time in times]
+        return [
+            (self.place(time), whole_seconds(time)[shown if time % _DAY else slice(10)]) for time in times
+        ]
 
     def _spread(self, portion: Portion) -> None:
         """Over the one or two bars that it touches."""

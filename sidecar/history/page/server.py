@@ -24,11 +24,12 @@ from sidecar.history.page.catalog import Catalog
 from sidecar.history.page.judging import Judgement
 from sidecar.history.views.change_text import describe_diff
 from sidecar.history.views.timeline import remarks
+from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
 from sidecar.trail.blocks import BadFrame
 from sidecar.trail.bodies import object_name
-from sidecar.trail.console import Console, clock
+from sidecar.trail.console import Console
 from sidecar.trail.entry import qualified
 from sidecar.trail.reader import Logs, reading
 
@@ -55,7 +56,7 @@ _TEMPLATES: Final = jinja2.Environment(
 )
 _TEMPLATES.tests["finite"] = isfinite
 _TEMPLATES.globals.update(
-    clock=clock,
+    clock=whole_seconds,
     describe_diff=describe_diff,
     remarks_on=remarks,
     object_name=object_name,

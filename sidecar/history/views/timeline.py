@@ -20,9 +20,10 @@ from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.history.objects.diffs import Diff
 from sidecar.history.views.change_text import describe_diff, shortened
 from sidecar.history.views.view import View
+from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
 from sidecar.trail.bodies import DryRun, dry_run, object_name
-from sidecar.trail.console import Console, Style, clock
+from sidecar.trail.console import Console, Style
 from sidecar.trail.entry import AMBIGUOUS, Entry
 
 _WIDEST_USER: Final = 32
@@ -66,7 +67,7 @@ class Timeline(View):
                 texts = [paint(printable(line), style) for line, style in lines]
             text += "\n    " + "\n    ".join(texts)
         if (second := entry.time.timestamp() // 1) != self._second:
-            self._second, self._clock = second, paint(clock(second), Style.DIM)
+            self._second, self._clock = second, paint(whole_seconds(second), Style.DIM)
         user = printable(user)
         if self._user_width < len(user) <= _WIDEST_USER:
             self._user_width = len(user)
