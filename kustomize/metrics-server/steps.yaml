@@ -121,26 +121,26 @@ replacements:
     - 'pods.[workload=(?m)^ {2}type: Recreate$|^fallback:].is-recreated'
     - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:audit-sidecar)["'']?$|^fallback:].<2, the pod has the sidecar already; write a component for this base with audit-sidecar overlay>'
     - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:volumes):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:audit-sidecar-.*)["'']?$|^fallback:].<3, the pod has the sidecar''s volumes; write a component for this base with audit-sidecar overlay>'
-    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?--cert-dir=/tmp["']?$|^fallback:].<4, --cert-dir has changed; write a component for this base with audit-sidecar overlay>
-    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?--secure-port=10250["']?$|^fallback:].<5, --secure-port has changed; write a component for this base with audit-sidecar overlay>
-    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$|^fallback:].<6, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
-    - pods.[server=(?m)^(?:args):(?:(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$){3}|^fallback:].<7, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
-    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:(\S*/)?(a|ba|da|z)?sh)["']?$|^fallback:].<8, the server is started by a shell; write a component for this base with audit-sidecar overlay>
-    - 'pods.[server=(?m)^(?:env):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:name): ?["'']?(?:KUBERNETES_SERVICE_\w*|TLS_MIN_VERSION|TLS_CIPHER_SUITES|KUBECONFIG)["'']?$|^fallback:].<9, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:envFrom):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:configMapRef|secretRef):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:.*)["'']?$|^fallback:].<10, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:volumeMounts):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:mountPath): ?["'']?(?:(/var)?/run/secrets(/kubernetes.io(/serviceaccount(/\S*)?)?)?/?)["'']?$|^fallback:].<11, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:automountServiceAccountToken): ?["'']?(?:false)["'']?$|^fallback:].<12, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>'
-    - pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:command|args):(?:\n+[ -]{6}.*)*\n+ {4}- ["']?(?:(?:.*\n+ {6})*.*\b(9440|9441)\b.*)["']?$|^fallback:].<13, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:env|ports):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:value|containerPort): ?["'']?(?:(?:.*\n+ {8})*.*\b(9440|9441)\b.*)["'']?$|^fallback:].<14, the sidecar''s ports are taken; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:hostNetwork): ?["'']?(?:true)["'']?$|^fallback:].<15, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:image): ?["'']?(?:(?:.*\n+ {2})*.*metrics-server:v0.[0-7]\b.*)["'']?$|^fallback:].<16, the server is too old to take users'' UIDs; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:startupProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<17, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:livenessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<18, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:readinessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<19, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:istio-proxy)["'']?$|^fallback:].<20, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sidecar\x{2e}istio\x{2e}io/inject): ?["'']?(?:true)["'']?$|^fallback:].<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:istio\x{2e}io/rev): ?["'']?(?:.*)["'']?$|^fallback:].<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:resources):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:limits):(?:\n+[ -]{8}.*)*\n+[ -]{8}(?:ephemeral-storage): ?["'']?(?:.*)["'']?$|^fallback:].<23, the pod''s ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:resources):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:limits):(?:\n+[ -]{8}.*)*\n+[ -]{8}(?:ephemeral-storage): ?["'']?(?:.*)["'']?$|^fallback:].<4, its ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>'
+    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?--cert-dir=/tmp["']?$|^fallback:].<5, --cert-dir has changed; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?--secure-port=10250["']?$|^fallback:].<6, --secure-port has changed; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$|^fallback:].<7, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:args):(?:(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$){3}|^fallback:].<8, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:(\S*/)?(a|ba|da|z)?sh)["']?$|^fallback:].<9, the server is started by a shell; write a component for this base with audit-sidecar overlay>
+    - 'pods.[server=(?m)^(?:env):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:name): ?["'']?(?:KUBERNETES_SERVICE_\w*|TLS_MIN_VERSION|TLS_CIPHER_SUITES|KUBECONFIG)["'']?$|^fallback:].<10, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:envFrom):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:configMapRef|secretRef):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:.*)["'']?$|^fallback:].<11, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:volumeMounts):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:mountPath): ?["'']?(?:(/var)?/run/secrets(/kubernetes.io(/serviceaccount(/\S*)?)?)?/?)["'']?$|^fallback:].<12, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:automountServiceAccountToken): ?["'']?(?:false)["'']?$|^fallback:].<13, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>'
+    - pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:command|args):(?:\n+[ -]{6}.*)*\n+ {4}- ["']?(?:(?:.*\n+ {6})*.*\b(9440|9441)\b.*)["']?$|^fallback:].<14, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:env|ports):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:value|containerPort): ?["'']?(?:(?:.*\n+ {8})*.*\b(9440|9441)\b.*)["'']?$|^fallback:].<15, the sidecar''s ports are taken; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:hostNetwork): ?["'']?(?:true)["'']?$|^fallback:].<16, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:image): ?["'']?(?:(?:.*\n+ {2})*.*metrics-server:v0.[0-7]\b.*)["'']?$|^fallback:].<17, the server is too old to take users'' UIDs; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:startupProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<18, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:livenessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<19, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:readinessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<20, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:istio-proxy)["'']?$|^fallback:].<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sidecar\x{2e}istio\x{2e}io/inject): ?["'']?(?:true)["'']?$|^fallback:].<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:istio\x{2e}io/rev): ?["'']?(?:.*)["'']?$|^fallback:].<23, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
     - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:.*)["']?$|^fallback:].<24, the pod has no args; write a component for this base with audit-sidecar overlay>
     - metadata.labels.finished
     options:
@@ -164,46 +164,46 @@ patch: |
     path: /pods/0/<3, the pod has the sidecar's volumes; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<4, --cert-dir has changed; write a component for this base with audit-sidecar overlay>
-    value: matched
-  - op: test
-    path: /pods/0/<5, --secure-port has changed; write a component for this base with audit-sidecar overlay>
-    value: matched
-  - op: test
-    path: /pods/0/<6, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<4, its ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>
     value: null
+  - op: test
+    path: /pods/0/<5, --cert-dir has changed; write a component for this base with audit-sidecar overlay>
+    value: matched
+  - op: test
+    path: /pods/0/<6, --secure-port has changed; write a component for this base with audit-sidecar overlay>
+    value: matched
   - op: test
     path: /pods/0/<7, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<8, the server is started by a shell; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<8, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<9, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<9, the server is started by a shell; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<10, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<10, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<11, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<11, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<12, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<12, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<13, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<13, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<14, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<15, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<15, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<16, the server is too old to take users' UIDs; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<16, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<17, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<17, the server is too old to take users' UIDs; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<18, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
@@ -212,7 +212,7 @@ patch: |
     path: /pods/0/<19, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<20, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<20, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
@@ -221,7 +221,7 @@ patch: |
     path: /pods/0/<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<23, the pod's ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<23, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<24, the pod has no args; write a component for this base with audit-sidecar overlay>

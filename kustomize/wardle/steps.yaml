@@ -121,29 +121,29 @@ replacements:
     - 'pods.[workload=(?m)^ {2}type: Recreate$|^fallback:].is-recreated'
     - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:audit-sidecar)["'']?$|^fallback:].<2, the pod has the sidecar already; write a component for this base with audit-sidecar overlay>'
     - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:volumes):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:audit-sidecar-.*)["'']?$|^fallback:].<3, the pod has the sidecar''s volumes; write a component for this base with audit-sidecar overlay>'
-    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$|^fallback:].<4, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
-    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$|^fallback:].<5, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
-    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:(\S*/)?(a|ba|da|z)?sh)["']?$|^fallback:].<6, the server is started by a shell; write a component for this base with audit-sidecar overlay>
-    - 'pods.[server=(?m)^(?:env):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:name): ?["'']?(?:KUBERNETES_SERVICE_\w*|TLS_MIN_VERSION|TLS_CIPHER_SUITES|KUBECONFIG)["'']?$|^fallback:].<7, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:envFrom):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:configMapRef|secretRef):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:.*)["'']?$|^fallback:].<8, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:volumeMounts):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:mountPath): ?["'']?(?:(/var)?/run/secrets(/kubernetes.io(/serviceaccount(/\S*)?)?)?/?)["'']?$|^fallback:].<9, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:automountServiceAccountToken): ?["'']?(?:false)["'']?$|^fallback:].<10, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>'
-    - pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:command|args):(?:\n+[ -]{6}.*)*\n+ {4}- ["']?(?:(?:.*\n+ {6})*.*\b(9440|9441)\b.*)["']?$|^fallback:].<11, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:env|ports):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:value|containerPort): ?["'']?(?:(?:.*\n+ {8})*.*\b(9440|9441)\b.*)["'']?$|^fallback:].<12, the sidecar''s ports are taken; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:hostNetwork): ?["'']?(?:true)["'']?$|^fallback:].<13, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:ports):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containerPort): ?["'']?(?:.*)["'']?$|^fallback:].<14, the server''s ports have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:image): ?["'']?(?:(?:.*\n+ {2})*.*metrics-server:v0.[0-7]\b.*)["'']?$|^fallback:].<15, the server is too old to take users'' UIDs; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:volumeMounts):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:mountPath): ?["'']?(?:(\S*/)?apiserver\x2elocal\x2econfig/certificates/?)["'']?$|^fallback:].<16, a certificate is mounted in --cert-dir; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:startupProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<17, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:livenessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<18, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[server=(?m)^(?:readinessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<19, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:istio-proxy)["'']?$|^fallback:].<20, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sidecar\x{2e}istio\x{2e}io/inject): ?["'']?(?:true)["'']?$|^fallback:].<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:istio\x{2e}io/rev): ?["'']?(?:.*)["'']?$|^fallback:].<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:resources):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:limits):(?:\n+[ -]{8}.*)*\n+[ -]{8}(?:ephemeral-storage): ?["'']?(?:.*)["'']?$|^fallback:].<23, the pod''s ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>'
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:securityContext):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sysctls):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:name): ?["'']?(?:net.ipv4.ip_unprivileged_port_start)["'']?$|^fallback:].<24, the pod''s sysctls have changed; write a component for this base with audit-sidecar overlay>'
-    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:.*)["']?$|^fallback:].<25, the pod has no args; write a component for this base with audit-sidecar overlay>
-    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:securityContext):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sysctls):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:name): ?["'']?(?:.*)["'']?$|^fallback:].<26, the pod has sysctls; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:resources):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:limits):(?:\n+[ -]{8}.*)*\n+[ -]{8}(?:ephemeral-storage): ?["'']?(?:.*)["'']?$|^fallback:].<4, its ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>'
+    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$|^fallback:].<5, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:--?(secure.port|bind.address|cert.dir|client.ca.file|disable.http2.serving|(tls|requestheader|authentication)[-_]|kubeconfig|master|anonymous.auth|authorization.always.allow.paths).*|\$\(.*|--)["']?$|^fallback:].<6, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    - pods.[server=(?m)^(?:command):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:(\S*/)?(a|ba|da|z)?sh)["']?$|^fallback:].<7, the server is started by a shell; write a component for this base with audit-sidecar overlay>
+    - 'pods.[server=(?m)^(?:env):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:name): ?["'']?(?:KUBERNETES_SERVICE_\w*|TLS_MIN_VERSION|TLS_CIPHER_SUITES|KUBECONFIG)["'']?$|^fallback:].<8, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:envFrom):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:configMapRef|secretRef):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:.*)["'']?$|^fallback:].<9, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:volumeMounts):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:mountPath): ?["'']?(?:(/var)?/run/secrets(/kubernetes.io(/serviceaccount(/\S*)?)?)?/?)["'']?$|^fallback:].<10, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:automountServiceAccountToken): ?["'']?(?:false)["'']?$|^fallback:].<11, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>'
+    - pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:command|args):(?:\n+[ -]{6}.*)*\n+ {4}- ["']?(?:(?:.*\n+ {6})*.*\b(9440|9441)\b.*)["']?$|^fallback:].<12, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers|initContainers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:env|ports):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:value|containerPort): ?["'']?(?:(?:.*\n+ {8})*.*\b(9440|9441)\b.*)["'']?$|^fallback:].<13, the sidecar''s ports are taken; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:hostNetwork): ?["'']?(?:true)["'']?$|^fallback:].<14, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:ports):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containerPort): ?["'']?(?:.*)["'']?$|^fallback:].<15, the server''s ports have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:image): ?["'']?(?:(?:.*\n+ {2})*.*metrics-server:v0.[0-7]\b.*)["'']?$|^fallback:].<16, the server is too old to take users'' UIDs; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:volumeMounts):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:mountPath): ?["'']?(?:(\S*/)?apiserver\x2elocal\x2econfig/certificates/?)["'']?$|^fallback:].<17, a certificate is mounted in --cert-dir; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:startupProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<18, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:livenessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<19, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[server=(?m)^(?:readinessProbe):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:tcpSocket):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:port): ?["'']?(?:.*)["'']?$|^fallback:].<20, the server''s tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:containers):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:name): ?["'']?(?:istio-proxy)["'']?$|^fallback:].<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sidecar\x{2e}istio\x{2e}io/inject): ?["'']?(?:true)["'']?$|^fallback:].<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:metadata):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:labels|annotations):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:istio\x{2e}io/rev): ?["'']?(?:.*)["'']?$|^fallback:].<23, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>'
+    - pods.[server=(?m)^(?:args):(?:\n+[ -]{2}.*)*\n+ {0}- ["']?(?:.*)["']?$|^fallback:].<24, the pod has no args; write a component for this base with audit-sidecar overlay>
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:securityContext):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sysctls):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:name): ?["'']?(?:.*)["'']?$|^fallback:].<25, the pod has sysctls; write a component for this base with audit-sidecar overlay>'
+    - 'pods.[pod=(?m)^(?:spec):(?:\n+[ -]{2}.*)*\n+[ -]{2}(?:securityContext):(?:\n+[ -]{4}.*)*\n+[ -]{4}(?:sysctls):(?:\n+[ -]{6}.*)*\n+[ -]{6}(?:name): ?["'']?(?:net.ipv4.ip_unprivileged_port_start)["'']?$|^fallback:].<26, the pod''s sysctls have changed; write a component for this base with audit-sidecar overlay>'
     - metadata.labels.finished
     options:
       create: true
@@ -166,46 +166,46 @@ patch: |
     path: /pods/0/<3, the pod has the sidecar's volumes; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<4, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<4, its ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<5, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<6, the server is started by a shell; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<6, the server has further port, certificate or trust flags; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<7, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<7, the server is started by a shell; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<8, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<8, the server has further KUBERNETES_SERVICE or TLS variables; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<9, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<9, the server has further envFrom sources; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<10, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<10, the service-account token is mounted by hand; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<11, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<11, the service-account token is not mounted automatically; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<12, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<13, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<13, the sidecar's ports are taken; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<14, the server's ports have changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<14, the pod uses hostNetwork; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<15, the server is too old to take users' UIDs; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<15, the server's ports have changed; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<16, a certificate is mounted in --cert-dir; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<16, the server is too old to take users' UIDs; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<17, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<17, a certificate is mounted in --cert-dir; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<18, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
@@ -214,7 +214,7 @@ patch: |
     path: /pods/0/<19, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<20, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<20, the server's tcpSocket probes have changed; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
     path: /pods/0/<21, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
@@ -223,16 +223,16 @@ patch: |
     path: /pods/0/<22, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<23, the pod's ephemeral-storage limits have changed; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<23, the pod is in an Istio mesh; write a component for this base with audit-sidecar overlay>
     value: null
   - op: test
-    path: /pods/0/<24, the pod's sysctls have changed; write a component for this base with audit-sidecar overlay>
-    value: null
-  - op: test
-    path: /pods/0/<25, the pod has no args; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<24, the pod has no args; write a component for this base with audit-sidecar overlay>
     value: matched
   - op: test
-    path: /pods/0/<26, the pod has sysctls; write a component for this base with audit-sidecar overlay>
+    path: /pods/0/<25, the pod has sysctls; write a component for this base with audit-sidecar overlay>
+    value: null
+  - op: test
+    path: /pods/0/<26, the pod's sysctls have changed; write a component for this base with audit-sidecar overlay>
     value: null
 ---
 # Add the sidecar.

@@ -5,6 +5,7 @@ It changes nothing in the cluster.
 
 import argparse
 import json
+import sys
 from functools import partial
 
 from sidecar.gocompat.flags import duration
@@ -54,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
     before_restart = bool(args.wait) and not args.installed
     question = Question(args.api_service, args.workload, args.container, args.installed, before_restart)
     try:
-        outcome = wait_for(partial(check_all if args.all else check_one, client, question), args.wait)
+        outcome = wait_for(
+            partial(check_all if args.all else check_one, client, question), args.wait, _say_waiting
+        )
     except ApiError as error:
         raise ConfigError(f"{error}; {PERMISSIONS}" if error.code == 403 else str(error)) from None
     if args.output == "json":
@@ -66,6 +69,10 @@ def run(args: argparse.Namespace) -> int:
         for topic, finding in outcome.reports[0][1].findings:
             print(f"{finding.severity.value:<8}{topic:<12}{printable(str(finding))}")
     return {Severity.FAILED: 1, Severity.UNKNOWN: 3}.get(outcome.severity, 0)
+
+
+def _say_waiting(problem: str) -> None:
+    print(f"Waiting, because {printable(problem)}.", file=sys.stderr)
 
 
 def _print_json(reports: list[tuple[ApiService, ServerReport]]) -> None:

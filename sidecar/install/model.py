@@ -121,15 +121,6 @@ class Container(_Fields):
         return max(covering, key=lambda mount: len(mount.mount_path), default=None)
 
 
-class Sysctl(_Fields):
-    name: str
-    value: str
-
-
-class PodSecurity(_Fields):
-    sysctls: list[Sysctl] = []
-
-
 class PodSpec(_Fields):
     containers: list[Container]
     init_containers: list[Container] = []
@@ -138,7 +129,6 @@ class PodSpec(_Fields):
     service_account_name: str = ""
     service_account: str = ""  # the older spelling
     automount_service_account_token: bool = True
-    security_context: PodSecurity = msgspec.field(default_factory=PodSecurity)
     termination_grace_period_seconds: int = 30
 
     @property

@@ -261,7 +261,7 @@ def test_a_wait_ends_only_once_a_new_a_changed_or_a_deleted_policy_is_in_force(c
         return CheckResult(Severity.FAILED if failed else Severity.OK, [])
 
     def images_after_waiting():
-        assert wait_for(presence, 60).severity is Severity.OK
+        assert wait_for(presence, 60, print).severity is Severity.OK
         return [each["image"] for each in admitted(cluster, base)["spec"].get("initContainers", [])]
 
     with applied(cluster, base):

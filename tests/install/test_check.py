@@ -465,3 +465,8 @@ def test_events_that_a_sidecar_has_lost_are_a_failure(front, tmp_path):
         ready = json.dumps({"status": {"replicas": 1, "readyReplicas": 1}})
         front.kubectl("patch", "-nkube-system", "sts/audit-collector", "--subresource=status", "-p", ready)
         assert_finding(lines("0.0"), "losses", "warning", "has gaps: 2 (missing)")
+
+
+def test_a_wait_says_once_what_it_waits_for_and_ends_with_the_failure(front, capsys):
+    assert check(front, "v1.absent.example", "--wait=3s") == (2, [])
+    assert capsys.readouterr().err.count("Waiting, because no aggregated APIService is named v1.absent") == 1

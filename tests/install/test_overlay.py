@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.audit.policy_file import parse_policy
 from sidecar.cli import main as cli
-from sidecar.install.forms.guard import at_least
+from sidecar.install.forms.yaml_patterns import at_least
 from sidecar.redaction.rules_file import parse_redaction
 from tests.install.bases import (
     COMPONENTS,

@@ -122,6 +122,11 @@ def test_a_patch_of_the_workload_is_taken_too_and_can_drop_what_we_add(tmp_path)
     )
 
 
+def test_a_null_cannot_take_the_sidecar_away_from_a_server_that_has_moved(tmp_path):
+    patch = flag(tmp_path, "patch-file", "spec: {initContainers: null, volumes: null}")
+    assert render(tmp_path, shop(), patch) == render(tmp_path, shop())
+
+
 REFUSALS = {
     "unknown key 'imagePullSecrets'": "imagePullSecrets: [{name: a}]",
     "is audit-sidecar under initContainers": "spec: {containers: [{name: audit-sidecar}]}",

@@ -74,23 +74,29 @@ def check_all(client: ApiClient, question: Question) -> CheckResult:
     return CheckResult(severity, [(api, reports[api.spec.service]) for api in apis if api.spec.service])
 
 
-def wait_for(check: Callable[[], CheckResult], seconds: float) -> CheckResult:
+def wait_for(check: Callable[[], CheckResult], seconds: float, say: Callable[[str], object]) -> CheckResult:
     """Repeats `check` until nothing has failed twice in a row, or the time is up.
 
     Once is not enough: a rollout may be between two pods, and another kube-apiserver may lag behind.
+    It will `say` each new thing that it waits for.
     """
-    deadline, passed = time.monotonic() + seconds, False
+    deadline, passed, said = time.monotonic() + seconds, False, {""}
     while time.monotonic() + _POLL_SECONDS < deadline:
         try:
-            outcome = check()
+            result = check()
         except (ApiError, ConfigError) as error:  # the server's objects may be yet to come
             if isinstance(error, ApiError) and error.code in (401, 403):
                 raise
-            passed = False
+            passed, problem = False, str(error)
         else:
-            if passed and outcome.severity is not Severity.FAILED:
-                return outcome
-            passed = outcome.severity is not Severity.FAILED
+            if passed and result.severity is not Severity.FAILED:
+                return result
+            findings = (finding for _, report in result.reports for _, finding in report.findings)
+            passed = result.severity is not Severity.FAILED
+            problem = "" if passed else next((f.fact for f in findings if f.severity is Severity.FAILED), "")
+        if problem not in said:
+            said.add(problem)
+            say(problem)
         time.sleep(_POLL_SECONDS)
     return check()
 

@@ -12,15 +12,16 @@ The same marks choose between a value of the base and one of ours, where the com
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from sidecar.install import layout
-from sidecar.install.model import FieldPath, Item, Json, Resources
+from sidecar.install.forms import yaml_patterns
+from sidecar.install.model import FieldPath, Item, Json
 from sidecar.install.plan import sizing
 from sidecar.install.plan.edits import AtLeast, Default, Put, edited, pointer
 from sidecar.install.plan.planner import Plan
-from sidecar.install.plan.preconditions import EACH, Equals, HasWords, Matches, PathPattern, Precondition
+from sidecar.install.plan.preconditions import Equals, HasWords, Matches, Precondition
 
 # kustomize/webhook and the examples require a guard, and give it the label `extended`.
 SELECTOR = {"kind": "AuditSidecarGuard"}
@@ -33,9 +34,6 @@ TEMPLATE: FieldPath = ("spec", "template")
 
 _SIDECAR = f"spec.template.spec.initContainers.[name=^{layout.SIDECAR}$]"
 _MARK = "matched"
-_QUOTE = """["']?"""
-# How YAML may write these in a string: folded, doubled or after a backslash.
-_ESCAPED = {" ": r"\s+", "'": "''?", '"': r'\x{5c}?"', "\\": r"\x{5c}+"}
 
 
 @dataclass(frozen=True)
@@ -131,17 +129,6 @@ def copy(
     }
 
 
-def at_least(number: int) -> str:
-    """A pattern for the whole numbers from `number` up."""
-    digits = str(number)
-    greater = [
-        f"{digits[:i]}[{int(digit) + 1}-9]" + r"\d" * (len(digits) - i - 1)
-        for i, digit in enumerate(digits)
-        if digit != "9"
-    ]
-    return "(" + "|".join([digits, *greater, rf"\d{{{len(digits) + 1},}}"]) + ")"
-
-
 def _by_message(plan: Plan) -> dict[str, Precondition]:
     remedy = "write a component for this base with audit-sidecar overlay"
     return {
@@ -156,20 +143,15 @@ def _followed(plan: Plan, target: dict[str, str]) -> dict[str, _Followed]:
     def own(path: FieldPath, pattern: str, holder: dict[str, str], place: str) -> _Followed:
         return _Followed(_search(plan, Matches("", path, pattern)), _split(plan, path), holder, place)
 
-    found = {
-        f"has-{str(edit.path[-1]).rpartition('/')[2]}": own(
-            edit.path,
-            at_least(edit.value) if isinstance(edit, AtLeast) else "|[^n ].*|n[^u].*",  # anything but null
-            target,
-            _dotted((*TEMPLATE, *edit.path)),
-        )
-        for edit in plan.edits
-        if isinstance(edit, Default | AtLeast)
-    }
+    found = {}
+    for edit in (each for each in plan.edits if isinstance(each, Default | AtLeast)):
+        kept = yaml_patterns.at_least(edit.value) if isinstance(edit, AtLeast) else yaml_patterns.NOT_NULL
+        name = str(edit.path[-1]).rpartition("/")[2]
+        found[f"has-{name}"] = own(edit.path, kept, target, _dotted((*TEMPLATE, *edit.path)))
     for binding in (each for each in plan.resources if "subjects" in each):
         selector = {"kind": binding["kind"], "name": binding["metadata"]["name"]}
         found["has-account"] = own(_account_path(plan), ".+", selector, "subjects.0.name")
-    guaranteed = _Search("pod", _guaranteed(plan))
+    guaranteed = _Search("pod", yaml_patterns.guaranteed(plan.server.pod))
     found["is-guaranteed"] = _Followed(guaranteed, ("resources",), target, f"{_SIDECAR}.resources")
     flag = _shutdown_flag(plan, plan.server.workload.waits_for_old_pod)
     if plan.server.workload.kind == "Deployment" and flag in plan.sidecar["args"]:
@@ -184,13 +166,11 @@ def _shutdown_flag(plan: Plan, delays_next_pod: bool) -> str:
 
 def _account_path(plan: Plan) -> FieldPath:
     pod = plan.server.pod
-    return (
-        "spec",
-        "serviceAccount" if pod.service_account and not pod.service_account_name else "serviceAccountName",
-    )
+    is_older_spelling = pod.service_account and not pod.service_account_name
+    return "spec", "serviceAccount" if is_older_spelling else "serviceAccountName"
 
 
-def _split(plan: Plan, path: FieldPath) -> FieldPath:
+def _split(plan: Plan, path: tuple[Any, ...]) -> tuple[Any, ...]:
     """A path of the pod as one of an entry. The server has its own copy, since no pattern has indexes."""
     return ("server", *path[3:]) if path[:3] == plan.server.path else ("pod", *path)
 
@@ -208,83 +188,8 @@ def _protected(pattern: str) -> str:
     return pattern.replace(r"\.", r"\x2e").replace("].", "](?:).")
 
 
-# Patterns over YAML as kustomize writes it: in block style, with sorted keys, and with lists not indented.
-
-
 def _search(plan: Plan, precondition: Matches | HasWords) -> _Search:
-    in_server = precondition.path[:3] == plan.server.path
-    steps: PathPattern = precondition.path[3:] if in_server else precondition.path
+    field, *steps = _split(plan, precondition.path)
     if isinstance(precondition, HasWords):
-        steps, times = (*steps, EACH), 1
-        value = r"\n- ".join(f"{_QUOTE}{_literal(word)}{_QUOTE}$" for word in precondition.words)
-    else:
-        times, pattern = precondition.times, precondition.pattern
-        if pattern.startswith(".*") and pattern != ".*":  # which may pass over the lines of a block scalar
-            pattern = rf"(?:.*\n+ {{{2 * sum(step != EACH for step in steps)}}})*{pattern}"
-        value = f"{_QUOTE}(?:{pattern}){_QUOTE}$"
-    lines = list(_lines(steps))
-    counted = sum(step != EACH for step in steps[: steps.index(EACH)]) if times > 1 else 0
-    last = "".join(lines[counted:]) + value
-    return _Search(
-        "server" if in_server else "pod",
-        "".join(lines[:counted]) + (f"(?:{last}){{{times}}}" if times > 1 else last),
-    )
-
-
-def _lines(steps: PathPattern) -> Iterator[str]:
-    """For each key, the way to it through its parent's block. The last leads up to the value."""
-    keys = [step if isinstance(step, tuple) else (str(step),) for step in steps if step != EACH]
-    for depth, names in enumerate(keys):
-        key = "|".join(map(_literal, names))
-        way = rf"(?:\n+[ -]{{{2 * depth}}}.*)*\n+[ -]{{{2 * depth}}}" if depth else "^"
-        ends = depth == len(keys) - 1 and steps[-1] != EACH
-        yield f"{way}(?:{key}):" + (" ?" if ends else "")
-    if steps[-1] == EACH:
-        yield rf"(?:\n+[ -]{{{2 * len(keys)}}}.*)*\n+ {{{2 * len(keys) - 2}}}- "
-
-
-def _guaranteed(plan: Plan) -> str:
-    """A pattern cannot compare requests with limits, so it knows them to be equal in two cases only.
-
-    Either a container has limits and no requests, or it has the very values that the plan found equal.
-    """
-
-    def block(kind: str, amounts: dict[str, str]) -> str:
-        others = r"(?:\n {8}[^cm].*)*"
-        lines = "".join(
-            rf"\n {{8}}{name}: {_QUOTE}{amounts[name]}{_QUOTE}{others}" for name in sorted(amounts)
-        )
-        return rf"(?:\n {{6}}{kind}:.*{others}{lines})" + ("" if amounts else "?")
-
-    def exactly(resources: Resources) -> str:
-        kinds = {"limits": resources.limits, "requests": resources.requests}
-        return "".join(
-            block(
-                kind,
-                {
-                    name: _literal(f"{v:g}" if isinstance(v, float) else v)
-                    for name, v in amounts.items()
-                    if name in sizing.QOS_RESOURCES
-                },
-            )
-            for kind, amounts in kinds.items()
-        )
-
-    pod = plan.server.pod
-    equal = [
-        exactly(c.resources) for c in [*pod.containers, *pod.init_containers] if sizing.is_guaranteed([c])
-    ]
-    shapes = "|".join(
-        [block("limits", dict.fromkeys(sizing.QOS_RESOURCES, r"\S+")) + block("requests", {}), *equal]
-    )
-    rest = r"(?:\n+ {4}.*)*"
-    item = rf"\n {{2}}- .*{rest}\n {{4}}resources:(?:{shapes})(?:\n {{4}}\S.*{rest})?"
-    init_containers = (
-        rf"\n(?: {{2}}\w.*\n(?:.*\n)*)? {{2}}initContainers:(?:{item})+" if pod.init_containers else ""
-    )
-    return rf"^ {{2}}containers:(?:{item})+{init_containers}(?:\n {{2}}\w|\z)"
-
-
-def _literal(text: str) -> str:
-    """In hexadecimal, punctuation means nothing to a pattern or to kustomize's path syntax."""
-    return re.sub(r"[^-\w=/,:]", lambda match: _ESCAPED.get(match[0], rf"\x{{{ord(match[0]):x}}}"), text)
+        return _Search(field, yaml_patterns.having_words(tuple(steps), precondition.words))
+    return _Search(field, yaml_patterns.matching(tuple(steps), precondition.pattern, precondition.times))

@@ -10,6 +10,7 @@ from sidecar.install.plan.choices import Choices
 from sidecar.install.plan.destination import Sending, SidecarVolume, field_variable
 from sidecar.install.plan.edits import Default, Edit, Merge, Put
 from sidecar.install.plan.handover import Handover
+from sidecar.install.plan.preconditions import ALL_CONTAINERS, EACH, Matches, Precondition, lacks
 from sidecar.install.server import AggregatedServer
 
 _KEY_DIR = f"{layout.CONFIG_DIR}/key"
@@ -75,6 +76,18 @@ def sidecar_edits(
         *([Put(("metadata", "annotations", _ESCROW_KEY), choices.escrow_key)] if escrow else []),
         Merge(("spec", "initContainers"), [msgspec.to_builtins(container)]),
         Merge(("spec", "volumes"), [{"name": volume.name, **volume.source} for volume in volumes]),
+    ]
+
+
+def preconditions(server: AggregatedServer) -> list[Precondition]:
+    volumes, limits = (
+        ("spec", "volumes", EACH, "name"),
+        (*ALL_CONTAINERS, "resources", "limits", "ephemeral-storage"),
+    )
+    return [
+        lacks("the pod has the sidecar already", (*ALL_CONTAINERS, "name"), layout.SIDECAR),
+        lacks("the pod has the sidecar's volumes", volumes, f"{layout.SIDECAR}-.*"),
+        Matches("its ephemeral-storage limits have changed", limits, expected=sizing.limits_disk(server.pod)),
     ]
 
 

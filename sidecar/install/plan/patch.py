@@ -13,7 +13,7 @@ from sidecar.install import layout
 from sidecar.install.model import FieldPath, Item, Json, Pod, value_at
 from sidecar.install.objects import convert
 from sidecar.install.plan.choices import read_text
-from sidecar.install.plan.edits import MERGE_KEYS, Edit, Merge, Put
+from sidecar.install.plan.edits import MERGE_KEYS, AtLeast, Default, Edit, Merge, Put, edited
 from sidecar.support.errors import ConfigError
 
 SIDECAR_PATH = ("spec", "initContainers", Item("name", layout.SIDECAR))
@@ -49,13 +49,27 @@ def with_patch(edits: list[Edit], patch: Json, pod: Json) -> list[Edit]:
         if isinstance(change, Merge):
             edits = _with_item(edits, change, pod)
             continue
-        # Ours give way, even those that set a whole map of which this is one field.
-        edits = [e for e in edits if e.path[: len(change.path)] != change.path[: len(e.path)]]
+        edits = [each for each in edits if not _gives_way(each, change.path)]
         if change.value is not None:
             edits.append(change)
         elif value_at(pod, change.path) is not None:
             raise ConfigError(f"--patch-file cannot remove the pod's own {change.path[-1]}")
     return edits
+
+
+def patched_alone(pod: Json, patch: Json) -> Json:
+    """The pod with the patch, but without the sidecar and whatever the patch says of it and its volumes."""
+    spec = patch.get("spec", {})
+    volumes = [each for each in spec.get("volumes") or [] if not each["name"].startswith(layout.SIDECAR)]
+    return edited(
+        pod, with_patch([], patch | {"spec": spec | {"initContainers": [], "volumes": volumes}}, pod)
+    )
+
+
+def _gives_way(ours: Edit, path: FieldPath) -> bool:
+    """A value that we set only if the pod has none would otherwise be put back over the patch's."""
+    overlaps = ours.path[: len(path)] == path[: len(ours.path)]
+    return overlaps and isinstance(ours, Default | AtLeast)
 
 
 def _refuse_bad_structure(value: Any, source: str, name: str = "") -> None:

@@ -12,12 +12,10 @@ from sidecar.install.plan.collector import collector_objects
 from sidecar.install.plan.destination import Sending, plan_sending
 from sidecar.install.plan.edits import Append, AtLeast, Default, Edit, Put, edited, last_edited_container
 from sidecar.install.plan.handover import Handover, assumptions
-from sidecar.install.plan.patch import SIDECAR_PATH, with_patch
+from sidecar.install.plan.patch import SIDECAR_PATH, patched_alone, with_patch
 from sidecar.install.plan.preconditions import (
-    ALL_CONTAINERS,
     EACH,
     Equals,
-    Matches,
     Precondition,
     first_failure,
     implied_by,
@@ -80,16 +78,20 @@ def make_plan(server: AggregatedServer, choices: Choices) -> Plan:
     pod, given = server.pod, value_at(choices.patch, (*SIDECAR_PATH, "resources")) or {}
     sizes = {guaranteed: sizing.resources(pod, guaranteed, given) for guaranteed in (True, False)}
     size = sizes[sizing.is_guaranteed([*pod.containers, *pod.init_containers])]
+    port_edits, port_preconditions = _open_low_port(server, handover.public_port)
     edits = [
         *_pod_edits(server, sending, choices),
         *container.sidecar_edits(server, handover, sending, choices, size),
         *handover.edits,
         *probes.server_edits(server, handover),
-        *_low_port_edits(server, handover.public_port),
+        *port_edits,
     ]
     edits = with_patch(edits, choices.patch, server.template)
-    preconditions = list(_preconditions(server, handover, edits))
-    _refuse_failure(preconditions, server, choices)
+    preconditions = [*_preconditions(server, handover, edits), *port_preconditions]
+    if complaint := first_failure(preconditions, server.template):
+        raise ConfigError(f"{server.workload} cannot be patched as asked, because {complaint}")
+    if complaint := first_failure(preconditions, patched_alone(server.template, choices.patch)):
+        raise ConfigError(f"with --patch-file, {complaint}; make that change in the server's own manifests")
     return Plan(
         server=server,
         handover=handover,
@@ -132,70 +134,35 @@ def _pod_edits(server: AggregatedServer, sending: Sending, choices: Choices) -> 
 
 
 def _preconditions(server: AggregatedServer, handover: Handover, edits: list[Edit]) -> Iterator[Precondition]:
-    for index, each in enumerate(server.pod.containers[: last_edited_container(edits) + 1]):
-        yield Equals(
-            f"container {index} is not {each.name}", ("spec", "containers", index, "name"), each.name
-        )
-    yield lacks("the pod has the sidecar already", (*ALL_CONTAINERS, "name"), layout.SIDECAR)
-    yield lacks(
-        "the pod has the sidecar's volumes", ("spec", "volumes", EACH, "name"), f"{layout.SIDECAR}-.*"
-    )
+    for index, name in enumerate(c.name for c in server.pod.containers[: last_edited_container(edits) + 1]):
+        yield Equals(f"container {index} is not {name}", ("spec", "containers", index, "name"), name)
+    yield from container.preconditions(server)
     yield from assumptions(server, handover)
     yield from probes.preconditions(server)
     yield from mesh.preconditions(server)
-    disk_limits = (*ALL_CONTAINERS, "resources", "limits", "ephemeral-storage")
-    yield Matches(
-        "the pod's ephemeral-storage limits have changed",
-        disk_limits,
-        expected=sizing.limits_disk(server.pod),
-    )
-    if handover.public_port < 1024:
-        complaint, sysctls = "the pod's sysctls have changed", ("spec", "securityContext", "sysctls")
-        given = (*sysctls, Item("name", _LOW_PORT_SYSCTL), "value")
-        value = value_at(server.template, given)
-        yield (
-            Equals(complaint, given, value)
-            if value
-            else lacks(complaint, (*sysctls, EACH, "name"), _LOW_PORT_SYSCTL)
-        )
     yield from implied_by(edits, server.template)
 
 
-def _refuse_failure(preconditions: list[Precondition], server: AggregatedServer, choices: Choices) -> None:
-    if complaint := first_failure(preconditions, server.template):
-        raise ConfigError(f"{server.workload} cannot be patched as asked, because {complaint}")
-    # The patch must not undo what the plan relies on. This leaves out what it says of our additions.
-    spec = choices.patch.get("spec", {})
-    volumes = [each for each in spec.get("volumes") or [] if not each["name"].startswith(layout.SIDECAR)]
-    others = choices.patch | {"spec": spec | {"initContainers": [], "volumes": volumes}}
-    if complaint := first_failure(
-        preconditions, edited(server.template, with_patch([], others, server.template))
-    ):
-        raise ConfigError(f"with --patch-file, {complaint}; make that change in the server's own manifests")
-
-
-def _low_port_edits(server: AggregatedServer, port: int) -> list[Edit]:
+def _open_low_port(server: AggregatedServer, port: int) -> tuple[list[Edit], list[Precondition]]:
     """Opens a port below 1024 to the non-root sidecar. A capability would not survive its exec."""
     if port >= 1024:
-        return []
+        return [], []
     if server.pod.host_network:
         raise ConfigError(
             f"{server} listens on the node's port {port}, which the non-root sidecar cannot bind; "
             "move it to a port from 1024 up"
         )
-    given = [
-        sysctl.value for sysctl in server.pod.security_context.sysctls if sysctl.name == _LOW_PORT_SYSCTL
-    ]
-    if given and not (given[0].isdecimal() and int(given[0]) <= port):
+    complaint, sysctls = "the pod's sysctls have changed", ("spec", "securityContext", "sysctls")
+    path = (*sysctls, Item("name", _LOW_PORT_SYSCTL), "value")
+    if (given := value_at(server.template, path)) is None:
+        # Container runtimes default to 0, and another listener in the pod may rely on that.
+        edit = Append(sysctls, [{"name": _LOW_PORT_SYSCTL, "value": "0"}])
+        return [edit], [lacks(complaint, (*sysctls, EACH, "name"), _LOW_PORT_SYSCTL)]
+    if not (str(given).isdecimal() and int(given) <= port):
         raise ConfigError(
             f"{server.workload} sets {_LOW_PORT_SYSCTL} above its port {port}; lower or remove it"
         )
-    # Container runtimes default to 0, and another listener in the pod may rely on that.
-    return (
-        []
-        if given
-        else [Append(("spec", "securityContext", "sysctls"), [{"name": _LOW_PORT_SYSCTL, "value": "0"}])]
-    )
+    return [], [Equals(complaint, path, given)]
 
 
 def _default_rules(server: AggregatedServer, handover: Handover) -> dict[str, str]:
