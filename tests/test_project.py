@@ -57,6 +57,12 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
+def test_every_file_that_the_architecture_names_exists():
+    names = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert names
+    assert [name for name in names if not any(source.match(name) for source in SOURCES)] == []
+
+
 def imported_modules(source):
     for node in ast.walk(ast.parse(source.read_text())):
         if isinstance(node, ast.Import):
