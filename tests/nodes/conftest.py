@@ -27,7 +27,7 @@ def previous_release(tmp_path_factory):
         return None
     source = tmp_path_factory.mktemp("previous-source")
     subprocess.run(["tar", "-C", source, "-x"], input=archive.stdout, check=True)
-    return Release(PREVIOUS_VERSION, source, install_package(source, tmp_path_factory.mktemp("previous")))
+    return Release(PREVIOUS_VERSION, source, install_package(source, source / "installed"))
 
 
 @pytest.fixture(scope="session")

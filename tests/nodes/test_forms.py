@@ -4,6 +4,7 @@ import pytest
 
 from tests.nodes.rig.manual import CURRENT, AdmissionPolicy, Helm, Kustomize, Manifests
 from tests.nodes.rig.servers import stand_in
+from tests.nodes.rig.site import COLLECTOR
 from tests.nodes.rig.writes import Writes
 
 pytestmark = pytest.mark.nodes
@@ -49,6 +50,8 @@ def test_upgrading_loses_no_write(site, form, previous_release):
         site.restart_server()
     site.wait_for_api()
     site.disown_containers()
+    running = site.cluster.kubectl("exec", "-nkube-system", COLLECTOR, "--", "audit-sidecar", "--version")
+    assert running.split()[1] == previous_release.version
 
     with Writes(site.cluster) as writes:
         writes.wait_for_more()

@@ -211,8 +211,7 @@ def test_a_server_without_trust_flags_learns_through_the_relay_to_believe_the_si
     [pod] = site.cluster.wait_for_pods("shop")
     site.wait_for_collector()
 
-    path = "/apis/shop.example/v1/orders"
-    allowed, refused = (get_directly(site, pod, 8443, path, user) for user in ("admin", "eve"))
+    allowed, refused = (get_directly(site, pod, 8443, "/orders", user) for user in ("admin", "eve"))
 
     assert (allowed.status, refused.status) == (404, 403)
     assert 'User "eve" cannot' in refused.json()["message"]
