@@ -1,4 +1,4 @@
-"""`check` against a real kube-apiserver. A wholly healthy installation is in test_pod.py."""
+"""`check` against a real kube-apiserver. A wholly healthy installation is in tests/nodes."""
 
 import base64
 import contextlib

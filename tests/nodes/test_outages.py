@@ -45,6 +45,7 @@ def test_draining_the_node_that_has_everything_loses_no_write(site):
     site.assert_whole()
 
 
+@pytest.mark.timeout(600 + ABSENCE)
 def test_no_write_is_lost_while_the_collector_is_away_and_each_node_is_drained(site):
     site.install(stand_in(site.cluster))
     first_server = site.server()

@@ -215,7 +215,12 @@ def test_a_server_without_trust_flags_learns_through_the_relay_to_believe_the_si
 
     assert (allowed.status, refused.status) == (404, 403)
     assert 'User "eve" cannot' in refused.json()["message"]
-    assert [event_for(site, each)["user"]["username"] for each in (allowed, refused)] == ["admin", "eve"]
+
+    def recorded():  # by path, as this server answers with no Audit-Id
+        events = [event for event in site.collected() if event["requestURI"] == "/orders"]
+        return len(events) >= 2 and {e["user"]["username"]: e["responseStatus"]["code"] for e in events}
+
+    assert wait_until(recorded, "both events", DEADLINE) == {"admin": 404, "eve": 403}
     assert_closed(site, pod, int(flags_of(bases.sidecar_of(rendered))["backend-url"].rpartition(":")[2]))
 
 
