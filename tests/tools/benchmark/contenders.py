@@ -11,6 +11,7 @@ from tests.rig.collector import Collector
 from tests.rig.programs import program
 from tests.rig.sidecar import Sidecar
 from tests.rig.waiting import free_port, wait_until
+from tests.tools.benchmark import usage
 from tests.tools.benchmark.setting import BenchmarkError, endpoint, on_core
 
 
@@ -26,6 +27,10 @@ class Contender:
         self.webhook_config = setting.kubeconfig(directory / "webhook.json", self.receiver_port)
         self.server_endpoint = endpoint(setting.serving, setting.authority)
         self.client_endpoint = endpoint(setting.client, setting.authority)
+
+    @property
+    def measured_pids(self):
+        return [self.process.pid] if self.process else []
 
     def spawn(self):
         with (self.directory / "stderr").open("wb") as output:
@@ -149,6 +154,19 @@ class Collecting(OurSidecar):
 
     def logged_events(self):
         return requests_in(self.collector.lines())
+
+
+class DefaultInstall(Collecting):
+    """The sidecar and `collect`, on one core and measured together."""
+
+    @property
+    def measured_pids(self):
+        return [self.sidecar.process.pid, self.collector.process.pid]
+
+    def __enter__(self):
+        super().__enter__()
+        usage.pin(self.sidecar.process.pid, self.setting.proxy_core)
+        return self
 
 
 def read_logs(paths):

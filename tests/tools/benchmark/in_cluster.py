@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from tests.rig.aggregated import flunder_api
 from tests.rig.control_plane import token
 from tests.tools.benchmark import traffic, usage
-from tests.tools.benchmark.contenders import CONTENDERS, read_logs
+from tests.tools.benchmark.contenders import CONTENDERS, DefaultInstall, OurSidecar, Peer, read_logs
 from tests.tools.benchmark.driver import Rig
 from tests.tools.benchmark.measure import Run, Sample, Trial
 from tests.tools.benchmark.objects import API_VERSION
@@ -26,7 +26,8 @@ def _trusting(setting, front):
 
 
 @contextmanager
-def through_aggregator(at_once, setting, front):
+def through_aggregator(at_once, setting, front, *, ours=OurSidecar, way="through the aggregator"):
+    proxies = {"sidecar": ours, "peer": Peer}
     setting = _trusting(setting, front)
     exchanges = [replace(each, caller=replace(ADMIN, token=token("admin"))) for each in traffic.creates(1024)]
     traffic_file = traffic.write_traffic(setting.directory / "through-aggregator", exchanges)
@@ -36,7 +37,7 @@ def through_aggregator(at_once, setting, front):
     def start(contender):
         with (
             setting.scratch() as scratch,
-            CONTENDERS[contender](setting, scratch, "webhook") as proxy,
+            proxies[contender](setting, scratch, "webhook") as proxy,
             # HTTP/1.1 as far as the aggregator, which leaves it more of the core that they share.
             Rig(setting, scratch, traffic_file, front.port, client, proxy, http2=False) as rig,
         ):
@@ -51,7 +52,7 @@ def through_aggregator(at_once, setting, front):
             yield measure
             run.verify()
 
-    yield Trial(f"1 KiB create through the aggregator, {at_once} at once", ("sidecar", "peer"), start)
+    yield Trial(f"1 KiB create {way}, {at_once} at once", tuple(proxies), start)
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def own_audit_flags(setting, front):
             exchanges = traffic.dry_runs(ADMIN, namespace)
             traffic_file = traffic.write_traffic(directory / namespace, exchanges)
             server = SimpleNamespace(
-                process=api.server.daemon.process,
+                measured_pids=[api.server.daemon.process.pid],
                 sink="log",
                 audited_methods=["POST"] if namespace == "audited" else [],
                 logged_events=lambda: read_logs(api.server.directory.glob("audit*.log")),
@@ -107,6 +108,9 @@ def own_audit_flags(setting, front):
 
 TRIALS = {
     **{f"aggregator-{n}": partial(through_aggregator, n) for n in (20, 100, 400)},
+    "default-install": partial(
+        through_aggregator, 20, ours=DefaultInstall, way="from the aggregator to the collector's disk"
+    ),
     "idle": idle,
     "server-flags": own_audit_flags,
 }

@@ -65,10 +65,10 @@ class Run:
         return 0
 
     def _cpu(self):
-        return usage.cpu_seconds(self.proxy.process.pid) if self.proxy.process else 0
+        return sum(map(usage.cpu_seconds, self.proxy.measured_pids))
 
     def _peak_mib(self):
-        return usage.memory_mib(self.proxy.process.pid, "VmHWM")
+        return sum(usage.memory_mib(pid, "VmHWM") for pid in self.proxy.measured_pids)
 
     def warm_up(self, seconds, **load):
         """Opens the connections, fills caches and starts any worker."""
@@ -84,7 +84,7 @@ class Run:
             cpu = self._cpu() - cpu
         requests, seconds = report["requests"], report["seconds"]
         sample = Sample(requests / seconds, p50=report["p50"], p99=report["p99"], http2=report["http2"])
-        if self.proxy.process:
+        if self.proxy.measured_pids:
             sample.cpu, sample.proxy_busy = cpu / requests, busy / seconds
             sample.peak_mib = self._peak_mib()
         return sample

@@ -69,6 +69,11 @@ def _targets(results):
         if target.rival:
             value /= result.figure(target.rival, target.figure)
             unit, what = "x", f"{what}, against {target.rival}"
+        elif target.baseline:
+            if not (baseline := results.get(target.baseline)):
+                continue
+            value /= baseline.figure("sidecar", target.figure)
+            unit, what = "x", f"{what}, against a {baseline.title}"
         must = f"{'at least' if target.is_minimum else 'at most'} {target.must:,g}{unit}"
         goal = f"{target.goal:,g}{unit}" if target.goal else ""
         measured = [_number(value, unit=unit), "met" if target.is_met_by(value) else "**missed**"]

@@ -89,12 +89,15 @@ def test_targets_are_judged_by_the_ratio_of_medians():
 
     tables = targets(
         {
-            "create-webhook": Result("hook", {"sidecar": runs(100, 90, 900), "peer": runs(900, 910, 10)}),
+            "create-webhook": Result("hook", {"sidecar": runs(100, 90, 900), "peer": runs(950, 960, 10)}),
             "create-log": Result("log", {"sidecar": runs(100), "nginx": runs(25)}),
+            "create-log" + TENFOLD: Result("plain create", {"sidecar": runs(200)}),
+            "cbor" + TENFOLD: Result("cbor", {"sidecar": runs(500)}),
         }
     )
-    assert "| hook | requests per CPU-second, against peer | at least 8x | 10x | 9.00x | met |" in tables
-    assert "| log | CPU, against nginx | at most 3x | 2.5x | 4.00x | **missed** |" in tables
+    assert "| hook | requests per CPU-second, against peer | at least 9x | 12x | 9.50x | met |" in tables
+    assert "| log | CPU, against nginx | at most 2.3x | 1.8x | 4.00x | **missed** |" in tables
+    assert "| cbor | CPU, against a plain create | at most 3x | 2x | 2.50x | met |" in tables
 
 
 def test_a_figure_goes_to_the_table_for_its_kind_of_work():
@@ -144,7 +147,7 @@ def test_every_kind_of_work_is_answered_and_recorded(capsys):
     for name in ("go", "nginx", "etcd", "kube-apiserver", "kubectl"):
         program(name)
     usual = [name for name in WORKLOADS if not name.endswith(TENFOLD)]
-    others = ["overlay", "aggregator-20", "idle", "server-flags"]
+    others = ["overlay", "aggregator-20", "default-install", "idle", "server-flags"]
     assert main([*usual, *others, "--rounds=1", "--seconds=0.05"]) == 0
     tables = capsys.readouterr().out
     assert all(f"| {WORKLOADS[name].title} |" in tables for name in usual)

@@ -106,6 +106,9 @@ WORKLOADS |= {
     f"{name}-http1": replace(WORKLOADS[name], http2=False, rivals=("nginx",))
     for name in ("create-log", "get", "watch")
 }
+WORKLOADS["create-log-quiet"] = replace(
+    WORKLOADS["latency"], title="1 KiB create, to the log, one connection", sink="log", rivals=("nginx",)
+)
 WORKLOADS["handshake-rsa"] = replace(
     WORKLOADS["handshake"], title="create on a new TLS connection, RSA certificate", rsa=True
 )
