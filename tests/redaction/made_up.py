@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 _random = random.Random(11)
+seed = _random.seed
 ALNUM, HEX, UPPER = (
     string.ascii_letters + string.digits,
     "0123456789abcdef",

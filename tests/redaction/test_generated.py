@@ -47,7 +47,7 @@ def test_a_generated_word_goes_and_the_text_around_it_stays(shape):
 
 
 @pytest.mark.parametrize(
-    ("length", "alphabet", "most_missed"),
+    ("length", "alphabet", "most_missed_in_500"),
     [
         (22, ALNUM, 2),
         (16, ALNUM, 15),
@@ -58,10 +58,11 @@ def test_a_generated_word_goes_and_the_text_around_it_stays(shape):
         (32, HEX, 0),
     ],
 )
-def test_few_of_500_random_words_are_missed(length, alphabet, most_missed):
-    words = [letters(length, alphabet) for _ in range(500)]
+def test_few_random_words_are_missed(length, alphabet, most_missed_in_500):
+    words = [letters(length, alphabet) for _ in range(5000)]  # so many that the seed hardly matters
     results = logged({"notes": [f"use {word} here" for word in words]})["notes"]
-    assert sum(len(each) > len(f"use {HIDDEN} here") + length // 3 for each in results) <= most_missed
+    missed = sum(len(each) > len(f"use {HIDDEN} here") + length // 3 for each in results)
+    assert missed / 10 <= most_missed_in_500
 
 
 def public_keys():
