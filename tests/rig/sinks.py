@@ -7,6 +7,7 @@ import os
 import re
 import resource
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -192,7 +193,8 @@ class Rig:
         while not condition():
             assert time.monotonic() < deadline, "the condition never came true"
             self.reactor.iterate(0.002)
-            self.reactor.skipped += 0.002 * (speed - 1)
+            if speed > 1 and not _another_thread_works():  # or a busy machine would look like a timeout
+                self.reactor.skipped += 0.002 * (speed - 1)
 
     def skip(self, seconds):
         """Puts the clock forward, and runs what has become due."""
@@ -225,3 +227,13 @@ class Rig:
             self.close(backends, timeout=0)
         self.reactor.stop()
         self.reactor.iterate()
+
+
+def _another_thread_works():
+    """Whether a receiver or a writer is running, or waits for a core or the disk. Only Linux can tell."""
+    for stat in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # it has just ended
+            state = stat.read_text().rpartition(") ")[2][0]
+            if state in "RD" and int(stat.parent.name) != threading.get_native_id():
+                return True
+    return False
