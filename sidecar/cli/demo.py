@@ -90,5 +90,7 @@ def _audit_two_writes(directory: Path) -> str:
 def _transcript(directory: Path, arguments: str) -> str:
     """Runs a command, and returns it with its output as a terminal would show them."""
     command = [*AUDIT_SIDECAR, *arguments.split()]
-    result = subprocess.run(command, cwd=directory, stdout=subprocess.PIPE, text=True)
+    result = subprocess.run(
+        command, cwd=directory, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     return f"$ audit-sidecar {arguments}\n{result.stdout.strip()}"

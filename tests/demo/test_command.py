@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -40,8 +41,11 @@ def test_the_demo_shows_a_diff_without_the_passwords_and_catches_a_forgery(demo)
     assert "spec.password" in diff
     assert "hunter2" not in diff
     assert "swordfish" not in diff
-    assert "is whole, and its signatures are valid" in whole
-    assert "FAULT forged.log:" in forged
+    assert re.fullmatch(
+        r".*\n *The trail is whole from \S+ to \S+ \(4 events of 1 pod\)\.\n\n.*\n\n *", whole
+    )
+    assert "altered: forged.log:3 is not the event that forged.log:4 names" in forged
+    assert "The trail is altered" in forged
 
 
 def test_json_is_the_logged_event_without_the_password(demo):
