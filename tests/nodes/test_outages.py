@@ -19,12 +19,6 @@ FAMILY = "IPv6"
 ABSENCE = int(os.environ.get("COLLECTOR_ABSENCE_SECONDS", "0"))
 
 
-def drain(site, node):
-    flags = "--ignore-daemonsets", "--delete-emptydir-data", f"--timeout={DEADLINE}s"
-    site.cluster.kubectl("drain", node, *flags)
-    site.cluster.kubectl("uncordon", node)
-
-
 def scale_collector(site, replicas):
     site.cluster.kubectl("scale", "-nkube-system", "statefulset/audit-collector", f"--replicas={replicas}")
 
@@ -37,7 +31,7 @@ def test_draining_the_node_that_has_everything_loses_no_write(site):
 
     with Writes(site.cluster) as writes:
         writes.wait_for_more()
-        drain(site, first)
+        site.cluster.drain(first)
         writes.wait_for_more()
 
     assert [pod["spec"]["nodeName"] for pod in (site.server(), site.wait_for_collector())] == [second] * 2
@@ -58,7 +52,7 @@ def test_no_write_is_lost_while_the_collector_is_away_and_each_node_is_drained(s
         back_at = time.monotonic() + ABSENCE
         for node in NODES:
             writes.wait_for_more()
-            drain(site, node)
+            site.cluster.drain(node)
         writes.wait_for_more()
         time.sleep(max(0, back_at - time.monotonic()))
         scale_collector(site, 1)

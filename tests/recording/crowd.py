@@ -91,6 +91,8 @@ def list_configmaps(_request):
 
 
 class Crowd(ExitStack):
+    host = "127.0.0.1"
+
     def __init__(self, directory):
         super().__init__()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -149,7 +151,7 @@ class Crowd(ExitStack):
         """As the aggregator does for `user`, or with no credentials if that is None."""
         credential = self.pod.front_proxy if user else None
         groups = ["system:serviceaccounts", "system:serviceaccounts:shop", "system:authenticated"]
-        client = Http2Client(self.sidecar.port, credential, identity(user, groups) if user else ())
+        client = Http2Client(self.sidecar.port, credential, identity(user, groups) if user else (), self.host)
         self.callers.enter_context(client).connect().socket.settimeout(120)
         if not reading:
             client.socket.sendall(frame(http2.SETTINGS, payload=(4).to_bytes(2) + bytes(4)))

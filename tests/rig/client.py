@@ -98,17 +98,15 @@ def read_to_end(connection):
 
 
 class Client:
-    """One keep-alive connection to 127.0.0.1, for one thread. `headers` go with every request."""
+    """One keep-alive connection, for one thread. `headers` go with every request."""
 
-    def __init__(self, port, credential=None, headers=()):
-        self.port = port
+    def __init__(self, port, credential=None, headers=(), host="127.0.0.1"):
+        self.host, self.port = host, port
         self.headers = list(headers)
         self.context = (
             client_context(credential.cert_file, credential.key_file) if credential else client_context()
         )
-        self.connection = http.client.HTTPSConnection(
-            "127.0.0.1", port, context=self.context, timeout=TIMEOUT
-        )
+        self.connection = http.client.HTTPSConnection(host, port, context=self.context, timeout=TIMEOUT)
 
     def request(self, method, target, body=None, headers=()):
         """Returns a Reply (status, headers, body, json(), audit_id). Any body but bytes goes as JSON."""
@@ -134,7 +132,7 @@ class Client:
 
     def connect(self):
         """A new TLS socket with this client's certificate, for bytes that http.client would not write."""
-        return self.context.wrap_socket(socket.create_connection(("127.0.0.1", self.port), TIMEOUT))
+        return self.context.wrap_socket(socket.create_connection((self.host, self.port), TIMEOUT))
 
     def close(self):
         self.connection.close()

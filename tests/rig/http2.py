@@ -69,10 +69,10 @@ class Stream:
 
 
 class Http2Client:
-    """One connection to 127.0.0.1, for one thread, made at its first use. `headers` go with every request."""
+    """One connection, for one thread, made at its first use. `headers` go with every request."""
 
-    def __init__(self, port, credential=None, headers=()):
-        self.port, self.headers, self.socket = port, list(headers), None
+    def __init__(self, port, credential=None, headers=(), host="127.0.0.1"):
+        self.host, self.port, self.headers, self.socket = host, port, list(headers), None
         self.context = client_context(*([credential.cert_file, credential.key_file] if credential else []))
         self.context.set_alpn_protocols(["h2"])
 
@@ -82,7 +82,7 @@ class Http2Client:
         return SimpleNamespace(sock=self.socket)
 
     def connect(self):
-        plain = socket.create_connection(("127.0.0.1", self.port), TIMEOUT)
+        plain = socket.create_connection((self.host, self.port), TIMEOUT)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = self.context.wrap_socket(plain)
         assert self.socket.selected_alpn_protocol() == "h2"

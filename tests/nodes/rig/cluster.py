@@ -8,6 +8,7 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 from tests.rig.client import Client, bearer
 from tests.rig.control_plane import token
@@ -23,8 +24,12 @@ _CLONE_NEWNET = 0x40000000
 class Cluster:
     """All that it knows is in `directory`, so a second process can use a cluster that another keeps up."""
 
+    port = API_PORT
+
     def __init__(self, directory):
         self.directory = directory
+        pem = directory / "control-plane" / "front-proxy.pem"
+        self.front_proxy = SimpleNamespace(cert_file=pem, key_file=pem)  # the aggregator's credential
         self.network = f"/proc/{self.pid('control-plane')}/ns/net"
 
     def pid(self, host):
@@ -73,6 +78,17 @@ class Cluster:
         reply = self.request("GET", path)
         assert reply.status == 200, reply.body
         return reply.json()["items"]
+
+    def availability(self, group_version):
+        """The APIService's Available condition."""
+        group, version = group_version.split("/")
+        path = f"/apis/apiregistration.k8s.io/v1/apiservices/{version}.{group}"
+        return self.request("GET", path).json()["status"]["conditions"][0]
+
+    def drain(self, node):
+        """Returns once its pods have gone. It may then get new ones."""
+        self.kubectl("drain", node, "--ignore-daemonsets", "--delete-emptydir-data", f"--timeout={DEADLINE}s")
+        self.kubectl("uncordon", node)
 
     def pods(self, namespace, selector=""):
         return self.items(f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}")

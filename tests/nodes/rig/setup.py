@@ -216,6 +216,7 @@ class _Setup:
         to_kubelets = self._ca.issue("kube-apiserver", groups=["system:masters"])
         to_servers = self._front_proxy_ca.issue("front-proxy-client")
         control.save("etcd-url", etcd)
+        control.save("front-proxy.pem", to_servers.cert_file.read_text() + to_servers.key_file.read_text())
         control.save("front-proxy-ca.crt", self._front_proxy_ca.pem.decode())
         control.start(
             "kube-apiserver",

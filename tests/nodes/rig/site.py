@@ -73,10 +73,14 @@ class Site:
         self.cluster.kubectl("rollout", "status", f"-n{NAMESPACE}", "deployment/wardle-server")
         return self.server()
 
+    def log_folder(self):
+        """The collector's, on its claim."""
+        path = f"/api/v1/namespaces/kube-system/persistentvolumeclaims/data-{COLLECTOR}"
+        return self.cluster.volume(self.cluster.request("GET", path).json()["spec"]["volumeName"]) / "log"
+
     def collected(self):
         """The events on the collector's claim. They are read raw, as `show` would hide a repeat."""
-        path = f"/api/v1/namespaces/kube-system/persistentvolumeclaims/data-{COLLECTOR}"
-        folder = self.cluster.volume(self.cluster.request("GET", path).json()["spec"]["volumeName"]) / "log"
+        folder = self.log_folder()
 
         def listing():
             return sorted([*folder.glob("audit.log*"), *folder.glob("*.zst")])
@@ -113,8 +117,8 @@ class Site:
         """Runs a command with --cluster, as a user who has only the readers' Role."""
         return self.cluster.run("audit-sidecar", *words, "--cluster", user=READER, check=False)
 
-    def assert_whole(self):
-        """Once the collector has signed for every event, `verify` must find nothing wrong."""
+    def verified(self):
+        """What `verify` finds once the collector has signed for every event."""
 
         def report():
             result = self.read("verify", "-ojson")
@@ -122,7 +126,10 @@ class Site:
             found = json.loads(result.stdout)
             return not found["laterEvents"] and found
 
-        found = wait_until(report, "a signature over every event", DEADLINE)
+        return wait_until(report, "a signature over every event", DEADLINE)
+
+    def assert_whole(self):
+        found = self.verified()
         assert (found["verdict"], found["gaps"]) == ("whole", []), found
         return found
 
