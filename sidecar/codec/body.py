@@ -106,15 +106,13 @@ def _load(document: BodyDocument, data: bytes, encoding: str, limit: int, defaul
             from sidecar.codec import protobuf  # most servers never see one, so spare its memory
 
             encoding = "protobuf"
-            budget.spend(len(data) * CONVERTING)
-            tree, whole = protobuf.load(data[len(_PROTOBUF_MAGIC) :], default_kind)
+            tree, whole = protobuf.load(data[len(_PROTOBUF_MAGIC) :], default_kind, budget)
             document.load(encode(tree))
             document.partial = not whole
         elif encoding == "CBOR":
             from sidecar.codec import cbor  # likewise
 
-            budget.spend(len(data) * CONVERTING)
-            document.load(encode(cbor.load(data)))
+            document.load(encode(cbor.load(data, budget)))
         elif encoding == "YAML":
             _load_yaml(document, data, limit)
         else:

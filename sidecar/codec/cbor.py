@@ -13,10 +13,15 @@ from typing import Any, Final
 import cbor2
 from msgspec import Raw
 
+from sidecar.codec.cpu_budget import CONVERTING, DECODING, CpuBudget
 from sidecar.codec.json_text import encode
 from sidecar.gocompat.utf8 import as_text
 
 _MAX_DEPTH: Final = 400
+# A decoded tree takes many times the size of its CBOR.
+_LARGEST_TREE: Final = 64 * 1024
+# Numbers and strings begin with these. Arrays, maps and tags, which cost more, begin with the others.
+_LOW_BYTES: Final = bytes(range(0x80))
 _BINARY_AS_TEXT: Final[dict[int, Callable[[bytes], bytes]]] = {
     21: lambda data: base64.urlsafe_b64encode(data).rstrip(b"="),
     22: base64.b64encode,
@@ -42,14 +47,16 @@ class _EveryTag(Mapping[int, Any]):
         return 0
 
 
-def load(data: bytes) -> Any:
-    """Plain values, with each map as JSON in a Raw. Raises ValueError or RecursionError."""
+def load(data: bytes, budget: CpuBudget) -> Any:
+    """Plain values, some of which may be JSON in a Raw. Raises ValueError or RecursionError."""
+    budget.spend(len(data) * DECODING)
+    budget.spend(len(data.translate(None, _LOW_BYTES)) * (CONVERTING - DECODING))
     try:
         return _plain(
             cbor2.loads(
                 data,
                 semantic_decoders=_EveryTag(),
-                object_hook=_object,
+                object_hook=_object if len(data) <= _LARGEST_TREE else _encoded_object,
                 str_errors="replace",
                 max_depth=_MAX_DEPTH,
             )
@@ -67,27 +74,35 @@ class _Json:
         self.text = text
 
 
-def _object(members: Mapping[Any, Any], _immutable: bool) -> _Json:
+def _object(members: Any, is_in_key: bool) -> Any:
+    return _encoded_object(members, is_in_key) if is_in_key else _plain_members(members)
+
+
+def _encoded_object(members: Any, _is_in_key: bool) -> _Json:
     """Each map becomes JSON as soon as it is complete, so that no tree of the whole body is ever held."""
-    return _Json(encode({_key(key): _plain(value) for key, value in members.items()}))
+    return _Json(encode(_plain_members(dict(members))))
 
 
-def _plain(value: Any) -> Any:
+def _plain_members(members: dict[Any, Any]) -> dict[str, Any]:
+    return {_key(key): _plain(value) for key, value in members.items()} if members else members
+
+
+def _plain(value: object) -> object:
     """A value that JSON can hold. Kubernetes writes text as byte strings."""
-    kind = type(value)
-    if kind is bytes:
+    if isinstance(value, bytes):
         return as_text(value)
-    if kind is _Json:
-        return Raw(value.text)
-    if kind in (list, tuple):
-        return [_plain(each) for each in value]
-    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+    if isinstance(value, (dict, str, int)):
         return value
-    return None
+    if isinstance(value, _Json):
+        return Raw(value.text)
+    if isinstance(value, list) or type(value) is tuple:
+        return [_plain(each) for each in value]
+    return value if isinstance(value, float) and math.isfinite(value) else None
 
 
-def _key(key: Any) -> str:
+def _key(key: object) -> str:
     plain = _plain(key)
-    if type(plain) in (Raw, list):  # as text inside further keys, it would double in size at each level
-        return "?"
-    return plain if type(plain) is str else encode(plain).decode()
+    if isinstance(plain, str):
+        return plain
+    # As text inside further keys, a map or an array would double in size at each level.
+    return "?" if isinstance(plain, (Raw, list)) else encode(plain).decode()

@@ -10,6 +10,7 @@ import msgspec
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from sidecar.codec.cpu_budget import CONVERTING, DECODING, CpuBudget
 from sidecar.codec.json_text import encode
 from sidecar.gocompat.utf8 import as_text
 
@@ -66,15 +67,19 @@ def _build() -> tuple[dict[str, Any], set[str]]:
 _CLASSES, _POINTERS = _build()
 
 
-def load(envelope: bytes, default_kind: str) -> tuple[dict[str, Any], bool]:
+def load(envelope: bytes, default_kind: str, budget: CpuBudget) -> tuple[dict[str, Any], bool]:
     """The object in what follows the magic bytes, and whether that is all of it. Raises ValueError."""
+    budget.spend(len(envelope) * DECODING)
     try:
         unknown = _CLASSES["Unknown"].FromString(envelope)
         header = _value(unknown.typeMeta)
         kind = header.get("kind", default_kind)
         known = kind in ("Status", "DeleteOptions")
         schema = kind if known else "List" if kind.endswith("List") else "Object"
-        return header | _value(_CLASSES[schema].FromString(unknown.raw)), known or kind in _ONLY_METADATA
+        message = _CLASSES[schema].FromString(unknown.raw)
+        message.DiscardUnknownFields()  # such as the spec, which costs nothing more
+        budget.spend(message.ByteSize() * (CONVERTING - DECODING))
+        return header | _value(message), known or kind in _ONLY_METADATA
     except DecodeError:
         raise ValueError("not protobuf") from None
 
