@@ -25,18 +25,17 @@ def decode_events(lines: bytes) -> Iterator[Event]:
 
 
 def smaller_forms(event: Event) -> Iterator[Event]:
-    """The event without its bodies, then with its long fields cut too. A step that saves nothing is skipped.
+    """The event without its bodies, then without its escrow, then with its long fields cut too.
 
-    kube-apiserver has no second step, so a caller there can get an event dropped by padding its URL.
+    A step that saves nothing is skipped. kube-apiserver has only the first, so a caller there can get an
+    event dropped by padding its URL.
     """
-    bare = replace(
-        event,
-        request_object=NO_OBJECT,
-        response_object=NO_OBJECT,
-        annotations={key: each for key, each in event.annotations.items() if key != ESCROW}
-        | {TRUNCATED: "true"},
-    )
-    if event.request_object or event.response_object or ESCROW in event.annotations:
+    annotations = event.annotations | {TRUNCATED: "true"}
+    bare = replace(event, request_object=NO_OBJECT, response_object=NO_OBJECT, annotations=annotations)
+    if event.request_object or event.response_object:
+        yield bare
+    if ESCROW in annotations:
+        bare = replace(bare, annotations={key: each for key, each in annotations.items() if key != ESCROW})
         yield bare
     status = bare.response_status and replace(bare.response_status, details=None)
     fields = msgspec.to_builtins(replace(bare, response_status=status))

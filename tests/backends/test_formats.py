@@ -3,6 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.audit.annotations import ESCROW
 from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus, User
 from sidecar.audit.event_line import encode_line
 from sidecar.audit.levels import Stage
@@ -54,6 +55,12 @@ def test_truncation_drops_the_bodies_and_keeps_the_objects_identity():
     assert truncated.pop("annotations")["audit.k8s.io/truncated"] == "true"
     assert truncated == {key: whole[key] for key in whole.keys() - {"responseObject", "annotations"}}
     assert {"name": "c", "uid": "u-1", "resourceVersion": "7"}.items() <= truncated["objectRef"].items()
+
+
+def test_truncation_keeps_the_escrow_while_it_fits():
+    sealed = event(padding=5000, annotations={ESCROW: "v1:" + "A" * 1000})
+    assert truncate(sealed, 2000)[0].annotations[ESCROW] == sealed.annotations[ESCROW]
+    assert ESCROW not in truncate(sealed, 1000)[0].annotations
 
 
 def test_a_caller_cannot_pad_an_event_out_of_the_record():
