@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sidecar.audit.annotations import CONTENT_HIDDEN, CONTINUES, ESCROW, OUTCOME_UNKNOWN, READ_BACK
 from sidecar.audit.chain import NO_DIGEST
 from sidecar.audit.escrow import differences, seal
+from sidecar.http.refusals import UNREACHABLE
 from tests.history.events import (
     CARTS,
     cart,
@@ -217,6 +218,15 @@ def test_a_write_that_may_have_been_stored_is_not_called_failed(run, state, verb
     assert run("show", log).lines[1].endswith("[outcome unknown]")
     assert run("show", "--diff", "-ojson", log).values[1]["diff"]["outcome"] == "unknown"
     assert state(2, log)[0] == "uncertain"
+
+
+def test_a_write_that_never_reached_the_server_has_failed(run, state):
+    status = {"code": 503, "message": UNREACHABLE.message}
+    log = [write(1, size=1), event("update", at=2, responseStatus=status)]
+    assert run("show", log).lines[1].endswith(f"[failed: {UNREACHABLE.message}]")
+    assert state(2, log) == ("exact", {"size": 1})
+    echoed = event("update", responseStatus=status, annotations={OUTCOME_UNKNOWN: "it timed out"})
+    assert run("show", [echoed]).lines[0].endswith("[outcome unknown: it timed out]")
 
 
 def test_an_object_that_was_read_back_at_its_version_is_the_result(run, diffs, state):
