@@ -67,8 +67,17 @@ def larger_than(limit: int) -> str:
     return f"larger than {limit / unit:.4g} {name}"
 
 
-def read(body: Body, budget: CpuBudget, limit: int = MAX_BODY_BYTES, default_kind: str = "") -> BodyDocument:
-    """Raises only OverBudget. `default_kind` is for protobuf that does not name its kind."""
+def read(
+    body: Body,
+    budget: CpuBudget,
+    limit: int = MAX_BODY_BYTES,
+    default_kind: str = "",
+    known: BodyDocument | None = None,
+) -> BodyDocument:
+    """Raises only OverBudget.
+
+    `default_kind` is for protobuf that does not name its kind. `known` is a body that this one may repeat.
+    """
     data = body.data
     document = BodyDocument(JsonReader(budget, may_cut=True))
     try:
@@ -77,7 +86,7 @@ def read(body: Body, budget: CpuBudget, limit: int = MAX_BODY_BYTES, default_kin
             data = gunzip(data, budget, BEGINNING_BYTES if body.cut else limit, body.cut)
         if body.cut or len(data) > limit:
             raise TooLarge(larger_than(limit))
-        _load(document, data, _ENCODINGS.get(body.content_type), limit, default_kind)
+        _load(document, data, _ENCODINGS.get(body.content_type), limit, default_kind, known)
         return document
     except (Unreadable, MemoryError) as error:
         unread = BodyDocument(document.reader)
@@ -98,7 +107,14 @@ def read_beginning(document: BodyDocument) -> None:
             document.load(yamljson.to_json(b"metadata:\n" + lines, QUOTED_CUT_MARKER, 0)[0])
 
 
-def _load(document: BodyDocument, data: bytes, encoding: str, limit: int, default_kind: str) -> None:
+def _load(
+    document: BodyDocument,
+    data: bytes,
+    encoding: str,
+    limit: int,
+    default_kind: str,
+    known: BodyDocument | None,
+) -> None:
     """What is labelled as nothing else is tried as JSON, so that no label keeps a body out of the record."""
     budget = document.reader.budget
     try:
@@ -112,11 +128,11 @@ def _load(document: BodyDocument, data: bytes, encoding: str, limit: int, defaul
         elif encoding == "CBOR":
             from sidecar.codec import cbor  # likewise
 
-            document.load(encode(cbor.load(data, budget)))
+            document.load(encode(cbor.load(data, budget)), known)
         elif encoding == "YAML":
             _load_yaml(document, data, limit)
         else:
-            document.load(data)
+            document.load(data, known)
     except RecursionError:
         raise Unreadable(TOO_DEEP) from None  # CBOR, of which a server takes only 64 levels
     except ValueError:

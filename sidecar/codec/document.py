@@ -32,6 +32,9 @@ from sidecar.codec.model import CommonObject
 TOO_DEEP: Final = f"nested more than {MAX_DEPTH} levels deep"
 
 _WORTH_COMPARING: Final = 512
+_WORTH_SKIPPING: Final = 4096
+# Stands in for a value that has been read before. It is not UTF-8, so no body can have it.
+_REPEAT: Final = b'"\xff"'
 # As numbers, which Python finds in bytes several times faster.
 _NEWLINE: Final = 0x0A
 _CARRIAGE_RETURN: Final = 0x0D
@@ -94,10 +97,10 @@ class BodyDocument:
     def invalid(self) -> bool:
         return self.problem is not None and self.problem.cause is Cause.INVALID
 
-    def load(self, text: bytes) -> None:
-        """Takes its content from JSON of any depth. Raises ValueError."""
+    def load(self, text: bytes, known: "BodyDocument | None" = None) -> None:
+        """Takes its content from JSON of any depth, which may repeat much of `known`. Raises ValueError."""
         self.source = text
-        if not self._load_common(text):
+        if not self._load_common(text, {} if known is None else known.members):
             self._load_any(self._upper_levels(text) if may_be_too_deep(text) else text)
 
     def unseen(self, known: "BodyDocument | None") -> bytes:
@@ -125,17 +128,22 @@ class BodyDocument:
         metadata = self.members.get("metadata")
         return metadata if isinstance(metadata, dict) else {}
 
-    def _load_common(self, text: bytes) -> bool:
+    def _load_common(self, text: bytes, known: dict[str, Any]) -> bool:
         """The quick way, which reads each byte once. It serves compact JSON that has only the usual keys."""
         self.reader.budget.spend(len(text) * SKIMMING)
+        line = text[:-1] if text.endswith(b"\n") else text  # Go ends a body with a newline
+        pieces = _between_repeats(line, known) if known and len(line) > _WORTH_SKIPPING else [line]
         try:
-            check_utf8(text)
-            members = _decode_common(text)
+            for piece in pieces:
+                check_utf8(piece)
+            unread = _REPEAT.join(pieces)
+            members = _decode_common(unread)
         except (ValueError, RecursionError):
             return False
-        line = text[:-1] if text.endswith(b"\n") else text  # Go ends a body with a newline
+        if len(pieces) > 1:
+            _put_back_repeats(members, known)
         # An unknown or repeated key, or a space, makes the text longer than what was read from it.
-        if _length_of_common(members) != len(line) or _NEWLINE in line or _CARRIAGE_RETURN in line:
+        if _length_of_common(members) != len(line) or _NEWLINE in unread or _CARRIAGE_RETURN in unread:
             return False
         self.members, self.text = members, line
         return True
@@ -161,6 +169,40 @@ def omitted_on_failure(document: BodyDocument) -> Iterator[None]:
         yield
     except FAILURES as failure:
         document.problem = problem_of(failure)
+
+
+def _between_repeats(text: bytes, known: dict[str, Any]) -> list[bytes]:
+    """What is left of `text` without the long values that it has under the same key as `known`."""
+    pieces, position = [], 0
+    for key, value in _long_members(known):
+        quoted_key = encode(key) + b":"
+        found = text.find(quoted_key + bytes(memoryview(value)[:32]), position)
+        start = found + len(quoted_key)
+        if found >= 0 and text.startswith(memoryview(value), start):
+            pieces.append(text[position:start])
+            position = start + len(value)
+    pieces.append(text[position:])
+    return pieces
+
+
+def _long_members(members: dict[str, Any]) -> list[tuple[str, Raw]]:
+    """Those of the metadata too. Only the first few, since each costs a search."""
+    found: list[tuple[str, Raw]] = []
+    for key, value in members.items():
+        if isinstance(value, dict):
+            found += _long_members(value)
+        elif len(value) > _WORTH_SKIPPING:
+            found.append((key, value))
+    return found[:4]
+
+
+def _put_back_repeats(members: dict[str, Any], known: dict[str, Any]) -> None:
+    for key, value in members.items():
+        other = known.get(key)
+        if isinstance(value, dict) and isinstance(other, dict):
+            _put_back_repeats(value, other)
+        elif isinstance(other, Raw) and value == Raw(_REPEAT):
+            members[key] = other
 
 
 def _differences(members: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:

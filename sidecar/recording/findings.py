@@ -182,7 +182,9 @@ class FindingsBuilder:
                 found.omitted["request"] = Problem(f"the server answered {job.code}")
             else:
                 request = self._read_request(job.request)
-        response = None if job.response is None else read(job.response, self._budget, job.body_limit)
+        response = (
+            None if job.response is None else read(job.response, self._budget, job.body_limit, "", request)
+        )
         # The object as it is after the request, as far as anything shows it.
         result = self._read_back(response) or response
         self._take_bodies(request, response, result)

@@ -51,6 +51,25 @@ def test_every_encoding_gives_the_same_json(value, encoding, with_secret):
     assert outcome.identity == ("c-1", "u-1", "7")
 
 
+@pytest.mark.parametrize(
+    "around",
+    [
+        b'{"spec":%b}',
+        b'{"metadata":{"name":"y"},"spec":%b,"status":{"token":"t"}}',
+        b'{"status":{"spec":%b}}',
+        b'{"spec":"\xff","status":{"spec":%b}}',
+        b'{"spec":%b,"spec":{"token":"t"}}',
+        b'{"spec":%b,}',
+        b'{"spec":%b\n}',
+        b'{"x\\"spec":%b}',
+    ],
+)
+def test_a_response_that_repeats_its_request_is_read_as_it_is_alone(around):
+    spec = encode({"text": "long " * 1000})
+    together, alone = examine(b'{"spec":%b}' % spec, around % spec), examine(None, around % spec)
+    assert (together.response, together.omitted) == (alone.response, alone.omitted)
+
+
 @pytest.mark.parametrize("beside", ["", ',"token":"t"', ',"token":"t","token":"u"'])
 @pytest.mark.parametrize("number", ["0.10000000000000000555", "1e999", "1.0", "9" * 30, "9" * 5000], ids=len)
 def test_numbers_stay_as_written(number, beside):
