@@ -1,4 +1,4 @@
-"""The keys that the collector makes once and keeps in --pki-dir: for TLS, and for fingerprints."""
+"""The keys that the collector makes once and keeps in --pki-dir: for TLS, fingerprints and tickets."""
 
 import hmac
 import logging
@@ -29,12 +29,8 @@ _KEY_PAIR: Final = "collector-v1.pem"  # the certificate, then its key
 _CA: Final = "ca.crt"
 
 
-class FingerprintKeys:
-    """The keys with which sidecars make fingerprints: one for all pods of a service account.
-
-    Whoever has such a key and the log can test guesses at a secret, so each goes only to its own account.
-    They derive from a root key, which the collector makes and gives to its standby.
-    """
+class SharedKeys:
+    """The keys that derive from a root key, which the collector makes and gives to its standby."""
 
     def __init__(self, directory: Path, make: bool) -> None:
         self._path = directory / _ROOT_KEY
@@ -49,8 +45,13 @@ class FingerprintKeys:
             saved = in_thread(reactor, lambda: ensure_file(self._path, root, 0o600))
             saved.addErrback(lambda failure: log.warning("cannot save %s: %s", self._path, failure.value))
 
-    def key_of(self, account: str) -> bytes:
+    def fingerprint_key(self, account: str) -> bytes:
+        """With it and the log one can test guesses at a secret, so it goes only to its own account's pods."""
         return self.root and hmac.digest(self.root, account.encode(), "sha256")
+
+    def ticket_mac(self, claim: bytes) -> bytes:
+        """Empty while a standby has no root key. No account's name begins as the message does."""
+        return self.root and hmac.digest(self.root, b"ticket " + claim, "sha256").hex().encode()
 
 
 class ServingCertificate(NamedTuple):

@@ -3,12 +3,13 @@
 A sender holds a client certificate, or is a service account that RBAC lists.
 """
 
-import hashlib
+import base64
+import hmac
 import time
 from collections.abc import Collection, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 from cryptography.x509 import NameOID, load_der_x509_certificate
@@ -19,6 +20,7 @@ from sidecar.audit.annotations import POD
 from sidecar.audit.event import User
 from sidecar.authn.tokens import Tokens
 from sidecar.collector.batches import BatchRefused
+from sidecar.collector.keys import SharedKeys
 from sidecar.config.reloading import Reloading
 from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import AUDIENCE, SENDER_HEADER, SENDER_PATH
@@ -28,15 +30,20 @@ from sidecar.tls.chains import CLIENT_AUTH, chain_problem
 from sidecar.trail.digests import Sender
 from sidecar.trail.entry import Entry
 
-# A rollback removes a binding, or a service account, while the old pod still has events to send. So a token
-# is taken for this long after the API last vouched for it. An idle sidecar uses its own more often than that.
+# A rollback removes a binding, or a service account, while the old pod still has events to send. So a
+# sender whom the API has accepted gets a ticket, which the collector and its standby take for this long.
+# An idle sidecar posts more often than that.
 GRACE_SECONDS: Final = 900.0
 
 _REVIEW_SECONDS: Final = 60.0
-_MAX_REMEMBERED_TOKENS: Final = 10_000
 _SERVICE_ACCOUNT: Final = "system:serviceaccount:"
 _POD_NAME: Final = "authentication.kubernetes.io/pod-name"
 _POD_UID: Final = "authentication.kubernetes.io/pod-uid"
+
+
+class Caller(NamedTuple):
+    sender: Sender
+    new_ticket: bytes = b""
 
 
 class SenderCheck:
@@ -48,11 +55,11 @@ class SenderCheck:
         client_ca_file: Path | None,
         api: ApiClient | None,
         forwarders: Collection[str],
+        keys: SharedKeys,
     ) -> None:
-        self._reactor, self._forwarders = reactor, forwarders
+        self._reactor, self._forwarders, self._keys = reactor, forwarders, keys
         self._authorities: Reloading[Certificates] | None = None
         self._tokens: Tokens | None = None
-        self._vouched_for: dict[bytes, tuple[Sender, float]] = {}  # by a token's hash, the oldest first
         if client_ca_file:
             parse = partial(parse_authorities, source=str(client_ca_file))
             self._authorities = Reloading("client-ca", [client_ca_file], parse)
@@ -61,7 +68,9 @@ class SenderCheck:
             allows = partial(_is_listed, api, forwarders)
             self._tokens = Tokens(reactor, api, _REVIEW_SECONDS, audiences=[AUDIENCE], allows=allows)
 
-    async def authenticate(self, tls: SSL.Connection, authorization: bytes | None) -> Sender:
+    async def authenticate(
+        self, tls: SSL.Connection, authorization: bytes | None, ticket: bytes | None
+    ) -> Caller:
         """Raises BatchRefused for anyone who may not send."""
         problem = "the request has no credential of a kind that this collector takes"
         if self._authorities and (chain := client_chain(tls)):
@@ -69,12 +78,12 @@ class SenderCheck:
             if not fault:
                 subject = load_der_x509_certificate(chain[0]).subject
                 names = subject.get_attributes_for_oid(NameOID.COMMON_NAME)
-                return Sender(str(names[-1].value) if names else subject.rfc4514_string())
+                return Caller(Sender(str(names[-1].value) if names else subject.rfc4514_string()))
             problem = f"the client certificate {fault}"
         scheme, _, token = (authorization or b"").partition(b" ")
         if not (self._tokens and scheme.lower() == b"bearer" and token):
             raise BatchRefused(401, problem)
-        return await self._holder_of(token, self._tokens)
+        return await self._holder_of(token, ticket, self._tokens)
 
     def is_forwarder(self, sender: Sender) -> bool:
         return sender.name in self._forwarders
@@ -103,17 +112,14 @@ class SenderCheck:
                 continue
             raise BatchRefused(403, f"item {number} from {sender.name} {reason}")
 
-    async def _holder_of(self, token: bytes, tokens: Tokens) -> Sender:
+    async def _holder_of(self, token: bytes, ticket: bytes | None, tokens: Tokens) -> Caller:
         answer = tokens.review(token)
         review = await answer if isinstance(answer, Deferred) else answer
-        key, now = hashlib.sha256(token).digest(), self._reactor.seconds()
         if review.user and not review.forbidden:
-            self._vouched_for.pop(key, None)
-            self._vouched_for[key] = _as_sender(review.user), now
-            if len(self._vouched_for) > _MAX_REMEMBERED_TOKENS:
-                del self._vouched_for[next(iter(self._vouched_for))]
-        if (known := self._vouched_for.get(key)) and now - known[1] < GRACE_SECONDS:
-            return known[0]
+            sender = _as_sender(review.user)
+            return Caller(sender, self._new_ticket(sender))
+        if ticket and (earlier := self._sender_in(ticket)):
+            return Caller(earlier)
         if review.failed:
             raise BatchRefused(503, "the token cannot be reviewed at present")
         if not review.user:
@@ -121,6 +127,19 @@ class SenderCheck:
         raise BatchRefused(
             403, f"{review.user.username} is not a service account that may post to {SENDER_PATH}"
         )
+
+    def _new_ticket(self, sender: Sender) -> bytes:
+        """`CLAIM.MAC`, where the claim is the sender and the time at which the ticket expires."""
+        claim = base64.b64encode(msgspec.json.encode((sender, self._reactor.seconds() + GRACE_SECONDS)))
+        mac = self._keys.ticket_mac(claim)
+        return claim + b"." + mac if mac else b""
+
+    def _sender_in(self, ticket: bytes) -> Sender | None:
+        claim, _, mac = ticket.partition(b".")
+        if not (mac and hmac.compare_digest(mac, self._keys.ticket_mac(claim))):
+            return None
+        sender, expires = msgspec.json.decode(base64.b64decode(claim), type=tuple[Sender, float])
+        return sender if self._reactor.seconds() < expires else None
 
 
 def is_service_account(sender: Sender) -> bool:

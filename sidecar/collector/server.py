@@ -15,15 +15,14 @@ from zope.interface import implementer
 from sidecar.admin.limited_channel import LimitedChannel
 from sidecar.collector.batches import MAX_BATCH_BYTES, BatchRefused, too_large
 from sidecar.collector.intake import Intake
-from sidecar.collector.keys import FingerprintKeys
-from sidecar.collector.senders import SenderCheck, is_service_account
-from sidecar.kube.collector import FINGERPRINT_KEY_HEADER, SENDER_HEADER
+from sidecar.collector.keys import SharedKeys
+from sidecar.collector.senders import Caller, SenderCheck, is_service_account
+from sidecar.kube.collector import FINGERPRINT_KEY_HEADER, SENDER_HEADER, TICKET_HEADER
 from sidecar.net.connection_limiter import ConnectionLimiter
 from sidecar.net.reactor import Reactor
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.ledger import Account, Charge, Ledger
 from sidecar.support.metrics import Tally
-from sidecar.trail.digests import Sender
 
 log: Final = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ def serve_batches(
     tls: Callable[[], SSL.Context],
     senders: SenderCheck,
     intake: Intake,
-    keys: FingerprintKeys,
+    keys: SharedKeys,
 ) -> None:
     factory = TLSMemoryBIOFactory(_CurrentTls(tls), False, _Factory(reactor, senders, intake, keys))
     factory.noisy = False
@@ -90,12 +89,12 @@ class _Post(http.Request):
             self._refuse(BatchRefused(400, "the connection was lost"))
         super().connectionLost(reason)  # type: ignore[no-untyped-call]
 
-    async def _authenticate(self) -> Sender | BatchRefused:
+    async def _authenticate(self) -> Caller | BatchRefused:
         transport = self._connection.transport
         transport.pauseProducing()
         try:
-            authorization = self.getHeader(b"authorization")
-            caller = await self._factory.senders.authenticate(transport.getHandle(), authorization)
+            credentials = self.getHeader(b"authorization"), self.getHeader(TICKET_HEADER)
+            caller = await self._factory.senders.authenticate(transport.getHandle(), *credentials)
         except BatchRefused as refusal:
             self._refuse(refusal)
             return refusal
@@ -103,8 +102,8 @@ class _Post(http.Request):
             if not self._gone:
                 transport.resumeProducing()
         if not self._gone:
-            self._connection.authenticate_as(caller.name, self._factory.authenticated)
-            self._charge = Charge(self._factory.uploads, caller.name, len(self._body))
+            self._connection.authenticate_as(caller.sender.name, self._factory.authenticated)
+            self._charge = Charge(self._factory.uploads, caller.sender.name, len(self._body))
         return caller
 
     async def _answer(self) -> None:
@@ -137,10 +136,13 @@ class _Post(http.Request):
             raise self._refusal
         if self.method != b"POST":
             raise BatchRefused(405, "only POST is allowed")
-        if keys.root and is_service_account(caller):
-            key = keys.root if senders.is_forwarder(caller) else keys.key_of(caller.name)
+        sender = caller.sender
+        if keys.root and is_service_account(sender):
+            key = keys.root if senders.is_forwarder(sender) else keys.fingerprint_key(sender.name)
             self.responseHeaders.setRawHeaders(FINGERPRINT_KEY_HEADER, [key.hex()])
-        sender = senders.original_sender(caller, self.getHeader(SENDER_HEADER))
+        if caller.new_ticket:
+            self.responseHeaders.setRawHeaders(TICKET_HEADER, [caller.new_ticket])
+        sender = senders.original_sender(sender, self.getHeader(SENDER_HEADER))
         return await self._factory.intake.take(self._body, sender)
 
     def _refuse(self, refusal: BatchRefused) -> None:
@@ -162,7 +164,7 @@ class _Factory(http.HTTPFactory):
     noisy = False
     unauthenticated_seconds = _UNAUTHENTICATED_SECONDS
 
-    def __init__(self, reactor: Reactor, senders: SenderCheck, intake: Intake, keys: FingerprintKeys) -> None:
+    def __init__(self, reactor: Reactor, senders: SenderCheck, intake: Intake, keys: SharedKeys) -> None:
         super().__init__(timeout=_IDLE_SECONDS, reactor=cast(IReactorTime, reactor))
         self.senders, self.intake, self.keys = senders, intake, keys
         self.unauthenticated = ConnectionLimiter(_MAX_UNAUTHENTICATED)

@@ -18,7 +18,7 @@ from sidecar.backends.webhook.setup import build_client
 from sidecar.collector.announcing import AnchorKeeper, address_data, keep_config_map
 from sidecar.collector.forwarding import Forwarder, HeldBatches
 from sidecar.collector.intake import Intake, Storage
-from sidecar.collector.keys import FingerprintKeys, load_certificate
+from sidecar.collector.keys import SharedKeys, load_certificate
 from sidecar.collector.logs import Log, LogStorage, PlainLog, SignedLog
 from sidecar.collector.monitoring import GapAlarm, export_retention
 from sidecar.collector.read_port import ReadPort
@@ -84,12 +84,12 @@ def run_collector(settings: CollectSettings, reactor: Reactor) -> None:
         )
     if (settings.announce or settings.claim) and not api:
         raise ConfigError("outside a pod, --announce and --claim need --authentication-kubeconfig")
-    senders = SenderCheck(reactor, settings.client_ca_file, api, settings.forwarder_names)
     certificate = load_certificate(settings.tls, settings.announce, settings.pki_dir)
     certificate.follow(reactor)
     try:
         settings.pki_dir.mkdir(0o700, parents=True, exist_ok=True)
-        keys = FingerprintKeys(settings.pki_dir, make=not settings.standby)
+        keys = SharedKeys(settings.pki_dir, make=not settings.standby)
+        senders = SenderCheck(reactor, settings.client_ca_file, api, settings.forwarder_names, keys)
         storage = (
             _open_standby(settings, reactor, keys) if settings.standby else _open_logs(settings, reactor, api)
         )
@@ -148,7 +148,7 @@ def _log_files(settings: CollectSettings) -> list[Path | None]:
     return [regular_file(each.path) if each else None for each in (settings.log, settings.kube_apiserver_log)]
 
 
-def _open_standby(settings: CollectSettings, reactor: Reactor, keys: FingerprintKeys) -> Storage:
+def _open_standby(settings: CollectSettings, reactor: Reactor, keys: SharedKeys) -> Storage:
     assert settings.webhook
     try:
         queue = BatchQueue(settings.webhook.spool_dir)

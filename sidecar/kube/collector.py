@@ -17,6 +17,8 @@ HELD: Final = 202
 SENDER_HEADER: Final = b"Audit-Sender"
 # Of an answer: the key, in hex, with which all pods of the sender's service account make fingerprints.
 FINGERPRINT_KEY_HEADER: Final = b"Audit-Fingerprint-Key"
+# Of an answer, and of the sender's later POSTs: proof that its token was accepted a short while ago.
+TICKET_HEADER: Final = b"Audit-Ticket"
 
 
 class Announcement(NamedTuple):

@@ -19,6 +19,7 @@ class Destination(NamedTuple):
     authorization: bytes | None
     connect_seconds: float = 10.0
     proxy: Any = None  # a Destination too
+    ticket: bytes = b""  # which a collector has given
 
     @property
     def host(self) -> str:

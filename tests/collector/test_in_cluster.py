@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from sidecar.audit.annotations import FINGERPRINTS, LOST_EVENTS
-from sidecar.collector.keys import FingerprintKeys
+from sidecar.collector.keys import SharedKeys
 from sidecar.trail import digests
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.verdict import TrailScope
@@ -242,6 +242,33 @@ def test_pods_that_end_while_the_collector_is_away_lose_nothing_and_keep_their_n
     )
 
 
+@pytest.mark.parametrize("fate", ["restarted", "killed", "frozen"])
+def test_a_pod_whose_binding_is_gone_ends_without_loss_whatever_befalls_the_collector(
+    site, standby, tmp_path, fate
+):
+    front, collector, _ = site
+    front.kubectl("create", "serviceaccount", fate, "-ndefault")
+    front.bind(fate, f"--serviceaccount=default:{fate}")
+
+    def is_kept(reply):
+        return reply.audit_id.encode() in b"".join(collector.lines())
+
+    with sending_pod(front, tmp_path, fate, account=fate) as pod:
+        pod.sidecar.wait_for_stderr("fingerprint key")
+        front.kubectl("delete", "clusterrolebinding", fate)
+        if fate == "restarted":
+            standby.kill()
+            collector.restart(signal.SIGKILL)
+        else:
+            collector.signal(signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
+        try:
+            [reply] = create(pod, 1)
+            assert pod.sidecar.stop() == 0
+        finally:
+            collector.restart(signal.SIGKILL)
+    wait_until(lambda: is_kept(reply), "the write")
+
+
 def test_a_servers_pods_make_the_same_fingerprints_with_a_key_that_readers_lack(site, standby, tmp_path):
     front, collector, _ = site
     front.bind("other", "--serviceaccount=default:other")
@@ -263,9 +290,9 @@ def test_a_servers_pods_make_the_same_fingerprints_with_a_key_that_readers_lack(
     collector.start()
     assert first == same != rotated
     assert json.loads(first)["key"] == json.loads(rotated)["key"] != json.loads(of_another_server)["key"]
-    keys = FingerprintKeys(collector.pki_dir, make=False)
+    keys = SharedKeys(collector.pki_dir, make=False)
     readable = b"".join(path.read_bytes() for path in collector.log_path.parent.rglob("*") if path.is_file())
-    for key in keys.root, keys.key_of("system:serviceaccount:default:listed"):
+    for key in keys.root, keys.fingerprint_key("system:serviceaccount:default:listed"):
         assert key not in readable
         assert key.hex() not in readable.decode(errors="replace") + collector.stderr()
 

@@ -8,6 +8,7 @@ from sidecar.audit.annotations import OWN_EVENT, POD
 from sidecar.backends.webhook.destinations import FromCollector
 from sidecar.collector.batches import BatchRefused
 from sidecar.collector.intake import POD_GRACE_SECONDS, StoppingPods
+from sidecar.collector.keys import SharedKeys
 from sidecar.collector.senders import GRACE_SECONDS, SenderCheck
 from sidecar.config.reloading import Reloading
 from sidecar.kube.client import ApiClient
@@ -23,9 +24,8 @@ ACCOUNT = "system:serviceaccount:shop:server"
 
 
 @pytest.mark.parametrize(("lost", "status"), [("bound", 403), ("exists", 401), ("answers", 503)])
-def test_a_token_that_was_taken_is_taken_for_a_while_longer(api, lost, status):
+def test_a_sender_that_was_accepted_is_accepted_for_a_while_longer(api, tmp_path, lost, status):
     reactor, account = Reactor(), {"exists": True, "bound": True, "answers": True}
-    check = SenderCheck(reactor, None, ApiClient(str(api.kubeconfig)), ())
 
     def review(request):
         user = {"username": ACCOUNT, "extra": {"authentication.kubernetes.io/pod-name": ["server-1"]}}
@@ -35,18 +35,25 @@ def test_a_token_that_was_taken_is_taken_for_a_while_longer(api, lost, status):
 
     api.handler = review
 
-    def holder(token):
-        answer = Deferred.fromCoroutine(check.authenticate(None, b"Bearer " + token))
+    def caller(ticket, directory=tmp_path, make=True):
+        """As a collector that has just started sees it."""
+        check = SenderCheck(reactor, None, ApiClient(str(api.kubeconfig)), (), SharedKeys(directory, make))
+        answer = Deferred.fromCoroutine(check.authenticate(None, b"Bearer token", ticket))
         return reactor.result(
             answer.addErrback(lambda failure: failure.check(BatchRefused) and failure.value.code)
         )
 
-    assert holder(b"known") == Sender(ACCOUNT, "shop/server-1")
+    sender, ticket = caller(None)
+    assert sender == Sender(ACCOUNT, "shop/server-1")
     account[lost] = False
     reactor.advance(GRACE_SECONDS - 1)
-    assert (holder(b"known"), holder(b"new")) == (Sender(ACCOUNT, "shop/server-1"), status)
+    assert caller(ticket) == (sender, b"")
+    claim = ticket.partition(b".")[0]
+    assert {caller(wrong) for wrong in (None, claim, claim + b".", b"A" + ticket, b"\xff.\xff")} == {status}
+    (other := tmp_path / "other").mkdir()
+    assert caller(claim + b".", other, make=False) == caller(ticket, other) == status
     reactor.advance(2)
-    assert holder(b"known") == status
+    assert caller(ticket) == status
 
 
 def own_event(kind, pod):
@@ -78,16 +85,15 @@ def test_after_sigterm_it_outlasts_the_pods_that_are_ending(events, seconds):
 @pytest.mark.parametrize(
     ("answers", "posts"),
     [
-        ([200, 0, 202, 202, 200, 200], "c1 c2 s2 s2 s2 c2"),
-        ([200, 503, 0, 0, 200], "c1 c2 s2 c2 s2"),
-        ([200, 413, 400, 200], "c1 c2 c2 c2"),
-        ([200, 403, 200, 200], "c1 c2 c1 c1"),
-        ([200, 401, 401, 200], "c1 c2 c1 c2"),
+        ([200, 0, 202, 202, 200, 200], "c c s s s c"),
+        ([200, 503, 0, 0, 200], "c c s c s"),
+        ([200, 413, 400, 200], "c c c c"),
+        ([200, 403, 403, 200], "c c s c"),
     ],
-    ids=["away and back", "both away", "a batch is refused", "binding removed", "a refusal that passes"],
+    ids=["away and back", "both away", "a batch is refused", "the sender is refused"],
 )
-def test_where_a_sidecar_posts_and_with_which_token(api, tmp_path, answers, posts):
-    """The collector is `c` and the standby `s`. The token rotates after the first POST."""
+def test_where_a_sidecar_posts(api, tmp_path, answers, posts):
+    """The collector is `c` and the standby `s`."""
     reactor, ca = Reactor(), Authority(tmp_path, "ca").cert_file.read_text()
     data = {"server": "https://c", "ca.crt": ca, "standby-server": "https://s", "standby-ca.crt": ca}
     api.handler, token = lambda _: Response(200, {"data": data}), Reloading("token", [], lambda: b"1")
@@ -97,7 +103,6 @@ def test_where_a_sidecar_posts_and_with_which_token(api, tmp_path, answers, post
     )
     for status in answers:
         destination = reactor.result(Deferred.fromCoroutine(source.find()))
-        made.append(destination.host + destination.authorization.decode())
-        source.answered(status, b"")
-        token.current = b"2"
+        made.append(destination.host)
+        source.answered(status, b"", b"")
     assert made == posts.split()

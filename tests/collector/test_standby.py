@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from sidecar.collector.keys import FingerprintKeys
+from sidecar.collector.keys import SharedKeys
 from sidecar.collector.standby import BatchQueue
 from sidecar.trail.digests import Sender
 from tests.rig.client import Client
@@ -29,8 +29,8 @@ def test_a_queue_of_version_1_gives_each_senders_batches_in_order(tmp_path):
 
 def test_a_root_key_of_version_1_gives_each_account_its_own_key_for_ever(tmp_path):
     shutil.copy(STORED / "fingerprint-key-v1", tmp_path)
-    keys = FingerprintKeys(tmp_path, make=True)
-    assert [keys.key_of(account)[:4].hex() for account in ("a", "b")] == ["65b6c64e", "ef832543"]
+    keys = SharedKeys(tmp_path, make=True)
+    assert [keys.fingerprint_key(account)[:4].hex() for account in ("a", "b")] == ["65b6c64e", "ef832543"]
 
 
 def test_one_sender_cannot_fill_the_standby(start_collector, api, tmp_path):

@@ -24,7 +24,7 @@ from sidecar.backends.webhook.connecting import ANY_URL, DestinationAgent
 from sidecar.backends.webhook.destinations import DestinationSource
 from sidecar.backends.webhook.formats import PostBody, WebhookFormat
 from sidecar.config.reloading import Reloading
-from sidecar.kube.collector import FINGERPRINT_KEY_HEADER
+from sidecar.kube.collector import FINGERPRINT_KEY_HEADER, TICKET_HEADER
 from sidecar.kube.destination import Destination
 from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
@@ -45,6 +45,7 @@ class PostResult:
     hung_up: bool = False
     timed_out: bool = False
     fingerprint_key: bytes = b""
+    ticket: bytes = b""
 
     @property
     def accepted(self) -> bool:
@@ -104,7 +105,10 @@ class _AnswerReader(Protocol):
 
 
 class WebhookClient:
-    """Makes one POST at a time, over a connection that it keeps."""
+    """Makes one POST at a time, over a connection that it keeps.
+
+    It waits `first_timeout` for an answer, and twice as long after each timeout, up to TIMEOUT_SECONDS.
+    """
 
     def __init__(
         self,
@@ -112,8 +116,10 @@ class WebhookClient:
         source: DestinationSource,
         format: WebhookFormat,
         headers: Reloading[dict[bytes, bytes]],
+        first_timeout: float = TIMEOUT_SECONDS,
     ) -> None:
         self.format = format
+        self._first_timeout = self._timeout = first_timeout
         self._reactor = reactor
         self._source, self._headers = source, headers
         self._destination: Destination | None = None
@@ -138,13 +144,16 @@ class WebhookClient:
         exchange = Deferred.fromCoroutine(self._exchange(headers, lines))
         exchange.addBoth(_fire_once, answer)
         try:
-            result = await answer.addTimeout(TIMEOUT_SECONDS, cast(Any, self._reactor))
+            result = await answer.addTimeout(self._timeout, cast(Any, self._reactor))
         except defer.TimeoutError:
-            description = f"{self._destination or 'the API'} did not answer within {TIMEOUT_SECONDS:g}s"
+            description = f"{self._destination or 'the API'} did not answer within {self._timeout:g}s"
             result = PostResult(description=description, timed_out=True)
+            self._timeout = min(2 * self._timeout, TIMEOUT_SECONDS)
         finally:
             exchange.cancel()
-        self._source.answered(result.status, result.fingerprint_key)
+        if result.accepted:
+            self._timeout = self._first_timeout
+        self._source.answered(result.status, result.fingerprint_key, result.ticket)
         return result
 
     def close(self) -> None:
@@ -177,6 +186,8 @@ class WebhookClient:
         }
         if destination.authorization:
             headers[b"authorization"] = destination.authorization
+        if destination.ticket:
+            headers[TICKET_HEADER] = destination.ticket
         headers.update(self._headers.current)
         agent: Any = DestinationAgent(
             self._reactor, self._pool, destination, self.format.url(destination.url)
@@ -201,12 +212,14 @@ class WebhookClient:
             body=answer,
             retry_after=parse_retry_after(retry_after, time.time()),
             fingerprint_key=bytes.fromhex(key.decode()) if _KEY.fullmatch(key) else b"",
+            ticket=response.headers.getRawHeaders(TICKET_HEADER, [b""])[0],
         )
 
     def _reason(self, answer: bytes, destination: Destination) -> str:
         """The start of a refusal's body, escaped, and without any credential of ours that it repeats."""
         of_proxy = destination.proxy.authorization if destination.proxy else None
-        for value in filter(None, [destination.authorization, of_proxy, *self._headers.current.values()]):
+        credentials = destination.authorization, destination.ticket, of_proxy
+        for value in filter(None, [*credentials, *self._headers.current.values()]):
             answer = answer.replace(value.split()[-1], b"[REDACTED]")
         text = " ".join(answer.decode(errors="replace").split())
         return f": {text[:_LONGEST_REASON]!r}" if text else ""

@@ -21,6 +21,9 @@ from sidecar.tls.client import ClientTls
 COLLECTOR_BACKOFF_SECONDS: Final = 1.0
 _CONNECT_SECONDS: Final = 1.0
 _REREAD_SECONDS: Final = 0.5
+# A collector whose node has died leaves its connections open. A pod that is ending must turn to the standby
+# well within its --shutdown-timeout.
+COLLECTOR_TIMEOUT_SECONDS: Final = 3.0
 
 # Is told the key of fingerprints with every answer of a collector.
 KeyListener = Callable[[bytes], None]
@@ -30,7 +33,7 @@ class DestinationSource(Protocol):
     async def find(self) -> Destination:
         """Raises ConfigError while there is no destination."""
 
-    def answered(self, status: int, fingerprint_key: bytes) -> None:
+    def answered(self, status: int, fingerprint_key: bytes, ticket: bytes) -> None:
         """What came of a POST to the destination that was found last. The status is 0 if nothing did."""
 
 
@@ -41,7 +44,7 @@ class FromKubeconfig:
     async def find(self) -> Destination:
         return self._destination.current
 
-    def answered(self, status: int, fingerprint_key: bytes) -> None:
+    def answered(self, status: int, fingerprint_key: bytes, ticket: bytes) -> None:
         pass
 
 
@@ -65,8 +68,7 @@ class FromCollector:
         self._found: dict[Announcement, Destination] = {}
         self._chosen = COLLECTOR
         self._failed = self._reading = False
-        self._sent_authorization = self._accepted_authorization = b""
-        self._repeat_accepted = False
+        self._ticket = b""
 
     async def find(self) -> Destination:
         if not self._found:
@@ -79,19 +81,15 @@ class FromCollector:
                 await read.addTimeout(_REREAD_SECONDS, cast(Any, self._reactor))
         if self._chosen not in self._found:
             self._chosen = next(iter(self._found))
-        accepted = self._accepted_authorization if self._repeat_accepted else b""
-        self._sent_authorization = accepted or self._authorization.current
-        return self._found[self._chosen]._replace(authorization=self._sent_authorization)
+        destination = self._found[self._chosen]
+        return destination._replace(authorization=self._authorization.current, ticket=self._ticket)
 
-    def answered(self, status: int, fingerprint_key: bytes) -> None:
+    def answered(self, status: int, fingerprint_key: bytes, ticket: bytes) -> None:
         self._failed = status not in (200, HELD)
+        self._ticket = ticket or self._ticket
         if not self._failed:
-            self._accepted_authorization = self._sent_authorization
             # While the standby holds earlier events, later ones must not overtake them.
             self._chosen = STANDBY if status == HELD else COLLECTOR
-        elif status in (401, 403):
-            # Once the binding is gone, the collector takes only a token that it has taken before.
-            self._chosen, self._repeat_accepted = COLLECTOR, not self._repeat_accepted
         elif status not in (400, 413):  # which are about the events
             self._chosen = STANDBY if self._chosen == COLLECTOR else COLLECTOR
         if fingerprint_key and self._on_fingerprint_key:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Final
 
 from sidecar.backends.losses import Losses
-from sidecar.backends.webhook.client import WebhookClient
+from sidecar.backends.webhook.client import TIMEOUT_SECONDS, WebhookClient
 from sidecar.backends.webhook.destinations import (
+    COLLECTOR_TIMEOUT_SECONDS,
     DestinationSource,
     FromCollector,
     FromKubeconfig,
@@ -55,14 +56,13 @@ def build_client(
 ) -> WebhookClient:
     formats = {"eventlist": EventListFormat(), "ndjson": WebhookFormat(), "otlp": OtlpFormat()}
     receiver = settings.receiver
-    source = (
-        _kubeconfig(receiver, reactor)
-        if isinstance(receiver, Path)
-        else _collector(receiver, reactor, on_key, candidates)
-    )
+    if isinstance(receiver, Path):
+        source, timeout = _kubeconfig(receiver, reactor), TIMEOUT_SECONDS
+    else:
+        source, timeout = _collector(receiver, reactor, on_key, candidates), COLLECTOR_TIMEOUT_SECONDS
     headers = _headers(settings.headers_file)
     headers.follow(reactor)
-    return WebhookClient(reactor, source, formats[settings.output.format], headers)
+    return WebhookClient(reactor, source, formats[settings.output.format], headers, timeout)
 
 
 def _kubeconfig(path: Path, reactor: Reactor) -> DestinationSource:
