@@ -17,12 +17,12 @@ from sidecar.net.reactor import Reactor
 from sidecar.support.clock import whole_seconds
 from sidecar.support.metrics import Tally
 from sidecar.support.threads import in_thread, sleep
+from sidecar.trail.retention import DAY_SECONDS
 from sidecar.trail.verdict import Gap, GapKind
 
 log: Final = logging.getLogger(__name__)
 
 _CHECK_SECONDS: Final = 2.0
-_DAY_SECONDS: Final = 86400
 _LONGEST_MESSAGE: Final = 1000
 
 _GAPS: Final = Tally("audit_sidecar_collector_gaps", "Gaps found in the trail, by kind.", ["kind"]).counts
@@ -35,7 +35,7 @@ _GOAL: Final = Gauge("audit_sidecar_collector_retention_goal_seconds", "How long
 
 
 def export_retention(status: Callable[[], Status], goal_days: int) -> None:
-    _GOAL.set(goal_days * _DAY_SECONDS)
+    _GOAL.set(goal_days * DAY_SECONDS)
     _USED.set_function(lambda: used_ratio(status()))
     _EXPECTED.set_function(lambda: expected_retention(status(), time.time()))
 
@@ -59,9 +59,7 @@ class GapAlarm:
         self._reactor, self._gaps, self._api, self._announce = reactor, gaps, api, announce
         self._counted: set[str] = set()
         self._posted: set[str] = set()
-        _GAPS.update(
-            {(kind,): 0 for kind in (GapKind.LOSS, GapKind.MISSING, GapKind.SILENCE, GapKind.ALTERED)}
-        )
+        _GAPS.update({(kind,): 0 for kind in GapKind})
         Deferred.fromCoroutine(self._check_for_ever())
 
     async def _check_for_ever(self) -> None:

@@ -1,7 +1,9 @@
 """Assembles the collector, or its standby, and runs it."""
 
+import fcntl
 import gc
 import logging
+import os
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -88,6 +90,7 @@ def run_collector(settings: CollectSettings, reactor: Reactor) -> None:
     certificate.follow(reactor)
     try:
         settings.pki_dir.mkdir(0o700, parents=True, exist_ok=True)
+        _lock(settings.pki_dir)
         keys = SharedKeys(settings.pki_dir, make=not settings.standby)
         senders = SenderCheck(reactor, settings.client_ca_file, api, settings.forwarder_names, keys)
         storage = (
@@ -118,6 +121,16 @@ def run_collector(settings: CollectSettings, reactor: Reactor) -> None:
     serve_admin(reactor, admin, disk.problem)
     gc.freeze()
     reactor.run()
+
+
+def _lock(directory: Path) -> None:
+    """Until the process ends. A second collector would sign over the first one's digests."""
+    try:
+        fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise ConfigError(f"--pki-dir: {directory} is in use by another collector") from None
+    except OSError as error:
+        log.warning("cannot lock %s: %s", directory, error.strerror)
 
 
 def _serve_readers(port: int, settings: CollectSettings) -> None:

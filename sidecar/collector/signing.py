@@ -41,8 +41,9 @@ class Signer:
         self._newest = newest
         self._key = self._stored_key() or self._new_key(self.number)
         self.anchor = anchor if newest else Anchor(self.key)
-        if newest and newest.next_key != self.key:
-            log.error("the key for the next digest is not in %s, so the trail will not verify", key_dir)
+        self.has_lost_key = bool(newest and newest.next_key != self.key)
+        if self.has_lost_key:
+            log.error("the key for the next digest is not in %s, so a new one signs it", key_dir)
 
     @property
     def key(self) -> str:
@@ -54,13 +55,16 @@ class Signer:
             draft = digests.parse((self._directory / digests.DRAFT).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
-        signers = {self.number: self.key}
+        signers = [(self.number, self.key)]
         if self._newest:
-            signers = {self._newest.number: self._newest.key, self.number: self._newest.next_key}
-        return draft if draft.progress and signers.get(draft.number) == draft.key else None
+            signers += (self._newest.number, self._newest.key), (self.number, self._newest.next_key)
+        return draft if draft.progress and (draft.number, draft.key) in signers else None
 
-    def write_draft(self, draft: Digest) -> None:
-        _write(self._directory / digests.DRAFT, digests.sign(draft, self._key), FILE_MODE)
+    def sign_draft(self, draft: Digest) -> bytes:
+        return digests.sign(draft, self._key)
+
+    def write_draft(self, signed: bytes) -> None:
+        _write(self._directory / digests.DRAFT, signed, FILE_MODE)
 
     def write_digest(self, digest: Digest) -> int:
         """Moves on to a new key, and returns the digest's size. Call `erase_old_keys` next."""

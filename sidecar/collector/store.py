@@ -31,6 +31,7 @@ from sidecar.trail.digests import (
     DIGEST_SECONDS,
     Anchor,
     Closed,
+    Cutoff,
     Deleted,
     Digest,
     Limits,
@@ -43,13 +44,14 @@ from sidecar.trail.digests import (
 )
 from sidecar.trail.entry import Entry
 from sidecar.trail.retention import WRITES_PART, Inventory
-from sidecar.trail.verdict import Gap, GapKind
+from sidecar.trail.verdict import Gap, GapKind, lost_key_gap
 
 log: Final = logging.getLogger(__name__)
 
 _LARGEST_OPEN_FILE: Final = 32 * MIB  # every query reads it whole, and senders wait while it is closed
 _DRAFT_SECONDS: Final = 2.0
 _IDLE_DRAFT_SECONDS: Final = 30.0
+_CLOCK_STEP_SECONDS: Final = 60.0
 _RECENT_GAPS: Final = 1000
 _DAMAGE: Final = BadFrame, EOFError, zlib.error, gzip.BadGzipFile
 
@@ -60,7 +62,6 @@ class Status(NamedTuple):
     oldest_write: float | None
     used_bytes: int  # by closed files of writes
     limit_bytes: int  # at which the oldest of them are deleted
-    signed_at: float
 
 
 def volume_bytes(directory: Path) -> int:
@@ -73,7 +74,8 @@ class Store:
     """Every method blocks on the disk, may be called from any thread, and raises OSError.
 
     `capacity` gives the bytes that the store may take, or None while that is unknown. `uncovered` is the name
-    of another log in the same folder. A `max_file_bytes` or `max_days` of 0 is no limit.
+    of another log in the same folder. A `max_file_bytes` or `max_days` of 0 is no limit. If `clock` moves on
+    by more than `longest_pause` between two calls, it was set or the process was frozen.
     """
 
     def __init__(
@@ -86,14 +88,16 @@ class Store:
         max_days: int = 0,
         uncovered: str = "",
         clock: Callable[[], float] = time.time,
+        longest_pause: float = _CLOCK_STEP_SECONDS,
     ) -> None:
         self._path, self._directory = log_file, log_file.parent
         self._capacity, self._max_days, self._uncovered, self._clock = capacity, max_days, uncovered, clock
         self._max_file_bytes = min(max_file_bytes or _LARGEST_OPEN_FILE, _LARGEST_OPEN_FILE)
+        self._longest_pause = longest_pause
         self._lock = threading.Lock()
         self._directory.mkdir(0o750, parents=True, exist_ok=True)
 
-        self._inventory = Inventory()
+        self._inventory, self._cutoff = Inventory(), Cutoff()
         first, newest, anchor = self._take_in_digests()
         self._signer = Signer(self._directory, key_dir, newest, anchor)
         draft = self._signer.read_draft()
@@ -103,12 +107,14 @@ class Store:
         self._digest_time = newest.time if newest else 0.0
         self._steps: list[Step] = []
         self._add_steps(pending.steps if pending else [])
-        began = first.time if first else self._now()
+        began = first.time if first else clock()
         self._witness = Witness(latest.chains if latest else [], pending.gaps if pending else [], began)
-        self._witness.resume(latest.time if latest else began, self._now())
         self._recent_gaps: deque[Gap] = deque(maxlen=_RECENT_GAPS)
         self._shares = Shares(self._inventory.limits.room)
         self._stamp = stamp_of(latest.time) if latest else ""
+        self._witness.resume(latest.time if latest else began, self._now())
+        if self._signer.has_lost_key:  # for the alert; `verify` finds it in the digests
+            self._recent_gaps.append(lost_key_gap(self._digest_time, self._now()))
 
         progress = draft.progress if draft else None
         if progress and progress.move:
@@ -123,12 +129,13 @@ class Store:
         if latest:
             self._recover(progress, latest.time)
         self._signed_at, self._is_signed, self._is_stopped = 0.0, False, False
+        self._unwritten_draft = b""
         self._must_sign = True  # before anything else is written
         self.status = self._status()
         self._follow_limits()
         try:
             self._prepare()
-            if not newest:
+            if not newest or self._signer.has_lost_key:
                 self._sign_digest()
         except OSError as error:  # a full volume must not keep the readers out
             log.error("cannot sign the log: %s", error)
@@ -156,13 +163,15 @@ class Store:
             if self._is_stopped:
                 return
             self._prepare()
+            self._write_draft()
             self._follow_limits()
             self._delete_what_is_due()
-            now = self._now()
-            if now - self._digest_time >= DIGEST_SECONDS:
+            draft_seconds = _IDLE_DRAFT_SECONDS if self._is_signed else _DRAFT_SECONDS
+            if abs(self._now() - self._digest_time) >= DIGEST_SECONDS:
                 self._sign_digest()
-            elif now - self._signed_at >= (_IDLE_DRAFT_SECONDS if self._is_signed else _DRAFT_SECONDS):
-                self._sign_draft()
+            elif abs(self._clock() - self._signed_at) >= draft_seconds:
+                # The next tick writes it, so that a copy which has just read the open file has its lines.
+                self._make_draft()
             if self._inherited:
                 self._close_inherited_file()
 
@@ -195,6 +204,7 @@ class Store:
             for step in newest.steps:
                 self._inventory.apply(step)
             self._inventory.count_digest(len(stored))
+            self._cutoff.add(newest)
         return first, newest, anchor
 
     def _find_inherited(self) -> list[str]:
@@ -320,16 +330,26 @@ class Store:
     # Signing.
 
     def _sign_draft(self) -> None:
+        self._make_draft()
+        self._write_draft()
+        if self._must_sign:
+            self._signer.erase_old_keys()
+        self._must_sign = False
+
+    def _make_draft(self) -> None:
         draft = self._next_digest()
         file = self._open
         draft.progress = Progress(
             file.path.name, file.size, file.sha256, file.events, self._is_stopped, self._move
         )
-        self._signer.write_draft(draft)
-        if self._must_sign:
-            self._signer.erase_old_keys()
-        self._signed_at, self._is_signed, self._must_sign = draft.time, True, False
+        self._unwritten_draft = self._signer.sign_draft(draft)
+        self._signed_at, self._is_signed = self._clock(), True
         self.status = self._status()
+
+    def _write_draft(self) -> None:
+        if self._unwritten_draft:
+            self._signer.write_draft(self._unwritten_draft)
+            self._unwritten_draft = b""
 
     def _sign_digest(self) -> None:
         self._witness.settle(self._now())
@@ -338,8 +358,10 @@ class Store:
             self._delete_what_is_due()
         self._sign_draft()  # a digest leaves out the idle chains, so a kill right after it needs this
         digest = self._next_digest()
-        digest.chains = [chain for chain in digest.chains if chain.heard_at >= self._digest_time]
+        since = min(self._digest_time, digest.time - DIGEST_SECONDS)
+        digest.chains = [chain for chain in digest.chains if chain.heard_at >= since]
         self._inventory.count_digest(self._signer.write_digest(digest))
+        self._cutoff.add(digest)
         self._recent_gaps += self._witness.final_gaps
         self._steps, self._witness.final_gaps, self._digest_time = [], [], digest.time
         self._shares.forget_idle_users(digest.time)
@@ -372,17 +394,20 @@ class Store:
             oldest_write=min(firsts, default=None),
             used_bytes=inventory.write_bytes,
             limit_bytes=int(inventory.limits.room * WRITES_PART),
-            signed_at=self._signed_at,
         )
 
     def _now(self) -> float:
-        """It never goes back, since `verify` takes that for a forgery."""
-        self._time = max(self._time, round(self._clock(), 3))
+        """It follows the clock's steps, but stands still for a small one back, and at the cutoff."""
+        now = max(round(self._clock(), 3), self._cutoff.time)
+        if not -_CLOCK_STEP_SECONDS <= now - self._time <= self._longest_pause:
+            self._witness.resume(self._time, now)
+            self._time, self._stamp = now, min(self._stamp, stamp_of(now))
+        self._time = max(self._time, now)
         return self._time
 
     def _next_stamp(self) -> str:
-        """Later than any before it, so that the names of files keep their order."""
-        while (stamp := stamp_of(self._now())) <= self._stamp:
+        """Later than the one before, unless the clock was set back, and never that of another file."""
+        while (stamp := stamp_of(self._now())) <= self._stamp or stamp in "".join(self._inventory.files):
             self._time += 0.001
         self._stamp = stamp
         return stamp

@@ -59,16 +59,12 @@ class Witness:
         return list(self._chains.values())
 
     def check_owner(self, entries: Sequence[Entry], sender: Sender) -> None:
-        """Raises ForeignChain. A chain belongs to the sender and the pod that were the first to use it."""
+        """Raises ForeignChain. A chain belongs to the sender that was the first to use it."""
         claims = {(link_of(each.original).rsplit(":", 3)[0], _pod_of(each)) for each in entries}
-        owners: dict[str, tuple[str, str]] = {}
         for prefix, pod in claims:
-            chain_id = prefix.partition(":")[2]
-            owner = owners.setdefault(chain_id, (sender.name, pod))
-            if chain := self._chains.get(chain_id):
-                owner = (chain.sender or sender).name, chain.pod
-            if chain_id and owner != (sender.name, pod):
-                raise ForeignChain(f"the chain {chain_id[:64]} belongs to another sender or pod")
+            chain = self._chains.get(prefix.partition(":")[2])
+            if chain and not _is_owner(chain, sender, pod):
+                raise ForeignChain(f"the chain {chain.id} belongs to another sender or pod")
 
     def hear(self, entry: Entry, sender: Sender | None, now: float) -> None:
         """Takes a stored event. Its sender is None if a kill has made the collector forget who it was."""
@@ -82,7 +78,9 @@ class Witness:
         chain.sender = chain.sender or sender
         chain.heard_at, chain.due = now, now + PATIENCE_SECONDS
         index = _add_line(chain.parts, link, digest(line), time, now)
-        if index is not None and OWN_EVENT in entry.annotations:
+        if index is None:
+            self._hear_again(chain, link, digest(line), time, now)
+        elif OWN_EVENT in entry.annotations:
             self._hear_own_event(chain, chain.parts[index], link, entry, now)
         if len(chain.parts) > 1:
             _join_parts(chain.parts)
@@ -90,13 +88,17 @@ class Witness:
                 self._give_up_first_hole(chain)
 
     def resume(self, since: float, now: float) -> None:
-        """Nothing could be stored between these times, so whatever was a delay then is given time again."""
+        """Nothing could be stored between these times, or the clock was set. Each delay begins anew."""
+        since = min(since, now)
         for chain in self._chains.values():
+            chain.heard_at = min(chain.heard_at, now)
             if chain.due is not None and chain.due > since:
                 chain.due = now + PATIENCE_SECONDS
             for part in chain.parts:
                 if part.due > since:
                     part.due = now + PATIENCE_SECONDS
+            if chain.repeated:
+                chain.repeated.due = min(chain.repeated.due, now)
 
     def report(self, gap: Gap) -> None:
         """Adds a final gap, to one like it if that is near."""
@@ -129,6 +131,8 @@ class Witness:
                 continue
             while (hole := next(self._holes(chain), None)) and now - hole[1] > FINAL_SECONDS:
                 self._give_up_first_hole(chain)
+            if chain.repeated and now - chain.repeated.due > FINAL_SECONDS:
+                self._give_up_repeat(chain)
             if chain.due is not None and now - chain.due > FINAL_SECONDS:
                 for gap, _ in _silence(chain):
                     self.report(gap)
@@ -148,9 +152,30 @@ class Witness:
         return self._chains[chain_id]
 
     def _forget(self, chain: Chain) -> None:
-        for gap, _ in (*self._holes(chain), *_silence(chain)):
+        for gap, _ in (*self._holes(chain), *_silence(chain), *_repeat(chain)):
             self.report(gap)
         del self._chains[chain.id]
+
+    def _hear_again(self, chain: Chain, link: Link, line_digest: str, time: float, now: float) -> None:
+        """For a line whose place is used. The collector drops recent repeats, so it is an old one or forged.
+
+        A sidecar repeats the last lines that it sent. So its repeat leads up to a line whose digest is
+        known, and that digest proves all of it.
+        """
+        position, run = (link.run, link.number), chain.repeated
+        if run and (run.last, run.last_digest) == _line_before(link):
+            run.last, run.last_digest = position, line_digest
+            run.start, run.end = min(run.start, time), max(run.end, time)
+        else:
+            self._give_up_repeat(chain)
+            chain.repeated = Part(position, position, line_digest, time, time, due=now)
+        if any((part.last, part.last_digest) == (position, line_digest) for part in chain.parts):
+            chain.repeated = None
+
+    def _give_up_repeat(self, chain: Chain) -> None:
+        for gap, _ in _repeat(chain):
+            self.report(gap)
+        chain.repeated = None
 
     def _hear_own_event(self, chain: Chain, part: Part, link: Link, entry: Entry, now: float) -> None:
         annotations, time = entry.annotations, entry.time.timestamp()
@@ -162,6 +187,8 @@ class Witness:
         if link.run >= chain.key_run:
             chain.key, chain.key_run = key, link.run
         kind = part.last_kind = annotations[OWN_EVENT][:_LONGEST_TEXT]
+        if kind == "start":
+            chain.pod = _pod_of(entry)
         if kind == "start" and part.first == (link.run, 1):
             ends = filter(None, map(parse_link, annotations.get(CONTINUES, "").split()))
             part.follows = [_line_before(end) for end in ends][:_MOST_ENDS]
@@ -173,10 +200,11 @@ class Witness:
         chain.sealed_at = max(chain.sealed_at, time)
 
     def _doubts(self) -> Iterator[tuple[Gap, float]]:
-        """Each hole and silence, with the time at which it is a gap."""
+        """Each hole, silence and doubtful repeat, with the time at which it is a gap."""
         for chain in self._chains.values():
             yield from self._holes(chain)
             yield from _silence(chain)
+            yield from _repeat(chain)
 
     def _holes(self, chain: Chain) -> Iterator[tuple[Gap, float]]:
         if self._lacks_head(chain):
@@ -203,6 +231,13 @@ class Witness:
 
 def _pod_of(entry: Entry) -> str:
     return entry.annotations.get(POD, "")[:_LONGEST_TEXT]
+
+
+def _is_owner(chain: Chain, sender: Sender, pod: str) -> bool:
+    if not chain.sender:
+        return pod == chain.pod
+    may_be_renamed = not (sender.pod or chain.sender.pod)  # a host that keeps its --pki-dir
+    return sender.name == chain.sender.name and (pod == chain.pod or may_be_renamed)
 
 
 def _line_before(link: Link) -> tuple[Position, str]:
@@ -262,6 +297,12 @@ def _hole(pod: str, before: Part, after: Part) -> tuple[Gap, float]:
         return Gap(GapKind.ALTERED, start, end, pod, 1, detail), after.due - PATIENCE_SECONDS
     events = number - before.last[1] if run == before.last[0] else 0
     return Gap(GapKind.MISSING, start, end, pod, events), after.due
+
+
+def _repeat(chain: Chain) -> Iterator[tuple[Gap, float]]:
+    if run := chain.repeated:
+        events, detail = run.last[1] - run.first[1] + 1, "other events had their places in the chain"
+        yield Gap(GapKind.UNPROVED, run.start, run.end, chain.pod, events, detail), run.due
 
 
 def _silence(chain: Chain) -> Iterator[tuple[Gap, float]]:

@@ -13,7 +13,9 @@ since 1970.
 
 import base64
 import hashlib
+import math
 import re
+from collections import deque
 from enum import StrEnum
 from typing import Annotated, Final, Literal, NamedTuple
 
@@ -28,6 +30,7 @@ DIRECTORY: Final = "digests"
 DRAFT: Final = f"{DIRECTORY}/latest.json"
 DIGEST_SECONDS: Final = 3600.0
 
+_RECENT_DIGESTS: Final = 12
 _SIGNED_PREFIX: Final = b"audit-sidecar digest v1 "
 _STORED: Final = re.compile(rb'\{"digest":(.*),"signature":"([A-Za-z0-9+/=]{88})"\}\n')
 _NAME: Final = re.compile(rf"{DIRECTORY}/([0-9]{{8}})\.json")
@@ -108,6 +111,7 @@ class Chain(_Model):
     id: str
     pod: str
     parts: list[Part]
+    repeated: Part | None = None  # lines at used places, until they prove to be those that were there
     sender: Sender | None = None  # unknown if a kill came before the first draft that had it
     key: str = ""  # empty for release 0.2.0
     key_run: int = 0
@@ -160,6 +164,23 @@ class Anchor(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.first_key}:{self.digest}"
+
+
+class Cutoff:
+    """The time before which nothing can be added to a store: twelve digests and twelve hours ago.
+
+    An honest event is that late only if its node had no network for half a day. The collector's clock may be
+    set back as far as this, so one that has jumped ahead can return, but the cutoff never goes back.
+    """
+
+    def __init__(self) -> None:
+        self.time = -math.inf
+        self._recent: deque[float] = deque(maxlen=_RECENT_DIGESTS)
+
+    def add(self, digest: Digest) -> None:
+        self._recent.append(digest.time)
+        if len(self._recent) == _RECENT_DIGESTS:
+            self.time = max(self.time, min(*self._recent, digest.time - _RECENT_DIGESTS * DIGEST_SECONDS))
 
 
 _decode_digest: Final = msgspec.json.Decoder(Digest).decode

@@ -69,6 +69,11 @@ def timeless_gap(kind: GapKind, detail: str, events: int = 0) -> Gap:
     return Gap(kind, -math.inf, math.inf, events=events, detail=detail)
 
 
+def lost_key_gap(start: float, end: float) -> Gap:
+    detail = "the collector lost its signing key, or someone who lacks it has continued the digests"
+    return Gap(GapKind.UNPROVED, start, end, detail=detail)
+
+
 def loss_in(report: Entry, chain: str, pod: str, start: float) -> Gap | None:
     """The loss that an own event reports. `start` is the time of the own event before it.
 

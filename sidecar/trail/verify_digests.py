@@ -7,23 +7,22 @@ would have kept, or bring events from long ago.
 
 import math
 import time
-from collections import deque
 from typing import Final
 
+from msgspec.structs import replace
+
 from sidecar.trail import digests
-from sidecar.trail.closed_files import stamp_in, stamp_of
-from sidecar.trail.digests import Anchor, Closed, Deleted, Digest, Limits, Series
+from sidecar.trail.digests import Anchor, Closed, Cutoff, Deleted, Digest, Limits, Series
 from sidecar.trail.folder import Folder, Range
 from sidecar.trail.retention import DAY_SECONDS, Inventory
-from sidecar.trail.verdict import Gap, GapKind, timeless_gap
+from sidecar.trail.verdict import Gap, GapKind, lost_key_gap, timeless_gap
 
 CLOCK_SECONDS: Final = 900  # by which clocks may differ, and a live store's proof may lag
 
 _LARGEST_DIGEST: Final = 64 << 20
 # Until a lower limit is this old, it does not excuse a deletion.
 _LOWERED_LIMIT_SECONDS: Final = 7 * DAY_SECONDS
-# An honest event is this many digests late only if its node had no network for half a day.
-_LATE_DIGESTS: Final = 12
+_MOST_UNLISTED_DIGESTS: Final = 12
 
 
 def read_draft(folder: Folder) -> bytes:
@@ -52,15 +51,17 @@ class DigestRecord:
         self.anchor = Anchor("")
         self.begins = math.inf
         self.newest: Digest | None = None
-        self._hashes: set[str] = set()
-        self._times: deque[float] = deque(maxlen=_LATE_DIGESTS)
+        self.cutoff = Cutoff()
+        self.lost_keys: dict[int, Gap] = {}  # by the number of the digest that another key has signed
+        self._numbers: dict[str, int] = {}  # of the digests, by their hashes
+        self._latest_time = 0.0
         self._earlier_limits: list[tuple[Limits, float]] = []  # and when each was replaced
         self._replaceable: Closed | None = None
 
         pending = self._parse(digests.DRAFT, draft) if draft else None
         numbers = set(filter(None, map(digests.digest_number, sizes)))
         if pending:  # which may have been made since the listing
-            numbers.update(range(max(numbers, default=0) + 1, pending.number)[:_LATE_DIGESTS])
+            numbers.update(range(max(numbers, default=0) + 1, pending.number)[:_MOST_UNLISTED_DIGESTS])
         names = [digests.digest_name(number) for number in sorted(numbers)]
         ranges = (Range(name, 0, min(sizes.get(name, _LARGEST_DIGEST), _LARGEST_DIGEST)) for name in names)
         for name, stored in zip(names, folder.read_many(ranges), strict=True):
@@ -68,7 +69,7 @@ class DigestRecord:
                 self._add(name, digest)
                 self.inventory.count_digest(len(stored))
                 self.anchor = Anchor(self.anchor.first_key or digest.key, digests.hash_of(stored))
-                self._hashes.add(self.anchor.digest)
+                self._numbers[self.anchor.digest] = digest.number
             elif name in sizes and not stored:
                 self._fault(f"{name} is empty")
         # For a moment after a digest is written, the draft is still the one that it was made from.
@@ -77,18 +78,14 @@ class DigestRecord:
         ):
             self._add(digests.DRAFT, pending)
 
-    @property
-    def late_before(self) -> float:
-        """Events that are older than this cannot honestly be stored now."""
-        if len(self._times) < _LATE_DIGESTS:
-            return -math.inf
-        return min(self._times[0], self._times[-1] - _LATE_DIGESTS * digests.DIGEST_SECONDS)
-
     def check_anchor(self, anchor: Anchor | None) -> None:
         if anchor and anchor.first_key != self.anchor.first_key:
             self._fault("the first key is not the anchor's, so the digests were made anew")
-        elif anchor and anchor.digest and anchor.digest not in self._hashes:
+        elif anchor and anchor.digest and anchor.digest not in self._numbers:
             self._fault("the anchor's digest is not here, so the newest digests were removed or replaced")
+        for number, gap in self.lost_keys.items():
+            if anchor and self._numbers.get(anchor.digest, 0) < number:  # so it proves nothing from there on
+                self.lost_keys[number] = replace(gap, end=math.inf)
 
     def _parse(self, name: str, stored: bytes) -> Digest | None:
         try:
@@ -104,11 +101,14 @@ class DigestRecord:
             self.begins, self.uncovered = digest.time, digest.uncovered
             sources = (step.inherited_from for step in digest.steps if isinstance(step, Closed))
             self.waiting = {*digest.inherited, *sources}
+        elif digest.key != self.newest.next_key and digest.previous == self.anchor.digest:
+            self.lost_keys[digest.number] = lost_key_gap(*sorted((self.newest.time, digest.time)))
+        self._latest_time = max(self._latest_time, digest.time)
         for step in digest.steps:
             if isinstance(step, Limits):
-                self._earlier_limits.append((self.inventory.limits, digest.time))
-            elif not (self.newest.time if self.newest else 0) <= step.time <= digest.time:
-                self._fault(f"{name} says that {step.name} was closed or deleted outside its own time")
+                self._earlier_limits.append((self.inventory.limits, self._latest_time))
+            elif step.time < self.cutoff.time:
+                self._fault(f"{name} says that {step.name} was closed or deleted long before its own time")
             if isinstance(step, Closed):
                 self._check_closing(name, step)
             self._replaceable = self._check_deletion(name, step) if isinstance(step, Deleted) else None
@@ -117,7 +117,7 @@ class DigestRecord:
         self.gaps += digest.gaps
         for chain in digest.chains:
             self.pods[chain.pod] = max(chain.heard_at, self.pods.get(chain.pod, 0))
-        self._times.append(digest.time)
+        self.cutoff.add(digest)
         self.newest = digest
 
     def _problem_with(self, name: str, digest: Digest) -> str:
@@ -128,10 +128,8 @@ class DigestRecord:
             return "is not of the kind that its name says"
         if digest.number != (before.number if before else 0) + 1 or digest.previous != self.anchor.digest:
             return "does not follow the digest before it"
-        if before and digest.key != before.next_key:
-            return "is not signed with the key that the digest before it names"
-        if not (before.time if before else 0) <= digest.time <= time.time() + CLOCK_SECONDS:
-            return "is dated before the digest before it, or in the future"
+        if digest.time < self.cutoff.time:
+            return "is dated long before the digest before it"
         return "vouches for a time after its own" if digest.complete_until > digest.time else ""
 
     def _check_closing(self, name: str, file: Closed) -> None:
@@ -152,18 +150,17 @@ class DigestRecord:
             if file.inherited_from not in self.waiting:
                 detail = f"the collector found {file.inherited_from} in its folder"
                 self.gaps.append(Gap(GapKind.UNPROVED, -math.inf, file.time, "", file.events, detail))
-        elif self.newest and stamp_in(file.name) < stamp_of(self.newest.time):
-            self._fault(f"{file.name} has the name of an earlier time")
-        elif file.first < self.late_before:
+        elif file.first < self.cutoff.time:
             self.gaps.append(late_gap(file.name, file.first, file.time))
 
     def _check_deletion(self, name: str, deleted: Deleted) -> Closed | None:
         file = self.inventory.files.get(deleted.name)
+        now = min(deleted.time, time.time() + CLOCK_SECONDS)  # a date in the future excuses nothing
         if not file:
             self._fault(f"{name} deletes {deleted.name}, which was not there")
-        elif self.inventory.next_deletion(self._widest_limits(deleted.time), deleted.time) != deleted:
+        elif self.inventory.next_deletion(self._widest_limits(now), now) != replace(deleted, time=now):
             detail = f"the limits of the week before did not call for the deletion of {file.name}"
-            self.gaps.append(Gap(GapKind.DELETED, file.first, deleted.time, "", file.events, detail))
+            self.gaps.append(Gap(GapKind.DELETED, min(file.first, now), now, "", file.events, detail))
         return file
 
     def _widest_limits(self, now: float) -> Limits:

@@ -7,12 +7,14 @@ that the digests are sound, and that the files are those that they list.
 import hashlib
 import math
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import dropwhile
 from typing import Final
 
+from sidecar.audit.annotations import POD
 from sidecar.support.clock import whole_seconds
 from sidecar.trail import digests
 from sidecar.trail.blocks import SUFFIX, BadFrame, unpacked
@@ -51,10 +53,13 @@ def verify_store(
     files = _FileCheck(folder, sizes, record, record.newest, scope, read_files)
     expired = _expired(record, files.present)
     begins = max([record.begins, *(each.end for each in expired if not each.user)])
-    since, until = max(scope.since, begins), min(scope.until, files.until)
+    since, until = max(scope.since, begins), min(scope.until, files.until, time.time())
+    if record.newest.time > time.time() + CLOCK_SECONDS:
+        files.remarks.append(f"The collector's clock is ahead, at {whole_seconds(record.newest.time)}")
     # A gap from before the oldest write that is kept counts only if --since asks for that time.
     judged = scope if math.isfinite(scope.since) or begins == record.begins else scope._replace(since=begins)
-    found = judged.select([*record.gaps, *record.newest.open_gaps], set(record.pods))
+    recorded = [*record.gaps, *record.lost_keys.values(), *record.newest.open_gaps]
+    found = judged.select(recorded, set(record.pods))
     holes = [] if record.newest.progress else list(_holes_in_copy(record, files.present))
     faults = [gap for gap in (*record.faults, *files.faults, *holes) if scope.overlaps(gap.start, gap.end)]
     return Report(
@@ -128,6 +133,7 @@ class _FileCheck:
         self.present = (record.closed.keys() & sizes.keys()) | record.inventory.files.keys()
         self._folder, self._sizes, self._newest, self._read = folder, sizes, newest, read
         self._record = self._later = record
+        self._scope = scope
         self._move = (newest.progress and newest.progress.move) or Move([])
         self.until = newest.complete_until
         if newest.progress and not self._move.rotates:
@@ -138,21 +144,21 @@ class _FileCheck:
             file = record.closed[name]
             # Only `time` cannot be forged, so a file that claims to be too new is read all the same.
             if max(file.time, file.last) >= scope.since:
-                self._check_closed_file(file, counts=scope.overlaps(file.first, file.last))
+                self._check_closed_file(file)
 
     def _check_open_file(self, signed: Progress) -> None:
         name = signed.open_file
         if not self._read:
             self.events += signed.events
             return
-        contents, later = _Contents(), _Contents()
+        contents, later = _Contents(self._scope), _Contents()
         with suppress(FileNotFoundError, BadFrame):
             contents.count(lines_in(contents.hashed(self._chunks(name, 0, signed.size))))
             rest = lines_in(self._chunks(name, signed.size, self._sizes.get(name, 0)))
             later.count(filter(_is_finished, rest))
         is_longer = later.unreadable or (later.events and signed.stopped)
         if contents.sha256 == signed.sha256 and not (contents.unreadable or is_longer):
-            self.events, self.later_events = self.events + contents.events, later.events
+            self.events, self.later_events = self.events + contents.in_scope, later.events
             self._check_age(name, min(contents.first, later.first))
             return
         now = self._reread()
@@ -160,11 +166,12 @@ class _FileCheck:
             self.later_events += signed.events
             self._vouch_only_for_closed_files()
         else:
-            self.faults.append(timeless_gap(GapKind.ALTERED, f"{name} is not as it was signed"))
+            hint = "" if signed.stopped else f", or was not copied right after {digests.DRAFT}"
+            self.faults.append(timeless_gap(GapKind.ALTERED, f"{name} is not as it was signed{hint}"))
 
     def _check_age(self, name: str, first: float) -> None:
         """A file that is newer than the digests must not add to their past."""
-        if first < self._record.late_before:
+        if first < self._record.cutoff.time:
             self.faults.append(late_gap(name, first, self._newest.time))
 
     def _vouch_only_for_closed_files(self) -> None:
@@ -174,6 +181,8 @@ class _FileCheck:
 
     def _check_unlisted(self, name: str) -> None:
         newest, progress = self._newest, self._newest.progress
+        if self._hides_closed_files(name):
+            self.faults.append(timeless_gap(GapKind.ALTERED, f"{name} hides the closed files of its time"))
         if name == digests.DRAFT or digests.digest_number(name) or not self._sizes[name]:
             return
         if progress and name == progress.open_file and not self._move.rotates:
@@ -191,6 +200,16 @@ class _FileCheck:
             self.later_events += self._check_unsigned(name)
         elif self._sizes_now.get(name):
             self.faults.append(timeless_gap(GapKind.ALTERED, f"{name} is in no digest"))
+
+    def _hides_closed_files(self, name: str) -> bool:
+        """Readers take a plain file, even an empty one, for the source of unfinished closed files."""
+        if name.endswith(SUFFIX) or not (stamp := stamp_in(name)):
+            return False
+        files = (self._record.closed[each] for each in self.present if stamp in each)
+        return not all(map(self._is_being_closed, files)) and name in self._sizes_now
+
+    def _is_being_closed(self, file: Closed) -> bool:
+        return file.name in self._move.names and file in self._newest.steps
 
     def _may_be_in_next_digest(self, name: str) -> bool:
         """An archive can have a file before it has the digest that lists it."""
@@ -211,11 +230,12 @@ class _FileCheck:
         self._check_age(name, contents.first)
         return contents.events
 
-    def _check_closed_file(self, file: Closed, counts: bool) -> None:
+    def _check_closed_file(self, file: Closed) -> None:
+        contents = _Contents(self._scope)
         try:
-            problem = self._problem_with(file)
+            problem = self._problem_with(file, contents)
         except FileNotFoundError:
-            if file.name in self._move.names and file in self._newest.steps:
+            if self._is_being_closed(file):
                 self._vouch_only_for_closed_files()
                 return
             if file.name not in self._record.inventory.files or self._was_deleted(file):
@@ -226,17 +246,16 @@ class _FileCheck:
             start = min(file.first, file.time) if problem == _MISSING else -math.inf
             end = max(file.last, file.time)
             self.faults.append(Gap(GapKind.ALTERED, start, end, "", file.events, f"{file.name} {problem}"))
-        elif counts and file.inherited_from:
-            self.older_events += file.events
-        elif counts:
-            self.events += file.events
+        elif file.inherited_from:
+            self.older_events += contents.in_scope if self._read else file.events
+        else:
+            self.events += contents.in_scope if self._read else file.events
 
-    def _problem_with(self, file: Closed) -> str:
+    def _problem_with(self, file: Closed, contents: "_Contents") -> str:
         if self._sizes.get(file.name, file.size) != file.size:
             return _CHANGED
         if not self._read and file.name in self._sizes:
             return ""
-        contents = _Contents()
         try:
             lines = lines_in(unpacked(contents.hashed(self._chunks(file.name, 0, file.size))))
             contents.count(lines, with_users=file.series is Series.METADATA)
@@ -272,7 +291,8 @@ class _FileCheck:
         if draft != self._later.draft:
             later = DigestRecord(self._folder, self._folder.sizes(), draft)
             later.check_anchor(self._record.anchor)
-            if not later.faults and later.closed.keys() >= self._record.closed.keys():
+            is_sound = not later.faults and later.lost_keys.keys() == self._record.lost_keys.keys()
+            if is_sound and later.closed.keys() >= self._record.closed.keys():
                 self._later = later
                 known = {*self._record.gaps, *self.faults}
                 self.faults += [gap for gap in later.gaps if gap.kind is GapKind.DELETED and gap not in known]
@@ -287,8 +307,9 @@ def _is_finished(line: bytes) -> bool:
 class _Contents:
     """What a file really holds."""
 
-    def __init__(self) -> None:
-        self.events = self.unreadable = 0
+    def __init__(self, scope: TrailScope = _EVERYTHING) -> None:
+        self._scope = scope
+        self.events = self.in_scope = self.unreadable = 0
         self.first, self.last = math.inf, -math.inf
         self.users: set[str] = set()
         self._hash = hashlib.sha256()
@@ -303,13 +324,15 @@ class _Contents:
             yield chunk
 
     def count(self, lines: Iterable[bytes], with_users: bool = False) -> None:
-        times = []
+        times, scope = [], self._scope
         for entry in map(entry_in, lines):
             if not entry:
                 self.unreadable += 1
                 continue
-            times.append(entry.time)
+            times.append(seconds := entry.time.timestamp())
+            if scope.since <= seconds <= scope.until and scope.has_pod(entry.annotations.get(POD, "")):
+                self.in_scope += 1
             if with_users:
                 self.users.add(user_of(entry))
         if times:
-            self.events, self.first, self.last = len(times), min(times).timestamp(), max(times).timestamp()
+            self.events, self.first, self.last = len(times), min(times), max(times)

@@ -22,6 +22,11 @@ pytestmark = pytest.mark.cluster
 EXAMPLE = Path(__file__).parents[2] / "manifests/examples/archive/cron-job.yaml"
 
 
+def script():
+    pod_spec = yaml.safe_load(EXAMPLE.read_text())["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    return pod_spec["containers"][0]["command"]
+
+
 @pytest.fixture
 def run(tmp_path):
     """Runs a command with the variables that the example's Secret would give, for SeaweedFS on loopback."""
@@ -70,8 +75,7 @@ def test_the_copy_in_a_bucket_verifies_alone_and_outlasts_retention(run, tmp_pat
         main(["verify", "-o", "json", *flags, str(tmp_path / "copy")])
         return json.loads(capsys.readouterr().out)
 
-    pod_spec = yaml.safe_load(EXAMPLE.read_text())["spec"]["jobTemplate"]["spec"]["template"]["spec"]
-    command = pod_spec["containers"][0]["command"]
+    command = script()
     claim = Claim(tmp_path, capacity=512 << 10)
     for number in range(8):
         pod, body = (
@@ -90,3 +94,27 @@ def test_the_copy_in_a_bucket_verifies_alone_and_outlasts_retention(run, tmp_pat
     assert verify()["verdict"] == "whole"
     assert run("rclone", "deletefile", f"archive:audit/log/{oldest.name}") == 0
     assert verify()["verdict"] == "altered"
+
+
+def test_the_copy_is_whole_while_retention_cuts_old_writes_between_two_digests(run, tmp_path):
+    claim = Claim(tmp_path, capacity=1 << 20)
+    pod = ChainedPod(claim)
+
+    def write():
+        body = Raw(b'"%b"' % random.randbytes(40_000).hex().encode())
+        claim.post(pod.request("eve", response_object=body)).wait()
+
+    claim.post(pod.start())
+    for _ in range(14):
+        write()
+        claim.wait(HOUR)
+    assert run(*script(), cwd=claim.folder) == 0
+    while not claim.files("metadata-*"):
+        write()
+    claim.post(pod.own("stop"))
+    for copied in False, True:
+        assert run(*script(), cwd=claim.folder) == 0
+        assert run("rclone", "sync", "archive:audit/log", tmp_path / "copy") == 0
+        details = [gap.detail for gap in claim.verify(folder=tmp_path / "copy").gaps if gap.kind != "silence"]
+        assert (details, any((tmp_path / "copy").glob("metadata-*"))) == ([], copied)
+        claim.wait(HOUR)

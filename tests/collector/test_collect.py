@@ -114,6 +114,11 @@ def test_repeats_and_the_certificate_are_remembered_across_a_kill(start_collecto
     assert (collector.pki_dir / "ca.crt").read_bytes() == certificate
 
 
+def test_a_second_collector_leaves_the_first_ones_folder_alone(collector):
+    second = subprocess.run(collector.process.args, env=collector.env, capture_output=True, text=True)
+    assert (second.returncode, "in use by another collector" in second.stderr) == (2, True)
+
+
 def test_recent_lines_forget_only_the_oldest():
     recent, lines = RecentLines(capacity=10), [b"%d\n" % n for n in range(25)]
     for line in lines:

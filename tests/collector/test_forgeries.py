@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sidecar.audit.annotations import LOST_EVENTS
 from sidecar.trail import digests
 from sidecar.trail.blocks import BadFrame, BlockWriter, unpacked
-from sidecar.trail.closed_files import entry_in, stamp_of
+from sidecar.trail.closed_files import entry_in, stamp_in, stamp_of
 from sidecar.trail.digests import Anchor, Closed, Deleted, Limits, Move, Series
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.verify_digests import DigestRecord, read_draft
@@ -212,6 +212,7 @@ class Forger:
         draft.progress = replace(progress, size=len(text), sha256=hashlib.sha256(text).hexdigest(), move=move)
         draft.uncovered, draft.inherited = "".join(others), others
         (self.folder / digests.DRAFT).write_bytes(digests.sign(draft, key))
+        return key
 
     def sign_anew(self, key):
         """Every digest from one on, as they would have been without some of the files."""
@@ -330,6 +331,40 @@ class TestEachTrickOfAForgerWhoKnowsTheRules:
         assert ("is missing" if trick == "a huge file" else "did not call for") in self.findings(
             claim, forger
         )
+
+
+@pytest.mark.parametrize("days", [8, -8])
+def test_a_false_date_does_not_make_a_lowered_limit_a_week_old(claim, tmp_path, days):
+    forger, key = Forger(claim, tmp_path / "copy", seed=0), todays_key(claim)
+    inventory = DigestRecord(
+        folder := LocalFolder(forger.folder), folder.sizes(), read_draft(folder)
+    ).inventory
+    forger.now, forger.steps = claim.now + min(days, 0) * DAY, [Limits(1)]
+    key = forger.sign(key, in_digests=1)
+    deleted = inventory.next_deletion(Limits(1), claim.now + max(days, 0) * DAY)
+    (forger.folder / deleted.name).unlink()
+    forger.now, forger.steps = deleted.time, [deleted]
+    forger.sign(key)
+    assert "did not call for" in " ".join(gap.detail for gap in claim.verify(folder=forger.folder).gaps)
+
+
+def test_setting_the_clock_back_does_not_open_yesterday_to_new_events(claim, tmp_path):
+    forger, key = Forger(claim, tmp_path / "copy", seed=0), todays_key(claim)
+    for _ in range(30):
+        forger.now -= HOUR
+        key = forger.sign(key, in_digests=1)
+    with (forger.folder / "audit.log").open("ab") as file:
+        file.write(ChainedPod(SimpleNamespace(now=claim.now - DAY)).request("eve"))
+    forger.now = claim.now
+    forger.sign(key)
+    assert "long after their time" in " ".join(gap.detail for gap in claim.verify(folder=forger.folder).gaps)
+
+
+@pytest.mark.parametrize("name", ["audit.log.", "kube-apiserver.log."])
+def test_an_empty_file_cannot_hide_closed_files_from_readers(claim, tmp_path, name):
+    forger = Forger(claim, tmp_path / "copy", seed=1)
+    (forger.folder / (name + stamp_in(claim.files("audit-*")[0].name))).touch()
+    assert forger.verdict(None) == "altered"
 
 
 def test_todays_key_cannot_wipe_yesterdays_loss(tmp_path):

@@ -41,7 +41,7 @@ def test_a_silent_sender_is_counted_once_and_its_event_is_posted_until_the_api_t
 
 @pytest.mark.parametrize(("used", "days"), [(0, math.inf), (25, 40), (100, 10), (130, 10)])
 def test_ten_days_of_writes_tell_how_long_writes_will_be_kept(used, days):
-    status = Status(Anchor(""), [], oldest_write=DAY, used_bytes=used, limit_bytes=100, signed_at=0)
+    status = Status(Anchor(""), [], oldest_write=DAY, used_bytes=used, limit_bytes=100)
     assert expected_retention(status, now=11 * DAY) == days * DAY
 
 

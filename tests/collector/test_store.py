@@ -3,17 +3,18 @@
 import json
 import os
 import random
-import re
 import shutil
 import subprocess
 import threading
 from collections import Counter
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from msgspec import Raw
 
 from sidecar.audit.event import ObjectRef
+from sidecar.trail.digests import Anchor
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.verdict import GapKind
 from sidecar.trail.verify_store import verify_store
@@ -258,11 +259,54 @@ def test_a_line_added_while_the_collector_was_stopped_is_never_vouched_for(claim
     assert [gap.kind for gap in claim.start().verify().gaps] == [GapKind.UNPROVED]
 
 
-def test_a_lost_key_stops_no_events_and_is_reported(claim, pod):
-    claim.store.close()
+def test_a_lost_key_stops_no_events_and_leaves_only_its_own_time_unproved(claim, pod):
+    before = claim.post(pod.request(), pod.own("stop")).wait(HOUR).store.status.anchor
+    claim.post(pod.start(), pod.own("stop")).store.close()
     shutil.rmtree(claim.key_dir)
-    assert len(claim.start().post(pod.own("stop")).wait(HOUR).lines()) == 2
-    assert re.search("not signed with the key", claim.verify().gaps[0].detail)
+    claim.now += 100
+    assert [gap.kind for gap in claim.start().store.status.gaps] == [GapKind.UNPROVED]
+    since = claim.now + 1
+    assert len(claim.start().wait().post(pod.start(), pod.own("stop")).wait(HOUR).lines()) == 7
+    (gap,) = claim.verify().gaps
+    assert (gap.kind, "lost its signing key" in gap.detail) == ("unproved", True)
+    anchors = None, claim.store.status.anchor, before, Anchor(before.first_key)
+    verdicts = [claim.verify(anchor, since=since).verdict for anchor in anchors]
+    assert verdicts == ["whole", "whole", "incomplete", "incomplete"]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("step", [30, 600, 8 * HOUR, 400 * DAY, -30, -600, -8 * HOUR, -400 * DAY])
+def test_a_collectors_clock_that_jumps_and_returns_leaves_the_trail_whole(tmp_path, step, restart):
+    claim = Claim(tmp_path, age=15 * HOUR, max_file_bytes=3000)
+    for _ in range(14):
+        claim.wait(HOUR)
+    claim.options["longest_pause"] = 60
+    node = SimpleNamespace(now=claim.now)
+    pod = ChainedPod(node)
+    claim.start().post(pod.start())
+    for change in step, -step:
+        claim.now += change
+        if restart:
+            claim.start()
+        assert claim.wait(0).store.status.gaps == []
+        for _ in range(3):
+            node.now += 20
+            claim.post(*pod.requests(3)).wait(20)
+            report = assert_whole(claim)
+            assert (report.later_events, report.until <= node.now) == (0, True)
+    assert (report.events, report.until) == (19, node.now)
+    claim.post(pod.own("stop")).wait(HOUR)
+    assert (assert_whole(claim).events, claim.files("audit.log")[0].read_bytes()) == (20, b"")
+
+
+def test_a_copy_that_reads_the_draft_a_second_after_the_open_file_is_whole(claim, pod, tmp_path):
+    for _ in range(6):
+        copy = shutil.copytree(claim.folder, tmp_path / "copy", dirs_exist_ok=True)
+        claim.post(pod.request()).now += 1
+        claim.store.tick()
+        shutil.copytree(claim.folder / "digests", copy / "digests", dirs_exist_ok=True)
+        assert (report := claim.verify(folder=copy)).gaps == []
+    assert report.events > 3
 
 
 @pytest.mark.parametrize("over_port", [False, True])

@@ -1,5 +1,6 @@
 """What the collector finds in the chains that it is sent, as `verify` then reports it."""
 
+import copy
 import json
 import random
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from sidecar.audit.annotations import LOST_EVENTS, REPLACED
 from sidecar.audit.chain import digest, link_of
 from sidecar.cli import log_source
 from sidecar.cli.main import main
+from sidecar.collector.logs import RecentLines
 from sidecar.collector.witness import PATIENCE_SECONDS, ForeignChain
 from sidecar.support.clock import whole_seconds
 from sidecar.trail.digests import Sender
@@ -59,7 +61,8 @@ def test_lines_in_any_order_with_repeats_and_kills_of_the_collector_end_whole(cl
     lines += chance.sample(lines, 4)
     chance.shuffle(lines)
     for line in lines:
-        claim.post(line)
+        if line not in RecentLines(claim.store.recent_lines()):
+            claim.post(line)
         claim.start() if chance.random() < 0.3 else claim.wait(chance.choice([0, 5, 400]))
     assert gaps(claim.wait(DAY)) == []
 
@@ -131,13 +134,45 @@ def test_lines_in_no_chain_are_not_proved(claim):
 
 
 def test_a_chain_belongs_to_its_first_sender_and_pod(claim, pod):
-    claim.post(pod.start()).wait().start()
+    claim.post(pod.start(), sender=Sender(SENDER.name, pod.name)).wait().start()
     line = pod.request()
     with pytest.raises(ForeignChain):
         claim.post(line, sender=Sender("system:serviceaccount:other:server"))
-    with pytest.raises(ForeignChain):
-        claim.post(line.replace(b"server-1", b"server-2"))
+    for sender in SENDER, Sender(SENDER.name, "shop/server-2"):
+        with pytest.raises(ForeignChain):
+            claim.post(line.replace(b"server-1", b"server-2"), sender=sender)
     assert len(claim.lines()) == 1
+
+
+def test_a_host_that_is_renamed_goes_on_with_its_chain(claim, pod):
+    claim.post(pod.start(), pod.own("stop"), sender=Sender("host"))
+    pod.name = "renamed"
+    assert (
+        gaps(claim.post(pod.start(), pod.own("stop"), sender=Sender("host")).wait(), pods=["renamed"]) == []
+    )
+
+
+@pytest.mark.parametrize("place", [1, 3, 4, 5, 9])
+def test_a_line_at_a_place_that_is_used_is_never_whole(claim, pod, place):
+    """The fifth place is after the end of a run that was killed."""
+    claim.post(pod.start(), *pod.requests(min(place, 4) - 1))
+    forger = copy.copy(pod)
+    claim.post(*pod.requests(4 - min(place, 4)), pod.start(), pod.own("stop"))
+    forged = forger.requests(max(place - 3, 1), user="eve")[-1]
+    assert gaps(claim.post(forged).wait()) == [("unproved", pod.name, 1)]
+    assert gaps(claim.start().wait(DAY).wait(DAY)) == [("unproved", pod.name, 1)]
+
+
+def test_a_repeat_of_the_last_lines_is_whole_however_late_and_in_whatever_batches(claim, pod):
+    lines = [pod.start(), *pod.requests(5)]
+    claim.post(*lines).wait(HOUR).post(lines[2]).wait().start().post(*lines[3:5])
+    assert gaps(claim.post(lines[5], pod.own("stop")).wait(DAY)) == []
+
+
+def test_a_repeat_does_not_cover_up_a_changed_line(claim, pod):
+    lines = [pod.start(), *pod.requests(3), pod.own("stop")]
+    claim.post(*lines).post(lines[1].replace(b'"ana"', b'"eve"'), *lines[2:])
+    assert gaps(claim.wait()) == [("unproved", pod.name, 1)]
 
 
 @pytest.mark.parametrize("sent_smaller", [True, False])
@@ -204,6 +239,8 @@ def test_the_command_says_which_when_and_how_many_and_judges_a_part(claim, pod, 
         "--pod=server-2",
     ):
         assert verify(flag)[0] == 0
+    assert "(2 events of 1 pod)" in verify("--pod=server-2")[1]
+    assert "(3 events of" in verify(f"--until={whole_seconds(began + 1)}")[1]
     assert "has no pod server-3" in verify("--pod=server-3")[1]
     assert "the newest digest is older than that" in verify("--pod=server-2", "--until=1h")[1]
     assert "the proof begins at" in verify("--until=2020-01-01")[1]

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import time
 import uuid
 from datetime import UTC, datetime
@@ -32,7 +33,7 @@ class Claim:
     def __init__(self, directory, capacity=64 << 20, age=30 * DAY, **options):
         self.folder, self.key_dir = directory / "log", directory / "pki"
         self.now = float(int(time.time()) - age)
-        self.capacity, self.options = capacity, options
+        self.capacity, self.options = capacity, {"longest_pause": math.inf} | options
         self.start()
 
     def start(self):
@@ -53,6 +54,7 @@ class Claim:
     def wait(self, seconds=2):
         self.now += seconds
         self.store.tick()
+        self.store.tick()  # which writes the draft that the first has made
         return self
 
     def verify(self, anchor=None, folder=None, **scope):

@@ -34,9 +34,12 @@ spec:
             - sh
             - -euc
             # The digests are listed first and copied last, so that none arrives without its files.
+            # A file of metadata has old events, so it waits for the digest that explains it.
             - |
               digests=$(ls digests | grep '^[0-9]')
-              rclone copy --immutable --size-only --include '/*.zst' . "$DESTINATION"
+              newest=digests/$(echo "$digests" | tail -n 1)
+              find . -name '*.zst' ! \( -name 'metadata-*' -newer "$newest" \) | cut -c 3- |
+                rclone copy --immutable --size-only --files-from - . "$DESTINATION"
               echo "$digests" | rclone copy --immutable --size-only --files-from - digests "$DESTINATION/digests"
             # DESTINATION, such as archive:BUCKET/log, and the remote's settings, such as RCLONE_CONFIG_ARCHIVE_TYPE.
             envFrom:
