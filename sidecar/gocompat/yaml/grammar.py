@@ -156,9 +156,10 @@ class YamlParser:
         return True
 
     def _take(self) -> str:
-        _, text, self._position = self._scanner.take()
-        return text
+        taken = self._scanner.take()
+        self._position = taken.position
+        return taken.text
 
     def _unexpected(self, expected: str) -> YamlError:
-        found, _, position = self._scanner.take()
-        return self._source.error(f"expected {expected}, found {found}", position)
+        found = self._scanner.take()
+        return self._source.error(f"expected {expected}, found {found.kind}", found.position)

@@ -50,8 +50,14 @@ def size_of(piece: Json) -> int:
 
 def object_of(members: dict[str, Json]) -> Json:
     rope = Rope(b"{")
+    pieces: list[bytes] = []  # that the rope has yet to get
     comma = b""
     for key, value in members.items():
-        rope.add(comma + as_json(key) + b":", value)
+        pieces += [comma, as_json(key), b":"]
+        if isinstance(value, bytes):
+            pieces.append(value)
+        else:
+            rope.add(b"".join(pieces), value)
+            pieces = []
         comma = b","
-    return rope.close(b"}")
+    return rope.close(b"".join(pieces) + b"}")

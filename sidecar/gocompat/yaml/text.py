@@ -13,16 +13,11 @@ _FORBIDDEN: Final = compile_pattern(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\
 _SPACE: Final = rf" \t{BREAKS}"
 _DOCUMENT_MARKER: Final = compile_pattern(rf"(?:---|\.\.\.)(?![^{_SPACE}])")
 
-
-def _plain_line(stops: str) -> re.Pattern[str]:
-    word = rf"(?:[^{_SPACE}:{stops}]++|:(?=[^{_SPACE}]))++"
-    return compile_pattern(rf"{word}(?:[ \t]++(?!#){word})*+")
-
-
-_PLAIN_IN_BLOCK: Final = _plain_line("")
-_PLAIN_IN_FLOW: Final = _plain_line(r",?\[\]{}")
-# The group is the indentation of the line on which a plain scalar may go on.
-_NEXT_LINE: Final = compile_pattern(rf"[ \t]*+(?:[{BREAKS}]([ \t]*+))+(?=[^#{_SPACE}])")
+# Tokens are short, so compiled code reads one letter by letter in less time than it takes to call a pattern.
+_TAB: Final = 0x09
+_BLANK: Final = 0x20
+_HASH: Final = 0x23
+_COLON: Final = 0x3A
 
 _QUOTED: Final = compile_pattern(r""" "(?:[^"\\]++|\\.)*+" | '(?:[^']++|'')*+' """, re.DOTALL | re.VERBOSE)
 _BLANKS: Final = rf"[{_SPACE}]{{2,}}+|[{BREAKS}]"
@@ -49,6 +44,14 @@ class YamlError(ValueError):
         self.line = line
 
 
+def _is_blank(code: int) -> bool:
+    return code in (_BLANK, _TAB)
+
+
+def _is_break(code: int) -> bool:
+    return code in (0x0A, 0x2028, 0x2029)
+
+
 class YamlText:
     """Each method that reads a scalar takes the position of its start, and gives its value and its end."""
 
@@ -62,6 +65,7 @@ class YamlText:
         forbidden = _FORBIDDEN.search(text)
         self.text = text[: forbidden.start()] if forbidden else text
         self._ends_early = forbidden is not None
+        self._breaks = [each for each in BREAKS if each in self.text]
 
     def check_end(self) -> None:
         if self._ends_early:
@@ -75,28 +79,65 @@ class YamlText:
 
     def line_start(self, start: int, end: int, default: int) -> int:
         """Where the last line that begins between `start` and `end` does so."""
-        for line_break in BREAKS:
+        for line_break in self._breaks:
             default = max(default, self.text.rfind(line_break, start, end) + 1)
         return default
 
+    def ends_word(self, position: int) -> bool:
+        """Whether a blank, a line break or the end of the text is at `position`."""
+        if position >= len(self.text):
+            return True
+        code = ord(self.text[position])
+        return _is_blank(code) or _is_break(code)
+
+    def gap(self, position: int, with_comments: bool) -> tuple[int, int]:
+        """The end of the blanks and line breaks here, and the start of the last line among them or -1."""
+        text, line_start, in_comment = self.text, -1, False
+        while position < len(text):
+            code = ord(text[position])
+            if _is_break(code):
+                line_start, in_comment = position + 1, False
+            elif code == _HASH and with_comments:
+                in_comment = True
+            elif not (in_comment or _is_blank(code)):
+                break
+            position += 1
+        return position, line_start
+
     def plain_scalar(self, start: int, indent: int, in_flow: bool) -> tuple[str, int]:
         text = self.text
-        pattern = _PLAIN_IN_FLOW if in_flow else _PLAIN_IN_BLOCK
-        line = pattern.match(text, start)
-        pieces = []
-        end = start
-        while line is not None:
-            pieces.append(line[0])
-            end = line.end()
-            gap = _NEXT_LINE.match(text, end)
-            if gap is None or (len(gap[1]) <= indent and not in_flow):
+        end = self._end_of_plain_line(start, in_flow)
+        first_line = text[start:end]
+        further: list[str] = []
+        while end > start:
+            following, line_start = self.gap(end, False)
+            if line_start < 0 or (following - line_start <= indent and not in_flow):
                 break
-            line = (
-                None if not gap[1] and self.has_document_marker(gap.end()) else pattern.match(text, gap.end())
-            )
-            if line is not None:
-                pieces.append(_fold(gap[0]))
-        return "".join(pieces), end
+            if text.startswith("#", following) or (
+                following == line_start and self.has_document_marker(following)
+            ):
+                break
+            line_end = self._end_of_plain_line(following, in_flow)
+            if line_end == following:
+                break
+            further += [_fold(text[end:following]), text[following:line_end]]
+            end = line_end
+        return first_line + "".join(further) if further else first_line, end
+
+    def _end_of_plain_line(self, position: int, in_flow: bool) -> int:
+        text, end = self.text, position
+        while position < len(text):
+            code = ord(text[position])
+            if (code == _HASH and position > end) or (code == _COLON and self.ends_word(position + 1)):
+                break
+            if in_flow and text[position] in ",?[]{}":
+                break
+            position += 1
+            if _BLANK < code < 0x2028 or not (_is_blank(code) or _is_break(code)):
+                end = position
+            elif _is_break(code):
+                break
+        return end
 
     def quoted_scalar(self, start: int) -> tuple[str, int]:
         found = _QUOTED.match(self.text, start)

@@ -6,7 +6,6 @@ Go accepts must be read alike here; a few texts that Go refuses are accepted.
 """
 
 import re
-from collections import deque
 from typing import Final
 
 from sidecar.gocompat.yaml.text import BREAKS, YamlError, YamlText
@@ -32,20 +31,22 @@ TAG: Final = "a tag"
 PLAIN: Final = "text"
 QUOTED: Final = "quoted text"  # or a block scalar: either is always a string
 
-# Its kind, its text and its position.
-Token = tuple[str, str, int]
-
 _LONGEST_KEY: Final = 1024  # without a `?` before it
 _FLOW_STARTS: Final = {"[": FLOW_SEQUENCE, "{": FLOW_MAPPING}
 _FLOW_ENDS: Final = {"]": FLOW_SEQUENCE_END, "}": FLOW_MAPPING_END}
-_SEPARATORS: Final = frozenset(["", " ", "\t", *BREAKS])
-_INDICATORS: Final = frozenset("-?:,[]{}|>%.\"'*&!@`")
-# The group is the indentation of the last line, if a line ends.
-_GAP: Final = re.compile(rf"[ \t]*+(?:(?:#[^{BREAKS}]*+)?[{BREAKS}]([ \t]*+))*(?:#[^{BREAKS}]*+)?")
+_PUNCTUATION: Final = frozenset("-?:,[]{}|>%.")
+_NEVER_PLAIN: Final = frozenset("*&!\"'|>%@`")
 _DIRECTIVE: Final = re.compile(rf"%[^{BREAKS}]*+")
 _NAME: Final = re.compile(rf"[*&]([\w-]++)(?![^ \t{BREAKS}?:,\]}}%@`])", re.ASCII)
 _URI: Final = r"[\w;/?:@&=+$,.!~*'()\[\]%-]*+"
 _TAG: Final = re.compile(rf"(!<{_URI}>|!{_URI})(?![^ \t{BREAKS}])", re.ASCII)
+
+
+class Token:
+    def __init__(self, kind: str, text: str, position: int) -> None:
+        self.kind = kind
+        self.text = text
+        self.position = position
 
 
 class YamlScanner:
@@ -54,7 +55,8 @@ class YamlScanner:
     def __init__(self, source: YamlText) -> None:
         self._source = source
         self._text = source.text
-        self._tokens: deque[Token] = deque()
+        self._tokens: list[Token] = []
+        self._taken = 0
         self._position = 0
         self._line_start = 0
         self._indent = -1
@@ -67,13 +69,16 @@ class YamlScanner:
 
     def peek(self) -> str:
         """The kind of the next token."""
-        while not self._tokens:
-            self._scan()
-        return self._tokens[0][0]
+        if self._taken == len(self._tokens):
+            self._tokens, self._taken = [], 0
+            while not self._tokens:
+                self._scan()
+        return self._tokens[self._taken].kind
 
     def take(self) -> Token:
         self.peek()
-        return self._tokens.popleft()
+        self._taken += 1
+        return self._tokens[self._taken - 1]
 
     def _scan(self) -> None:
         self._skip_gap()
@@ -81,7 +86,7 @@ class YamlScanner:
         if self._key_start >= 0 and not self._line_start <= self._key_start >= start - _LONGEST_KEY:
             self._release()
             return
-        first = text[start : start + 1]
+        first = text[start] if start < len(text) else ""
         column = start - self._line_start if first else -1
         while not self._flow_depth and self._indent > column:
             self._add(BLOCK_END, 0)
@@ -89,23 +94,22 @@ class YamlScanner:
         if not first:
             self._source.check_end()
             self._add(END, 0)
-        elif first not in _INDICATORS or not self._scan_punctuation(first, column):
+        elif first not in _PUNCTUATION or not self._scan_punctuation(first, column):
             self._scan_node(first)
 
     def _skip_gap(self) -> None:
-        gap = _GAP.match(self._text, self._position)
-        assert gap is not None
-        self._position = gap.end()
-        if gap.lastindex:
-            self._line_start = gap.start(1)
+        self._position, line_start = self._source.gap(self._position, True)
+        if line_start >= 0:
+            self._line_start = line_start
             self._key_allowed = self._key_allowed or not self._flow_depth
-            if "\t" in gap[1] and not self._flow_depth and self._position < len(self._text):
+            has_tab = self._text.find("\t", line_start, self._position) >= 0
+            if has_tab and not self._flow_depth and self._position < len(self._text):
                 raise self._error("found a tab where indentation is expected")
 
     def _scan_punctuation(self, first: str, column: int) -> bool:
         """False if `first` begins a value here, as `-` does in `-1`."""
-        text, start = self._text, self._position
-        stands_alone = text[start + 1 : start + 2] in _SEPARATORS
+        start = self._position
+        stands_alone = self._source.ends_word(start + 1)
         if first == ":" and (stands_alone or self._flow_depth):
             self._scan_colon(column)
         elif column == 0 and (first == "%" or self._source.has_document_marker(start)):
@@ -137,7 +141,7 @@ class YamlScanner:
         is_after_key = self._key_start >= 0
         if is_after_key:
             self._indent_to(BLOCK_MAPPING, self._key_start - self._line_start)
-            self._tokens.append((KEY, "", self._key_start))
+            self._tokens.append(Token(KEY, "", self._key_start))
         else:
             self._begin_entry(BLOCK_MAPPING, column)
         self._add(VALUE, 1)
@@ -156,7 +160,10 @@ class YamlScanner:
     def _scan_node(self, first: str) -> None:
         """A scalar, an alias, an anchor or a tag: what a key may consist of."""
         start = self._position
-        if first in "*&!":
+        if first not in _NEVER_PLAIN:
+            kind = PLAIN
+            value, end = self._source.plain_scalar(start, self._indent, self._flow_depth > 0)
+        elif first in "*&!":
             found = (_TAG if first == "!" else _NAME).match(self._text, start)
             kind = TAG if first == "!" else ALIAS if first == "*" else ANCHOR
             if found is None:
@@ -165,19 +172,15 @@ class YamlScanner:
         elif first in "\"'":
             kind = QUOTED
             value, end = self._source.quoted_scalar(start)
-        elif first in "|>%@`":
-            raise self._error("found a character that cannot start any token")
         else:
-            kind = PLAIN
-            value, end = self._source.plain_scalar(start, self._indent, self._flow_depth > 0)
+            raise self._error("found a character that cannot start any token")
         if self._key_allowed:
             self._key_start = start
         if self._key_start >= 0:
-            self._held.append((kind, value, start))
+            self._held.append(Token(kind, value, start))
         else:
-            self._tokens.append((kind, value, start))
-        if not self._text[start:end].isprintable():
-            self._line_start = self._source.line_start(start, end, self._line_start)
+            self._tokens.append(Token(kind, value, start))
+        self._line_start = self._source.line_start(start, end, self._line_start)
         self._position = end
         self._key_allowed = False
 
@@ -191,17 +194,18 @@ class YamlScanner:
         if not self._flow_depth and self._indent < column:
             self._outer_indents.append(self._indent)
             self._indent = column
-            self._tokens.append((kind, "", self._position))
+            self._tokens.append(Token(kind, "", self._position))
 
     def _add(self, kind: str, length: int, value: str = "") -> None:
         if self._key_start >= 0:
             self._release()
-        self._tokens.append((kind, value, self._position))
+        self._tokens.append(Token(kind, value, self._position))
         self._position += length
 
     def _release(self) -> None:
-        self._tokens.extend(self._held)
-        self._held.clear()
+        for token in self._held:
+            self._tokens.append(token)
+        self._held = []
         self._key_start = -1
 
     def _error(self, cause: str) -> YamlError:
