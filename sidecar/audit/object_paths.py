@@ -14,9 +14,9 @@ _PLAIN_KEY: Final = re.compile(r"[\w-]+", re.ASCII)
 
 def spell_step(step: str | int) -> str:
     """`.key`, `["unusual/key"]` or `[0]`."""
-    if isinstance(step, str) and _PLAIN_KEY.fullmatch(step):
-        return f".{step}"
-    return f"[{msgspec.json.encode(step).decode()}]"
+    if isinstance(step, int):
+        return f"[{step}]"
+    return f".{step}" if _PLAIN_KEY.fullmatch(step) else f"[{msgspec.json.encode(step).decode()}]"
 
 
 def spell_path(steps: Iterable[str | int]) -> str:

@@ -311,7 +311,7 @@ class FindingsBuilder:
         redactor.hide_repeats(request, status, result if result is recorded else None, stored)
 
         found.request_uri = redactor.uri(job.target)
-        found.user_agent = redactor.without_repeats(job.user_agent)
+        found.user_agent = redactor.user_agent(job.user_agent)
         if status is not None and not status.problem:
             found.response_status = response_status(status.text, job.code)
             if job.keep_originals and status.text != status_as_sent:

@@ -215,12 +215,11 @@ class Assignments:
         line = _STARTS_LINE.fullmatch(before_key)
         column = len(line[1]) if line else -1
         if line:
-            outer = [each.start() for each in _INDENT.finditer(text, low, high) if len(each[1]) < column]
+            low, high = _lines_of_item(text, end, column, low, high)
         else:
-            outer = [each.start() for each in _EDGE_OF_BRACKETS.finditer(text, low, high)]
-            outer = [at for at in outer if at > end or text[at] in b"{<"]
-        low = max([at for at in outer if at < end], default=low)
-        high = min([at for at in outer if at >= end], default=high)
+            edges = [each.start() for each in _EDGE_OF_BRACKETS.finditer(text, low, high)]
+            low = max([at for at in edges if at < end and text[at] in b"{<"], default=low)
+            high = min([at for at in edges if at > end or (at == end and text[at] in b"{<")], default=high)
         key = _VALUE_KEY.search(text, end, high) or _VALUE_KEY.search(text, low, end)
         if key:
             self._distant_scalar(kind, key.end(), values.LINE if line else values.IN_BRACKETS, column)
@@ -288,3 +287,18 @@ class Assignments:
         if secret:
             self.spans.append((start, end))
         return secret
+
+
+def _lines_of_item(text: bytes, position: int, column: int, low: int, high: int) -> Span:
+    """The lines around `position` that are indented to `column` at least, between `low` and `high`."""
+
+    def goes_on(line_break: int) -> bool:
+        indent = _INDENT.match(text, line_break, high)
+        return indent is None or len(indent[1]) >= column
+
+    start, end = text.rfind(b"\n", low, position), text.find(b"\n", position, high)
+    while start >= 0 and goes_on(start):
+        start = text.rfind(b"\n", low, start)
+    while end >= 0 and goes_on(end):
+        end = text.find(b"\n", end + 1, high)
+    return max(low, start), high if end < 0 else end

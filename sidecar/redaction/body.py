@@ -27,7 +27,9 @@ from sidecar.redaction.rules import SECRET_FIELDS
 from sidecar.support.patterns import compile_pattern
 
 # Larger values are opened one level at a time, since a decoded tree takes many times its text's size.
-_LARGEST_TREE: Final = 4096
+_LARGEST_TREE: Final = 16 * 1024
+# Where some string needs a search of its own, smaller parts spare most of the others that search.
+_LARGEST_SEARCHED_TREE: Final = 4096
 # JSON in a string may nest further than a body does.
 _DEEPEST: Final = MAX_DEPTH + 50
 _REDACTED: Final = Place(Action.REDACT)
@@ -73,7 +75,7 @@ class BodyRedactor:
         """Pass the same `earlier` for both bodies, and a `spec` that is the same in both is walked once."""
         if text.startswith(b"["):
             return self._document(self._reader.elements(text), earlier)
-        self._searching = len(text) > _LARGEST_TREE or self._finder.may_find_in_strings(text)
+        self._searching = len(text) > _LARGEST_SEARCHED_TREE or self._finder.may_find_in_strings(text)
         return self._document(self._reader.members(text), earlier)
 
     def _document(self, top: dict[str, Raw] | list[Raw], earlier: RedactedSpec | None) -> bytes:
@@ -100,7 +102,7 @@ class BodyRedactor:
     def _visit(self, value: Any, name: str, kind: NameKind, place: Place) -> Any:
         """What stands in for `value`. `name` is the one that describes it, usually its key."""
         if type(value) is str:
-            return self._string(value, name, kind, place, [])
+            return self._string(value, name, kind, place, None)
         if len(self._path) > self._depth_left:
             raise RecursionError
         if type(value) is Raw and opens_with(value, b"{["):
@@ -109,11 +111,14 @@ class BodyRedactor:
             return self._object(value, name if kind is not NameKind.ORDINARY else "", place)
         if type(value) is list:
             return self._list(value, name, kind, place, [])
-        if value is None or place.action is Action.KEEP:
+        action = place.action
+        if value is None or action is Action.KEEP:
+            return value
+        if action is None and kind is NameKind.ORDINARY and not self._searching:
             return value
         text = encode(value)  # a number or a boolean
         whole = [(0, len(text))]
-        secret = place.action is Action.REDACT or is_secret_number(kind, text.decode())
+        secret = action is Action.REDACT or is_secret_number(kind, text.decode())
         if secret or (self._searching and not self._finds_repeats and self._finder.find(text).spans == whole):
             return self._hide_whole(text, False)
         return value
@@ -134,7 +139,7 @@ class BodyRedactor:
         return Raw(encode(value))
 
     def _open(self, text: Raw) -> Any:
-        if len(text) <= _LARGEST_TREE:
+        if len(text) <= (_LARGEST_SEARCHED_TREE if self._searching else _LARGEST_TREE):
             return self._reader.tree(text)
         if opens_with(text, b"{"):
             return {key: self._scalar(value) for key, value in self._reader.members(text).items()}
@@ -145,17 +150,20 @@ class BodyRedactor:
             return string(text)
         return text if opens_with(text, b"{[") else self._reader.tree(text)
 
-    def _string(self, value: str, name: str, kind: NameKind, place: Place, given: list[Span]) -> str:
+    def _string(self, value: str, name: str, kind: NameKind, place: Place, given: list[Span] | None) -> str:
         """`given` is what its neighbours have shown to be secret in it."""
-        if place.action is Action.KEEP or not value or value == MARKER:
+        action = place.action
+        if action is Action.KEEP or not value or value == MARKER:
             return value
-        text = value.encode()
-        if place.action is Action.REDACT or is_secret(kind, value):
-            return self._hide_whole(text, False)
-        if name == LAST_APPLIED or text.lstrip()[:1] in (b"{", b"["):
-            copy = self._embedded(text, name)
+        if action is Action.REDACT or is_secret(kind, value):
+            return self._hide_whole(value.encode(), False)
+        if name == LAST_APPLIED or _opens_with_bracket(value):
+            copy = self._embedded(value.encode(), name)
             if copy is not None:
                 return copy
+        if not self._searching and not given:
+            return value
+        text = value.encode()
         found = self._finder.find(text, self._label()) if self._searching else NOTHING
         if given:  # which goes to the end of the argument
             before = [span for span in found.spans if span[1] <= given[0][0]]
@@ -204,28 +212,30 @@ class BodyRedactor:
         names = MemberNames(members, parent)
         was_in_doubt = self._in_doubt
         # The server checks the kind of the object itself. Further in, a caller can write what it likes.
-        unchecked = (
-            place.action is None and not (self._is_body and not self._path) and parent.lower() != "secret"
-        )
+        unchecked = place.action is None and not (self._is_body and not self._path) and not names.under_secret
         if names.lists_secrets:  # whose items need not have a kind
             place = place_of(place.pending | _SECRET_ITEMS, place.action)
         step = self._path[-1] if self._path else ""
         if isinstance(step, int) and (own_name := names.own_name()):
             self._path[-1] = (step, own_name)
         result: dict[str, Any] = {}
+        has_rules = bool(place.pending) or bool(names.secret_fields)
         for key, value in members.items():
-            inner = child_of(place, key)
-            if names.secret_fields and inner.action is None and key.lower() in names.secret_fields:
-                inner = Place(Action.REDACT, inner.pending, inner.awaited)
-            if unchecked and (inner.action is Action.REDACT or names.lists_secrets):
-                self._in_doubt = was_in_doubt or names.lists_secrets or key.lower() in names.secret_fields
+            inner = place
+            if has_rules:
+                inner = child_of(place, key)
+                is_secret_field = key.lower() in names.secret_fields
+                if is_secret_field and inner.action is None:
+                    inner = Place(Action.REDACT, inner.pending, inner.awaited)
+                if unchecked and (inner.action is Action.REDACT or names.lists_secrets):
+                    self._in_doubt = was_in_doubt or names.lists_secrets or is_secret_field
             shown = self._key(key, inner)
             self._path.append(shown)
             if key == "value" and "op" in members and type(members.get("path")) is str:
                 value = self._patch_value(value, members["path"])
             elif key == "args" and type(value) is list and type(members.get("command")) is list:
                 value = self._list(value, key, NameKind.ORDINARY, inner, members["command"])
-            elif inner.action is Action.REDACT or not self._identifies_object(value):
+            elif not self._identifies_object(value) or inner.action is Action.REDACT:
                 name, kind = names.describe(key, value)
                 value = self._visit(value, name, kind, inner)
             self._path.pop()
@@ -311,6 +321,10 @@ class BodyRedactor:
         return rows
 
 
+def _opens_with_bracket(text: str) -> bool:
+    return text.lstrip(" \t\n\r\v\f").startswith(("{", "["))
+
+
 def _in_layout_of(original: bytes, compact: bytes) -> bytes:
     """`original` with the keys and scalars of `compact`, which has the same structure."""
     scalars = iter(_JSON_SCALAR.findall(compact))
@@ -340,7 +354,8 @@ class MemberNames:
         self.lists_secrets = kind.endswith("SecretList")
         # In lower case, the members beneath which everything is secret.
         self.secret_fields: tuple[str, ...] = ()
-        if kind.endswith("Secret") or parent.lower() == "secret":
+        self.under_secret = bool(parent) and parent.lower() == "secret"
+        if kind.endswith("Secret") or self.under_secret:
             self.secret_fields = SECRET_FIELDS
         elif "kty" in members:
             self.secret_fields = _PRIVATE_IN_JWK

@@ -103,6 +103,8 @@ def before_unquoting(text: bytes, spans: list[Span]) -> list[Span]:
 
 def text_in(value: bytes) -> bytes:
     """The text that `value` stands for if all of it is base64, and otherwise nothing."""
+    if len(value) % 4 and not value.endswith(b"="):
+        return b""
     try:
         decoded = binascii.a2b_base64(value, strict_mode=True)
         return decoded if "".join(decoded.decode().split()).isprintable() else b""

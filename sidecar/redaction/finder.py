@@ -124,10 +124,12 @@ class RuleFinder:
     def _generated(self, text: bytes, label: str, word_ends: list[int], settled: list[Span]) -> list[Span]:
         """The words that look generated, except where an earlier rule has `settled` what they are."""
         words: list[Span] = []
+        settled = merged(settled)
         for clue_end in word_ends:
             start, end = word_before(text, clue_end)
-            self._budget.spend((end - start) * _PER_JUDGED_BYTE)
-            words += [(start + first, start + last) for first, last in generated_in(text[start:end])]
+            if not _covers(settled, (start, end)):
+                self._budget.spend((end - start) * _PER_JUDGED_BYTE)
+                words += [(start + first, start + last) for first, last in generated_in(text[start:end])]
         if not words:
             return []
         settled = merged(settled + public_data(text))

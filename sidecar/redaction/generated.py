@@ -32,20 +32,24 @@ _FOLLOWERS: Final = (
     " oabcdfgiklmnoprstuvw padehiloprstuy qu rabcdefgiklmnoprstuvy sacefhiklmoprstuy tacdefhilmoprstuy"
     " uabcdefgilmnprst vaeio waehinors xceipt yepst ze"
 )
-_USUAL_PAIRS: Final = frozenset(
-    ord(spelled[0]) << 8 | ord(spelled[1])
+_USUAL_PAIRS: Final = {
+    ord(spelled[0]) * 128 + ord(spelled[1])
     for row in [*_FOLLOWERS.split(), *(f"{digit}0123456789" for digit in range(10))]
     for pair in (row[0] + follower for follower in row[1:])
     for spelled in (pair, pair.capitalize(), pair.upper())
-)
+}
+_IS_BREAK: Final = bytes([pair not in _USUAL_PAIRS for pair in range(128 * 128)])
 
 _SHORTEST: Final = 12
 _FEWEST_DISTINCT: Final = 8  # letters, which a filler such as xxxx… lacks
 _LONGEST_CACHED: Final = 256
 _CONTEXT: Final = 96
-_WORD_BACKWARDS: Final = re.compile(f"[{_IN_WORD}]*+".encode())
+# Translates what cannot be in a word to a space.
+_ONLY_WORDS: Final = re.sub(f"[^{_IN_WORD}]".encode(), b" ", bytes(range(256)))
 _ESCAPE: Final = re.compile(rb"u[0-9a-fA-F]{4}|[nrt]|")
-_PIECE: Final = re.compile(rb"%(?:25)?[02-7][0-9A-F]|[A-Za-z0-9]++")
+_IS_ALPHANUMERIC: Final = bytes([bytes([code]).isalnum() for code in range(256)])
+_PERCENT: Final = 0x25
+_PERCENT_ESCAPE: Final = re.compile(rb"%(?:25)?[02-7][0-9A-F]")
 _HEX: Final = re.compile(rb"[0-9a-f]{20,}|[0-9A-F]{20,}")
 _SHORT_HEX: Final = re.compile(rb"[0-9a-f]{,19}")  # an id, as of a volume or an image
 # Short words beside a generated one that are not part of it, as in `v1/…` and `…@db`.
@@ -65,22 +69,26 @@ _DIGEST_NEARBY: Final = re.compile(
     rb"|(?:containerd|docker|cri-o)://"
 )
 # Certificates, public keys and pictures, in PEM or known by their first bytes.
+_FIRST_BYTES: Final = (
+    b"MFkwEw MHYwEA MCowBQ AAAAB3NzaC1 AAAAC3NzaC1 AAAAE2VjZHNh age1 iVBORw0 /9j/ R0lGOD".split()
+)
 _PUBLIC_DATA: Final = compile_pattern(
     rb"-----BEGIN [A-Z0-9 ]{0,20}(?:CERTIFICATE|PUBLIC KEY|CRL|SIGNATURE|PARAMETERS)[A-Z ]{0,10}-----"
     rb"(?:\s*+(?:Version|Comment): .*+)*+[\w+/=\s\\]*+"
-    rb"|(?<![\w+/])(?:MII[\w+/]{2}[DTjz]|MFkwEw|MHYwEA|MCowBQ|AAAA[BC]3NzaC1|AAAAE2VjZHNh|age1|iVBORw0|/9j/|R0lGOD)"
+    rb"|(?<![\w+/])(?:MII[\w+/]{2}[DTjz]|" + b"|".join(_FIRST_BYTES) + rb")"
     rb"[\w+/]*+(?:(?<=[\w+/]{60})\r?\n[ \t]*+[\w+/]++(?![:=]\S))*+"
 )
+_PUBLIC_BEGINNINGS: Final = [b"-----BEGIN ", b"MII", *_FIRST_BYTES]
 
 
 def word_before(text: bytes, clue_end: int) -> Span:
     """The word that MIXED_WORD or LONG_WORD has matched up to `clue_end`."""
     end = clue_end - 2 if text[clue_end - 2] == 0x22 else clue_end - 1
-    start, stride = end, _LONGEST_CACHED
-    while start > 0 and stride == _LONGEST_CACHED:
-        backwards = _WORD_BACKWARDS.match(text[max(0, start - stride) : start][::-1])
-        stride = backwards.end() if backwards else 0
-        start -= stride
+    start, stride, space = end, 64, -1
+    while start > 0 and space < 0:
+        low = max(0, start - stride)
+        space = text[low:start].translate(_ONLY_WORDS).rfind(0x20)
+        start, stride = low + space + 1, min(4 * stride, 1 << 16)
     if start > 0 and text[start - 1] == 0x5C and (escape := _ESCAPE.match(text, start, end)):
         start = escape.end()
     return start, end
@@ -97,7 +105,18 @@ def with_padding(text: bytes, span: Span) -> Span:
 
 
 def public_data(text: bytes) -> list[Span]:
-    return [each.span() for each in _PUBLIC_DATA.finditer(text)]
+    """`re` is several times slower to search for the pattern than `find` is for its beginnings."""
+    starts: list[int] = []
+    for beginning in _PUBLIC_BEGINNINGS:
+        start = text.find(beginning)
+        while start >= 0:
+            starts.append(start)
+            start = text.find(beginning, start + 1)
+    spans: list[Span] = []
+    for start in sorted(starts):
+        if (not spans or start >= spans[-1][1]) and (match := _PUBLIC_DATA.match(text, start)):
+            spans.append(match.span())
+    return spans
 
 
 def is_harmless(text: bytes, span: Span, label: str) -> bool:
@@ -123,36 +142,51 @@ def _judge(word: bytes) -> list[Span]:
     """A piece may look generated alone, or together with its neighbours up to the next that is plain."""
     found: list[Span] = []
     neighbours: list[Span] = []
-    breaks = 0
-    for match in _PIECE.finditer(word):
-        piece = match[0]
-        count = _breaks(piece)
-        if len(piece) >= _SHORTEST and _looks_generated(piece, count):
-            found.append(match.span())
-        if piece.startswith(b"%") or (len(piece) >= 4 and 4 * count < len(piece)):
+    breaks = start = 0
+    while start < len(word):
+        end = _end_of_piece(word, start)
+        if end == start:
+            start += 1
+            continue
+        count = _breaks(word, start, end)
+        if end - start >= _SHORTEST and _looks_generated(word[start:end], count):
+            found.append((start, end))
+        if word[start] == _PERCENT or (end - start >= 4 and 4 * count < end - start):
             found += _random_together(word, neighbours, breaks)
             neighbours, breaks = [], 0
         else:
-            neighbours.append(match.span())
+            neighbours.append((start, end))
             breaks += count
+        start = end
     return merged(found + _random_together(word, neighbours, breaks))
 
 
 _JUDGED: Final[Cache[bytes, list[Span]]] = Cache(_judge, capacity=1 << 18)
 
 
-def _breaks(piece: bytes) -> int:
+def _end_of_piece(word: bytes, start: int) -> int:
+    """A piece is an escape as in a URL, or a run of letters and digits."""
+    if word[start] == _PERCENT and (escape := _PERCENT_ESCAPE.match(word, start)):
+        return escape.end()
+    end = start
+    while end < len(word) and _IS_ALPHANUMERIC[word[end]]:
+        end += 1
+    return end
+
+
+def _breaks(word: bytes, start: int, end: int) -> int:
     count = 0
-    for index in range(1, len(piece)):
-        if piece[index - 1] << 8 | piece[index] not in _USUAL_PAIRS:
-            count += 1
+    for index in range(start + 1, end):
+        count += _IS_BREAK[word[index - 1] * 128 + word[index]]
     return count
 
 
 def _looks_generated(piece: bytes, breaks: int) -> bool:
-    if piece.isdigit() or len(set(piece)) < _FEWEST_DISTINCT or _SHORT_HEX.fullmatch(piece):
+    if _SHORT_HEX.fullmatch(piece) or piece.isdigit():
         return False
-    return _HEX.search(piece) is not None or _is_random(piece, len(piece) - 1, breaks)
+    if not (_is_random(piece, len(piece) - 1, breaks) or _HEX.search(piece)):
+        return False
+    return len(set(piece[:_SHORTEST])) >= _FEWEST_DISTINCT or len(set(piece)) >= _FEWEST_DISTINCT
 
 
 def _is_random(text: bytes, pairs: int, breaks: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from sidecar.audit.fingerprint_model import MARKER, Fingerprints
-from sidecar.audit.object_paths import spell_path
+from sidecar.audit.object_paths import spell_step
 from sidecar.codec.json_text import encode
 from sidecar.redaction.model import FingerprintKey
 
@@ -85,9 +85,23 @@ class Places:
     def count(self) -> int:
         return len(self.first) + self.further
 
-    def paths(self, most: int, hide: Callable[[str], str]) -> list[list[str | int]]:
-        """The first places. A key on the way may itself hold a secret, which `hide` takes out."""
-        return [_with_indexes(path, hide) for path in list(self.first)[:most]]
+
+class PathSpeller:
+    """Spells the places of one event. A key on the way may itself hold a secret, which `hide` takes out."""
+
+    def __init__(self, hide: Callable[[str], str]) -> None:
+        self._hide = hide
+        self._spelled: dict[str | int, str] = {}
+
+    def after_root(self, path: tuple[Step, ...]) -> str:
+        """As in `.spec.users[0].token`."""
+        return "".join([self._step(step[0] if isinstance(step, tuple) else step) for step in path])
+
+    def _step(self, step: str | int) -> str:
+        spelled = self._spelled.get(step)
+        if spelled is None:
+            spelled = self._spelled[step] = spell_step(self._hide(step) if isinstance(step, str) else step)
+        return spelled
 
 
 class HiddenValues:
@@ -117,13 +131,13 @@ class HiddenValues:
                 self.in_doubt.add(path, values)
         self.in_doubt.further = max(self.in_doubt.further, self.all.further)
 
-    def fingerprints(self, key: FingerprintKey, owner: list[str], hide: Callable[[str], str]) -> str:
+    def fingerprints(self, key: FingerprintKey, owner: list[str], speller: PathSpeller) -> str:
         """The annotation. Each fingerprint is bound to `owner` and its path, so it equals no other one."""
         values: dict[str, str] = {}
         bound_to: set[bytes] = set()
         room = _MOST_FINGERPRINT_BYTES
         for path, secrets in self.all.first.items():
-            spelled = spell_path(_with_indexes(path, hide))
+            spelled = speller.after_root(path).removeprefix(".")
             room -= len(spelled) + _FINGERPRINT_DIGITS + 10
             if room < 0:
                 break
@@ -135,9 +149,3 @@ class HiddenValues:
             digest = hmac.digest(key.secret, binding + encode(secrets), "sha256")
             values[spelled] = digest.hex()[:_FINGERPRINT_DIGITS]
         return encode(Fingerprints(key.id, values)).decode()
-
-
-def _with_indexes(path: tuple[Step, ...], hide: Callable[[str], str]) -> list[str | int]:
-    return [
-        step[0] if isinstance(step, tuple) else hide(step) if isinstance(step, str) else step for step in path
-    ]

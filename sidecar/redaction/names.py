@@ -128,7 +128,7 @@ def names_public_value(name: str) -> bool:
 
 
 def holds_value(member: str) -> bool:
-    return _HOLDS_VALUE.get(member[-_LONGEST_NAME:])
+    return _HOLDS_VALUE.get(member if len(member) <= _LONGEST_NAME else member[-_LONGEST_NAME:])
 
 
 def is_plural(name: str) -> bool:

@@ -8,7 +8,6 @@ import msgspec
 from sidecar.audit.annotations import CONTENT_HIDDEN, REDACTED
 from sidecar.audit.event import User
 from sidecar.audit.fingerprint_model import MARKER
-from sidecar.audit.object_paths import spell_path
 from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
 from sidecar.codec.document import BodyDocument, omitted_on_failure
@@ -16,7 +15,7 @@ from sidecar.codec.json_text import encode
 from sidecar.redaction.body import BodyRedactor, RedactedSpec, hide_unnamed_values
 from sidecar.redaction.clues import may_need_redaction, mentions_secrets
 from sidecar.redaction.finder import Finder, RuleFinder
-from sidecar.redaction.hidden import HiddenValues, Places, hide_spans
+from sidecar.redaction.hidden import HiddenValues, PathSpeller, Places, hide_spans
 from sidecar.redaction.model import FingerprintKey, Redaction, Scope
 from sidecar.redaction.names import is_secret, kind_of
 from sidecar.redaction.repeats import RepeatFinder
@@ -131,6 +130,7 @@ class EventRedactor:
         self._budget = budget
         self._finder = RuleFinder(self._scope, budget)
         self._repeats = RepeatFinder([], self._finder, budget)
+        self._speller = PathSpeller(self._repeats.hide)
         self._request = HiddenValues()
         self._status = HiddenValues()
         self._status_object = HiddenValues()
@@ -193,11 +193,8 @@ class EventRedactor:
             return target
         return hide_in_uri(target, self._info, self._rules, self._repeats)
 
-    def without_repeats(self, text: str) -> str:
-        """For a user agent, or a key in a path."""
-        data = text.encode()
-        spans = [] if text.isalpha() else self._repeats.find(data).spans
-        return hide_spans(data, spans) if spans else text
+    def user_agent(self, agent: str) -> str:
+        return self._repeats.hide(agent)
 
     def doubt_request(self) -> None:
         """For a write whose result is not on record: what only the request calls a secret is in doubt."""
@@ -223,7 +220,7 @@ class EventRedactor:
             return ""
         # A resource that only echoes what it is sent would otherwise fingerprint guesses under any uid.
         owner = [self._info.api_group, self._info.resource, uid]
-        return self._response.fingerprints(key, owner, self.without_repeats)
+        return self._response.fingerprints(key, owner, self._speller)
 
     def _list_paths(self, request: Places, status: Places, response: Places) -> str:
         paths: list[str] = []
@@ -232,8 +229,8 @@ class EventRedactor:
             ("responseStatus", status),
             ("responseObject", response),
         ):
-            for path in places.paths(_MOST_PATHS - len(paths), self.without_repeats):
-                paths.append(spell_path([name, *path])[:_LONGEST_PATH])
+            for path in list(places.first)[: _MOST_PATHS - len(paths)]:
+                paths.append((name + self._speller.after_root(path))[:_LONGEST_PATH])
         more = request.count() + status.count() + response.count() - len(paths)
         return ", ".join([*paths, f"and {more} more"] if more else paths)
 

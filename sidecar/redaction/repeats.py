@@ -12,7 +12,7 @@ from sidecar.gocompat.quoting import go_quote
 from sidecar.redaction.clues import Scanner, may_hold_base64
 from sidecar.redaction.encoded import SHORTEST_TEXT, base64_runs, text_in
 from sidecar.redaction.finder import Finder
-from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
+from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, hide_spans, merged
 
 # A shorter secret cannot be told from ordinary text.
 SHORTEST_DISTINCT: Final = 6
@@ -32,7 +32,7 @@ _NEVER_ESCAPED: Final = re.compile(rb"[\w.~-]*+")
 _ORDINARY_WORD: Final = re.compile(rb"password|secret|default", re.IGNORECASE)
 _REST_OF_NAME: Final = re.compile(rb"[_./-][A-Za-z]|:v?\d|:latest")
 _START_OF_NAME: Final = re.compile(rb"[a-z][_.-]")
-_LAST_PART: Final = re.compile(rb"(?:(?i:bearer|basic|token) |[\w.@-]{1,64}:(?!//))(\S+)")
+_LAST_PART: Final = re.compile(rb"(?:(?i:bearer|basic|token) |[\w.@-]{1,64}+:(?!//))(\S+)")
 
 
 class RepeatFinder:
@@ -48,6 +48,8 @@ class RepeatFinder:
         # The length of the longest spelling that begins with each head.
         self._lengths: dict[bytes, int] = {}
         self._heads: list[bytes] = []
+        self._alphabet = b""  # translates each byte that a head has to NUL
+        self._shortest_stretch = b""  # what that makes of the shortest head
         self._escapable = False
         self._scanners: list[Scanner] = []
         self._bytes_searched = 0
@@ -63,6 +65,9 @@ class RepeatFinder:
                 self._known.add(value)
         if len(self._heads) < len(self._lengths):
             self._heads, self._scanners = list(self._lengths), []
+            letters = b"".join(self._heads)
+            self._alphabet = bytes.maketrans(letters, bytes(len(letters)))
+            self._shortest_stretch = bytes(min(map(len, self._heads)))
 
     def is_empty(self) -> bool:
         return not self._heads
@@ -87,6 +92,12 @@ class RepeatFinder:
                 spans += run.before_decoding(text, self._plain_spans(run.decoded))
         spans = merged(spans)
         return Found(spans, [text[start:end] for start, end in spans], True) if spans else NOTHING
+
+    def hide(self, text: str) -> str:
+        """For a user agent, or a key in a path."""
+        data = text.encode()
+        spans = [] if text.isalpha() else self.find(data).spans
+        return hide_spans(data, spans) if spans else text
 
     def _add_spellings(self, secret: bytes) -> None:
         spellings = [secret]
@@ -130,12 +141,28 @@ class RepeatFinder:
                     hits = scanner.hits(text, limit - len(starts))
                     starts += [(end - len(heads[number]), heads[number]) for number, _, end in hits]
             return starts
+        if len(heads) > _FEW:
+            likely = _stretches(text, self._alphabet, self._shortest_stretch)
+            heads = [head for head in heads if head in likely] if likely else []
         for head in heads:
             start = text.find(head)
             while start >= 0 and len(starts) < limit:
                 starts.append((start, head))
                 start = text.find(head, start + len(head))
         return starts
+
+
+def _stretches(text: bytes, alphabet: bytes, shortest: bytes) -> bytes:
+    """The parts of `text` that could hold a head. It takes one pass, where each head would take its own."""
+    marked, parts = text.translate(alphabet), []
+    start = marked.find(shortest)
+    while start >= 0:
+        end = start + len(shortest)
+        while end < len(marked) and not marked[end]:
+            end += 1
+        parts.append(text[start:end])
+        start = marked.find(shortest, end)
+    return b"\0".join(parts)
 
 
 def _secrets_within(value: bytes, rules: Finder) -> list[bytes]:
@@ -148,10 +175,10 @@ def _secrets_within(value: bytes, rules: Finder) -> list[bytes]:
         secrets.append(decoded)
         if part := _LAST_PART.fullmatch(decoded):
             secrets.append(part[1])
-    if b"%" in value:
+    if 0x25 in value:  # a percent sign
         secrets.append(unquote_to_bytes(value))
     for whole in value, decoded:
-        if not _NEVER_ESCAPED.fullmatch(whole):
+        if whole and not _NEVER_ESCAPED.fullmatch(whole):
             secrets += rules.find(whole).secrets
     return secrets
 
