@@ -126,7 +126,7 @@ def asks_for_dry_run(target: str, delete_options: bytes = b"") -> bool:
     The server then takes no options from the URL (DeleteResource in endpoints/handlers/delete.go).
     """
     if not delete_options:
-        return "?" in target and "dryRun" in parse_query(target.partition("?")[2])
+        return ("dryRun" in target or "%" in target) and "dryRun" in parse_query(target.partition("?")[2])
     try:
         options = msgspec.json.decode(delete_options, type=dict[str, msgspec.Raw])
         return bool(msgspec.json.decode(options["dryRun"], type=list[str]))

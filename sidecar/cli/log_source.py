@@ -1,6 +1,7 @@
 """The flags that say where a log command finds its events: in files, or in a cluster's collector."""
 
 import argparse
+import gc
 from typing import TYPE_CHECKING, Final
 
 from sidecar.cli.shared_flags import config_map_name
@@ -24,6 +25,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def open_logs(args: argparse.Namespace, console: Console, salvage: bool = False) -> Logs:
+    gc.set_threshold(20_000)  # events make no cycles, and by default each batch would be searched for some
     if collector := collector_of(args):
         return Logs([], console, [collector.log], collector.kube_apiserver_log, salvage)
     return Logs(args.logs, console, salvage=salvage)

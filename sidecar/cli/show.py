@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import replace
+from typing import Any
 
 from sidecar.cli import filter_flags, log_source
 from sidecar.history.listing import Listing
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         filters = replace(filters, writes=True)
     with Console() as console, scratch_database() as database:
         logs = log_source.open_logs(args, console, salvage=True)
-        view: View
+        view: View[Any]
         if args.summary:
             view = Summary(console, VolumeTally(database, "shown"), args.output)
         elif args.output == "json":

@@ -1,14 +1,18 @@
 """Events in order of time and each once, whatever the order of the input."""
 
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
-from typing import Final
+from itertools import count
+from typing import Final, Generic, TypeVar
 
+from sidecar.audit.annotations import EVENT_ID
+from sidecar.history.batches import BATCH_BYTES
+from sidecar.history.sorting import Row, Sorter
 from sidecar.support.clock import whole_seconds
 from sidecar.trail.console import Console
 from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import STAGE_ORDER, Entry
+
+T = TypeVar("T")
 
 # Concurrent requests are often logged a little out of order.
 _HARMLESS_SECONDS: Final = 1.0
@@ -16,56 +20,90 @@ _MOST_WARNINGS: Final = 10
 _REMEMBERED_EVENTS: Final = 5000
 _VERB_ORDER: Final = {"create": 0, "delete": 2, "deletecollection": 2}
 
-# Of two deliveries of an event the longer comes first, since the other may have been truncated.
-_ORDER: Final = "time, rank, audit_id, length(line) DESC"
+
+def lines_of(entries: list[Entry]) -> list[bytes]:
+    """What to keep of events that are needed whole. `entries_from` gives them back."""
+    return [entry.line for entry in entries]
 
 
-class Chronology:
-    """Holds events back to sort them. Once the input proves live, it passes them on as they come."""
+def entries_from(batches: Iterable[list[bytes]]) -> Iterator[list[Entry]]:
+    return (list(map(decode_stored, lines)) for lines in batches)
+
+
+class Chronology(Generic[T]):
+    """Holds events back to sort them. Once the input proves live, it passes them on as they come.
+
+    It holds and passes on only what `keep` makes of each. That may go to disk, and a tuple comes back a list.
+    """
 
     def __init__(
-        self, pass_on: Callable[[Iterable[Entry]], None], database: sqlite3.Connection, console: Console
+        self,
+        keep: Callable[[list[Entry]], list[T]],
+        pass_on: Callable[[Iterable[list[T]]], None],
+        console: Console,
     ) -> None:
-        database.execute("CREATE TABLE unsorted (time, rank, audit_id, line)")
+        self._keep = keep
         self._pass_on = pass_on
-        self._cursor = database.cursor()
         self._console = console
+        self._sorter = Sorter()
+        self._batch: list[Entry] = []
+        self._numbers = count()
         self._is_live = False
         self._last_time = float("-inf")
         self._warnings = 0
         self._recent: set[int] = set()
         self._earlier: set[int] = set()
 
-    def add(self, entry: Entry) -> None:
-        time = entry.time.timestamp()
-        if self._is_live:
-            self._check_order(time)
-            self._pass_on(self._without_repeats([entry]))
-        else:
-            rank = 3 * STAGE_ORDER[entry.stage] + _VERB_ORDER.get(entry.verb, 1)
-            row = time, rank, entry.audit_id, entry.line
-            self._cursor.execute("INSERT INTO unsorted VALUES (?, ?, ?, ?)", row)
+    def add_all(self, entries: Iterable[Entry]) -> None:
+        """Passes all on before it returns. `entries` may call `release` meanwhile."""
+        size = 0
+        for entry in entries:
+            self._batch.append(entry)
+            size += len(entry.line)
+            if self._is_live:
+                self._check_order(entry.time.timestamp())
+                self._pass_on([self._without_repeats(self._take_rows())])
+            elif size > BATCH_BYTES:
+                self._sorter.add(self._take_rows())
+                size = 0
+        self.release()
 
     def release(self) -> None:
-        """Passes on all that is held. Is called at the end of the input, or when that proves live."""
-        if self._is_live:
-            return
-        self._is_live = True
-        execute = self._cursor.execute
-        execute(f"CREATE INDEX in_order ON unsorted ({_ORDER})")
-        [self._last_time] = execute("SELECT ifnull(max(time), 0) FROM unsorted").fetchone()
-        rows = execute(f"SELECT line FROM unsorted INDEXED BY in_order ORDER BY {_ORDER}")
-        self._pass_on(self._without_repeats(map(decode_stored, map(itemgetter(0), rows))))
+        """Passes on all that is held, because the input has ended or has proved live."""
+        if not self._is_live:
+            self._is_live = True
+            self._sorter.add(self._take_rows())
+            self._pass_on(map(self._without_repeats, self._sorter.drain()))
 
-    def _without_repeats(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        """A webhook may deliver an event twice. kube-apiserver's have no id, so their text stands for one."""
-        for entry in entries:
-            identity = hash((entry.stage_timestamp, entry.stage, entry.event_id or entry.line))
-            if identity not in self._recent and identity not in self._earlier:
-                if len(self._recent) == _REMEMBERED_EVENTS:
-                    self._earlier, self._recent = self._recent, set()
-                self._recent.add(identity)
-                yield entry
+    def _take_rows(self) -> list[Row]:
+        batch, self._batch = self._batch, []
+        return [
+            (
+                entry.time.timestamp(),
+                3 * STAGE_ORDER[entry.stage] + _VERB_ORDER.get(entry.verb, 1),
+                entry.audit_id,
+                # Of two deliveries the longer comes first, since the other may have been truncated.
+                -(size := len(entry.line)),
+                number,
+                # kube-apiserver's events have no id, so their text stands for one.
+                hash((entry.stage_timestamp, entry.stage, entry.annotations.get(EVENT_ID) or entry.line)),
+                kept,
+                size,
+            )
+            for entry, kept, number in zip(batch, self._keep(batch), self._numbers, strict=False)
+        ]
+
+    def _without_repeats(self, rows: list[Row]) -> list[T]:
+        """A webhook may deliver an event twice."""
+        if len(self._recent) >= _REMEMBERED_EVENTS:
+            self._earlier, self._recent = self._recent, set()
+        self._last_time = rows[-1][0]
+        recent, earlier, new = self._recent, self._earlier, []
+        for _, _, _, _, _, identity, kept, _ in rows:
+            if identity not in recent and identity not in earlier:
+                recent.add(identity)
+                new.append(kept)
+        return new
 
     def _check_order(self, time: float) -> None:
         if time < self._last_time - _HARMLESS_SECONDS and self._warnings < _MOST_WARNINGS:
@@ -76,4 +114,3 @@ class Chronology:
                 " save it to a file to have it sorted"
                 + (". This will not be said again" if self._warnings == _MOST_WARNINGS else "")
             )
-        self._last_time = time

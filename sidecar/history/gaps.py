@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from sidecar.audit.annotations import CHAIN, CONTINUES, OWN_EVENT, POD, REPLACED
 from sidecar.audit.chain import parse_link
+from sidecar.trail.blocks import SUFFIX
 from sidecar.trail.console import counted
 from sidecar.trail.entry import Entry
 from sidecar.trail.verdict import Gap, GapKind
@@ -54,6 +55,7 @@ class _Stretch(Struct, order=True, gc=False):
     last: int
     first_time: datetime
     last_time: datetime
+    prefix: str  # of its links, before the number
 
 
 class _Chain(Struct):
@@ -65,30 +67,33 @@ class _Chain(Struct):
 
 
 class GapFinder:
-    """Must be given every event. Without `has_beginnings`, the earlier ones are known to be elsewhere."""
+    """Must be given every event. Those in a collector's closed files are left to its digests."""
 
-    def __init__(self, has_beginnings: bool) -> None:
-        self._has_beginnings = has_beginnings
+    def __init__(self, reads_stores: bool) -> None:
+        self._reads_stores = reads_stores
         self._chains: defaultdict[str, _Chain] = defaultdict(_Chain)
         self._next: dict[str, _Stretch] = {}  # by the link, without its digest, that would continue it
         self._found: Gaps | None = None
         self._first, self._last = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
 
-    def add(self, entry: Entry) -> None:
-        annotations, time = entry.annotations, entry.time
-        if time > self._last:
-            self._last = time
-        if time < self._first:
-            self._first = time
-        if CHAIN in annotations:
-            place = annotations[CHAIN][:-65]
-            if stretch := self._next.pop(place, None):
-                stretch.last += 1
-                stretch.last_time = time
-            if stretch := stretch or self._begin_stretch(entry):
-                self._next[f"{place.rpartition(':')[0]}:{stretch.last + 1}"] = stretch
-        if OWN_EVENT in annotations:
-            self._add_own_event(entry)
+    def watching(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        for entry in entries:
+            # A collector sorts a chain's events into several closed files, and deletes some sooner.
+            if not (self._reads_stores and entry.source.endswith(SUFFIX)):
+                annotations, time = entry.annotations, entry.time
+                if time > self._last:
+                    self._last = time
+                if time < self._first:
+                    self._first = time
+                if CHAIN in annotations:
+                    if stretch := self._next.pop(annotations[CHAIN][:-65], None):
+                        stretch.last += 1
+                        stretch.last_time = time
+                    if stretch := stretch or self._begin_stretch(entry):
+                        self._next[f"{stretch.prefix}:{stretch.last + 1}"] = stretch
+                if OWN_EVENT in annotations:
+                    self._add_own_event(entry)
+            yield entry
 
     def span(self) -> tuple[float, float] | None:
         """The times of the first and the last event."""
@@ -104,7 +109,7 @@ class GapFinder:
                 gap
                 for chain in chains
                 for gap in (
-                    *_holes(chain, beginning if self._has_beginnings else inf),
+                    *_holes(chain, inf if self._reads_stores else beginning),
                     *_losses(chain, beginning),
                 )
             )
@@ -120,7 +125,8 @@ class GapFinder:
         if latest and (latest.run, latest.first) == (link.run, link.number + 1):  # an export, newest first
             latest.first, latest.first_time = link.number, time
             return None
-        chain.stretches.append(_Stretch(link.run, link.number, link.number, time, time))
+        prefix = entry.annotations[CHAIN].rsplit(":", 2)[0]
+        chain.stretches.append(_Stretch(link.run, link.number, link.number, time, time, prefix))
         return chain.stretches[-1]
 
     def _add_own_event(self, entry: Entry) -> None:

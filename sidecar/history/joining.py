@@ -1,37 +1,29 @@
 """Joins kube-apiserver's log with the sidecar's, to say who really made each request.
 
-The input may be in any order. Events are stored on disk, read back sorted so that look-alikes are neighbours
-and can be paired, and read once more in order of time to be written.
+The input may be in any order. Events wait on disk, while a short row for each is sorted twice: so that
+look-alikes are neighbours and can be paired, and then in order of time to be written.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Final
+from typing import Final
 
 import msgspec
 
 from sidecar.audit.annotations import JOIN
+from sidecar.history.batches import in_batches
+from sidecar.history.sorting import Row, Sorter
 from sidecar.trail.console import Console, counted
 from sidecar.trail.entry import AMBIGUOUS, Entry
 from sidecar.trail.merging import marked_ambiguous, merged
 from sidecar.trail.pairing import JoinRow, Unmatched, join_key, join_row, pair_rows
-from sidecar.trail.scratch import scratch_database
+from sidecar.trail.scratch import ScratchFile
 
 CLOCK_SKEW_SECONDS: Final = 5
 
-_SCHEMA: Final = """
-CREATE TABLE events (number INTEGER PRIMARY KEY, join_key, received, join_row, line);
-CREATE TABLE plan (time, stage, identity, event, partner, ambiguous);
-"""
-_LOOK_ALIKES: Final = "SELECT join_key, join_row FROM events ORDER BY join_key, received"
-_IN_ORDER: Final = """
-SELECT events.line, partners.line, ambiguous
-FROM plan INDEXED BY by_time CROSS JOIN events ON events.number = plan.event
-LEFT JOIN events AS partners ON partners.number = plan.partner
-ORDER BY time, stage, identity
-"""
+_ROW_BYTES: Final = 250  # that a short row takes in memory
 
 _pack: Final = msgspec.msgpack.Encoder().encode
 _unpack: Final = msgspec.msgpack.Decoder(JoinRow).decode
@@ -50,50 +42,57 @@ def joined_lines(
     entries: Iterable[Entry], skew: float, counts: Counter[str], console: Console
 ) -> Iterator[bytes]:
     """In order of time. Adds to `counts`."""
-    with scratch_database() as database:
-        database.executescript(_SCHEMA)
-        total = database.executemany(
-            "INSERT INTO events VALUES (?, ?, ?, ?, ?)", _rows(entries, counts)
-        ).rowcount
-        rows = _with_progress(database.execute(_LOOK_ALIKES), "matching", total, console)
-        planned = database.executemany(
-            "INSERT INTO plan VALUES (?, ?, ?, ?, ?, ?)", _plan(rows, skew, counts)
-        ).rowcount
-        counts["repeats"] = total - planned - counts["pairs"]
-        database.execute("CREATE INDEX by_time ON plan (time, stage, identity)")
-        for line, partner, ambiguous in _with_progress(
-            database.execute(_IN_ORDER), "joining", planned, console
-        ):
-            yield merged(partner, line) if partner else marked_ambiguous(line) if ambiguous else line
+    lines, look_alikes, plan, total, planned = ScratchFile(), Sorter(), Sorter(), 0, 0
+    for batch in in_batches(entries, lambda entry: len(entry.line)):
+        look_alikes.add(_rows(batch, lines, counts))
+        total += len(batch)
+    rows = _with_progress(look_alikes.drain(), "matching", total, console)
+    for steps in in_batches(_plan(rows, skew, counts), itemgetter(-1)):
+        plan.add(steps)
+        planned += len(steps)
+    counts["repeats"] = total - planned - counts["pairs"]
+    in_order = _with_progress(plan.drain(), "joining", planned, console)
+    for _, _, _, start, length, partner_start, partner_length, is_ambiguous, _ in in_order:
+        line = lines.read(start, length)
+        if partner_length:
+            yield merged(lines.read(partner_start, partner_length), line)
+        else:
+            yield marked_ambiguous(line) if is_ambiguous else line
 
 
-def _rows(entries: Iterable[Entry], counts: Counter[str]) -> Iterator[tuple[object, ...]]:
-    for number, entry in enumerate(entries):
-        row = join_row(entry, number)
+def _rows(entries: list[Entry], lines: ScratchFile, counts: Counter[str]) -> list[Row]:
+    rows: list[Row] = []
+    start = lines.append(b"".join([entry.line for entry in entries]))
+    for entry in entries:
+        row = join_row(entry, start)
+        start += len(entry.line)
         # The sidecar's own events pass through too, or its chain would have holes.
         if entry.is_request:
             counts["the sidecar" if row.at_sidecar else "kube-apiserver"] += 1
-        yield number, hash(join_key(entry)), row.received, _pack(row), entry.line
+        packed = _pack(row)
+        rows.append((hash(join_key(entry)), row.received, packed, _ROW_BYTES + len(packed)))
+    return rows
 
 
-def _plan(stored: Iterable[Any], skew: float, counts: Counter[str]) -> Iterator[tuple[object, ...]]:
-    """For each event to write: its place in time, its number, its partner's, and whether several fit."""
-    for _, look_alikes in groupby(stored, itemgetter(0)):
-        for row, partner in pair_rows(map(_unpack, map(itemgetter(1), look_alikes)), skew):
-            if isinstance(partner, Unmatched):
+def _plan(rows: Iterable[Row], skew: float, counts: Counter[str]) -> Iterator[Row]:
+    """For each event to write: its place in time, where it and its partner are, and whether several fit."""
+    for _, look_alikes in groupby(rows, itemgetter(0)):
+        for row, partner in pair_rows((_unpack(each[2]) for each in look_alikes), skew):
+            if isinstance(partner, JoinRow):
+                counts["pairs"] += 1
+                other = partner.number, -partner.shortness, False
+            else:
+                other = 0, 0, partner is Unmatched.AMBIGUOUS
                 counts["lone sidecar" if row.at_sidecar else "lone front"] += 1
                 counts["ambiguous"] += partner is Unmatched.AMBIGUOUS
-                yield row.time, row.stage, row.identity, row.number, None, partner is Unmatched.AMBIGUOUS
-            else:
-                counts["pairs"] += 1
-                yield row.time, row.stage, row.identity, row.number, partner.number, False
+            yield row.time, row.stage, row.identity, row.number, -row.shortness, *other, _ROW_BYTES
 
 
-def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console) -> Iterator[Any]:
-    for done, row in enumerate(rows, start=1):
-        if not done % 4096:
-            console.progress(doing, done, total)
-        yield row
+def _with_progress(batches: Iterable[list[Row]], doing: str, total: int, console: Console) -> Iterator[Row]:
+    done = 0
+    for rows in batches:
+        console.progress(doing, done := done + len(rows), total)
+        yield from rows
 
 
 def _summary(counts: Counter[str]) -> Iterator[str]:

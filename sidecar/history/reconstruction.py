@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Final
 
+from sidecar.history.chronology import entries_from, lines_of
 from sidecar.history.objects.diffs import Diff, diff_of
 from sidecar.history.objects.history import History
 from sidecar.history.objects.snapshots import doubt_from_later
@@ -43,7 +44,7 @@ class Reconstruction:
 
     def objects(self) -> Iterator[tuple[ObjectKey, ObjectState, str]]:
         """Each with the doubt that a gap in the log or its next write casts on it, if any."""
-        self._source.replay([self._query], self._is_relevant, self._replay)
+        self._source.replay([self._query], self._is_relevant, lines_of, self._replay)
         gaps, at = self._source.gaps(), self._at.timestamp()
         for key, state in self._states:
             if self._is_selected(key, state):
@@ -65,9 +66,9 @@ class Reconstruction:
         has_object = entry.response_object and entry.verb == "get" and entry.ref.name and not entry.failed
         return bool(has_object or changes_objects(entry)) and self._selection.may_affect_selected(entry)
 
-    def _replay(self, entries: Iterable[Entry]) -> None:
+    def _replay(self, lines: Iterable[list[bytes]]) -> None:
         gaps = self._source.gaps()
-        for each in in_stored_order(entries):
+        for each in in_stored_order(entries_from(lines)):
             if not isinstance(each, Write):
                 if each.time <= self._at:
                     self._history.record_read(each)

@@ -90,6 +90,7 @@ class Selection:
         self._fields = [_QUOTED_KEY.sub(r".\1", each).removeprefix(".") for each in filters.changed]
         self._is_field = _any_of([field + end for field in self._fields for end in ("", ".*", "[*")])
         self._collections: set[str] = set()  # in which an object has one of the names
+        self._stages = frozenset(Stage) if filters.all_stages else FINAL_STAGES
         self._tests: list[EventTest] = [self._has_name] if filters.name else []
         self._tests += _request_tests(filters)
         self._caller_tests = _caller_tests(filters)
@@ -99,6 +100,8 @@ class Selection:
         for test in self._tests:
             if not test(entry):
                 return False
+        if entry.stage not in self._stages and not _is_shown_start(entry):
+            return False
         if not self._has_unjoined and entry.object_ref and entry.event_id and not entry.impersonated_user:
             self._has_unjoined = entry.annotations.get(JOIN) != JOINED
         return not self._caller_tests or all(test(entry) for test in self._caller_tests)
@@ -199,15 +202,11 @@ def _request_tests(filters: Filters) -> list[EventTest]:
         tests.append(lambda entry: entry.time >= since)
     if until := filters.until:
         tests.append(lambda entry: entry.time < until)
-    if not filters.all_stages:
-        tests.append(_is_shown_by_default)
     return tests
 
 
-def _is_shown_by_default(entry: Entry) -> bool:
-    return entry.stage in FINAL_STAGES or (
-        entry.stage is Stage.RESPONSE_STARTED and entry.annotations.get(OWN_EVENT) != "checkpoint"
-    )
+def _is_shown_start(entry: Entry) -> bool:
+    return entry.stage is Stage.RESPONSE_STARTED and entry.annotations.get(OWN_EVENT) != "checkpoint"
 
 
 def _pattern_tests(*filters: tuple[Sequence[str], Callable[[Entry], Iterable[str]]]) -> list[EventTest]:

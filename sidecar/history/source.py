@@ -5,23 +5,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
 from math import isfinite
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeVar
 
 from sidecar.history.chronology import Chronology
 from sidecar.history.gaps import GapFinder, Gaps
 from sidecar.history.joining import CLOCK_SKEW_SECONDS, joined_lines
-from sidecar.trail.blocks import SUFFIX, read_indexes
+from sidecar.trail.blocks import read_indexes
 from sidecar.trail.bodies import object_name
 from sidecar.trail.console import Console
 from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import Entry
 from sidecar.trail.index import Query
 from sidecar.trail.reader import Logs, reading
-from sidecar.trail.scratch import scratch_database
 from sidecar.trail.snapshot import DIGESTS
 from sidecar.trail.verdict import Gap, GapKind
+
+T = TypeVar("T")
 
 # How far apart two events can be that bear on each other: both records of a request, or concurrent writes.
 MARGIN: Final = timedelta(minutes=2)
@@ -37,7 +39,7 @@ class Source:
         self._known_gaps = gaps
         self._logs = logs
         self._console = console
-        self._gap_finder = GapFinder(has_beginnings=not logs.stores)
+        self._gap_finder = GapFinder(reads_stores=bool(logs.stores))
         self._reveal: Callable[[Entry], Entry] | None = None
         if escrow_key:
             from sidecar.history.revealing import Revealer  # cryptography is slow to import
@@ -48,25 +50,24 @@ class Source:
         self,
         queries: Sequence[Query],
         is_wanted: Callable[[Entry], object],
-        take: Callable[[Iterable[Entry]], None],
+        keep: Callable[[list[Entry]], list[T]],
+        take: Callable[[Iterable[list[T]]], None],
         follow: bool = False,
     ) -> None:
-        """Gives `take` the wanted events in order of time. With `follow`, also those of a live tail.
+        """Gives `take` what `keep` makes of the wanted events, in order of time and in batches.
 
-        Each wanted event must match one of the queries. Only if `is_indexed` may there be several.
+        With `follow`, that goes on for a live tail. Each wanted event must match one of the queries. Only if
+        `is_indexed` may there be several.
         """
         reveal = self._reveal
-        with scratch_database() as database:
-            chronology = Chronology(
-                (lambda entries: take(map(reveal, entries))) if reveal else take, database, self._console
-            )
-            if self._logs.kube_apiserver_store:
-                entries = self._joined(queries)
-            else:
-                entries = self.read(queries, chronology.release if follow else None)
-            for entry in filter(is_wanted, entries):
-                chronology.add(entry)
-            chronology.release()
+        chronology = Chronology(
+            (lambda entries: keep([*map(reveal, entries)])) if reveal else keep, take, self._console
+        )
+        if self._logs.kube_apiserver_store:
+            entries = self._joined(queries)
+        else:
+            entries = self.read(queries, chronology.release if follow else None)
+        chronology.add_all(filter(is_wanted, entries))
 
     @property
     def is_indexed(self) -> bool:
@@ -107,13 +108,11 @@ class Source:
 
     def read(self, queries: Sequence[Query], on_live: Callable[[], None] | None = None) -> Iterator[Entry]:
         """As they are stored: not sorted, joined or revealed."""
-        logs, add = self._logs, self._gap_finder.add
-        for query in queries:
-            for entry in logs.following(on_live, query) if on_live else logs.one_after_another(query):
-                # A collector sorts a chain's events into several closed files, and deletes some sooner.
-                if not (logs.stores and entry.source.endswith(SUFFIX)):
-                    add(entry)
-                yield entry
+        logs = self._logs
+        parts = (
+            logs.following(on_live, each) if on_live else logs.one_after_another(each) for each in queries
+        )
+        return self._gap_finder.watching(chain.from_iterable(parts))
 
     def _joined(self, queries: Sequence[Query]) -> Iterator[Entry]:
         queries = [

@@ -91,7 +91,7 @@ def listed_items(entry: Entry) -> list[BodyHead] | None:
 
 def object_name(entry: Entry) -> str:
     """kube-apiserver's objectRef lacks a name that the server generated."""
-    name = entry.ref.name
+    name = entry.object_ref.name if entry.object_ref else ""
     if name or entry.verb != "create":
         return name
     return head_of(entry.response_object).metadata.name or head_of(entry.request_object).metadata.name or ""
@@ -102,7 +102,7 @@ def dry_run(entry: Entry) -> DryRun:
     ref = entry.object_ref
     if entry.verb not in WRITE_VERBS or not ref or ref.subresource in CONNECTING_SUBRESOURCES:
         return DryRun.NO
-    deletes = entry.verb.startswith("delete")
+    deletes = entry.verb in ("delete", "deletecollection")
     if not asks_for_dry_run(entry.request_uri, bytes(entry.request_object) if deletes else b""):
         return DryRun.NO
     is_body_known = entry.request_object or (entry.response_object and BODY_OMITTED not in entry.annotations)

@@ -67,7 +67,7 @@ class Entry(Event, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        return self.code >= 400
+        return self.response_status is not None and self.response_status.code >= 400
 
     @property
     def is_outcome_unknown(self) -> bool:

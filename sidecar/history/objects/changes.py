@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
-from operator import itemgetter
 from typing import Any, Final
 
 import msgspec
@@ -17,8 +16,6 @@ _MOST_CACHED_KEYS: Final = 4096
 
 # The members by which the items of a list are told apart, if each has its own.
 _ITEM_NAMES: Final = ("name", "key", "type")
-
-_CONTAINERS: Final = (dict, list)
 
 _encode: Final = msgspec.json.Encoder().encode
 _canonical: Final = msgspec.json.Encoder(order="sorted").encode
@@ -42,6 +39,14 @@ def changes(before: Any, after: Any, path: str = "") -> list[Change]:
     return found
 
 
+def leaves(value: dict[str, Any]) -> list[Change]:
+    """The changes that make an object from an empty one."""
+    found: list[Change] = []
+    if value:
+        _add_leaves(value, "", 0, found)
+    return found
+
+
 def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]) -> None:
     """For two values that differ. `path` has no leading dot."""
     if before is UNSET:
@@ -53,7 +58,7 @@ def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]
     elif type(before) is type(after) is dict and depth < DEEPEST:
         for key in before | after:
             one, other = before.get(key, UNSET), after.get(key, UNSET)
-            if one != other or (type(one) is not str and not _is_same(one, other)):
+            if one != other or (one is not other and type(one) is not str and not _is_same(one, other)):
                 _collect(one, other, (path + key_step(key)).removeprefix("."), depth + 1, found)
     elif type(before) is type(after) is list and depth < DEEPEST:
         for step, one, other in _differing_items(before, after):
@@ -67,7 +72,7 @@ def _add_leaves(value: Any, path: str, depth: int, found: list[Change]) -> None:
     if type(value) is dict and value and depth < DEEPEST:
         for key, member in value.items():
             inner = path + key_step(key) if path else key_step(key).removeprefix(".")
-            if type(member) in _CONTAINERS:
+            if type(member) is dict or type(member) is list:
                 _add_leaves(member, inner, depth + 1, found)
             else:
                 found.append(Change(inner, UNSET, member))
@@ -87,10 +92,11 @@ def _is_same(one: Any, other: Any) -> bool:
 
 def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:
     for key in _ITEM_NAMES:
-        old, new = _by_key(before, key), _by_key(after, key)
-        if old is None or new is None:
+        old_names, new_names = _names(before, key), _names(after, key)
+        if old_names is None or new_names is None:
             continue
-        if list(filter(new.__contains__, old)) == list(filter(old.__contains__, new)):
+        old, new = dict(zip(old_names, before, strict=True)), dict(zip(new_names, after, strict=True))
+        if old_names == new_names or [*filter(new.__contains__, old)] == [*filter(old.__contains__, new)]:
             for name in old | new:
                 if not _is_same(one := old.get(name, UNSET), other := new.get(name, UNSET)):
                     yield _clip(f"[{key}={name}]"), one, other
@@ -111,17 +117,19 @@ def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str,
 def item_steps(items: list[Any]) -> list[str]:
     """How each item of a list is written in a path: `[name=web]` if they have names, or else `[0]`."""
     for key in _ITEM_NAMES:
-        if named := _by_key(items, key):
-            return [_clip(f"[{key}={name}]") for name in named]
+        if names := _names(items, key):
+            return [_clip(f"[{key}={name}]") for name in names]
     return [spell_step(index) for index in range(len(items))]
 
 
-def _by_key(items: list[Any], key: str) -> dict[str, Any] | None:
+def _names(items: list[Any], key: str) -> list[str] | None:
+    """None unless each item has a text of its own under `key`."""
     try:
-        named = dict(zip(map(itemgetter(key), items), items, strict=True))
+        names = [item[key] for item in items]
+        "".join(names)  # which takes only text
     except (KeyError, TypeError):
         return None
-    return named if len(named) == len(items) and {str}.issuperset(map(type, named)) else None
+    return names if len(set(names)) == len(names) else None
 
 
 def _clip(step: str) -> str:

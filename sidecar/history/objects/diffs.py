@@ -14,7 +14,7 @@ from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
 from sidecar.codec.json_text import CUT_MARKER
 from sidecar.history.gaps import Gaps
-from sidecar.history.objects.changes import Change, changes
+from sidecar.history.objects.changes import Change, changes, leaves
 from sidecar.history.objects.history import Effect, Transition, is_another_object
 from sidecar.history.objects.missed import follows_directly, outside_patch, sign_of_missed_write
 from sidecar.history.objects.secrets import compare_secrets, formerly_hidden, list_paths
@@ -69,14 +69,14 @@ class Diff(Struct):
 
 
 def diff_of(write: Write, transition: Transition, gaps: Gaps) -> Diff:
-    entry, (effect, before, after) = write.entry, transition
-    if effect is Effect.REFUSED:
+    entry, before, after = write.entry, transition.before, transition.after
+    if not after and transition.effect is Effect.REFUSED:
         return Diff(Outcome.FAILED)
-    if effect is Effect.SUPERSEDED:
+    if not after and transition.effect is Effect.SUPERSEDED:
         return Diff(Outcome.SUPERSEDED, notes=["logged twice, or after a later write to this object"])
     if write.dry_run and entry.verb.startswith("delete"):
         return Diff(Outcome.DRY_RUN)
-    if effect is Effect.COLLECTION_DELETED:
+    if not after and transition.effect is Effect.COLLECTION_DELETED:
         return _deleted_collection(entry)
     if before and after and (before.presence is Presence.DELETED or is_another_object(before.uid, after.uid)):
         before = None
@@ -137,12 +137,12 @@ def _compare_read_back(entry: Entry, before: ObjectState | None, after: ObjectSt
 
 def _compare(write: Write, before: ObjectState | None, after: ObjectState, gaps: Gaps) -> Diff:
     entry = write.entry
-    if entry.ref.subresource == "scale":
+    if write.subresource == "scale":
         return _compare_scale(write, before, after, gaps)
     if not after.body:
         return Diff(Outcome.DELETED)
     notes = [_AS_SENT] * after.as_sent + [_ONLY_METADATA] * after.only_metadata
-    if (entry.verb == "create" or entry.code == 201) and not entry.ref.subresource:
+    if (entry.verb == "create" or entry.code == 201) and not write.subresource:
         generated = (
             []
             if entry.ref.name or not (name := object_name(entry))
@@ -274,17 +274,21 @@ def diff_of_request(entry: Entry) -> Diff:
 
 
 def _whole(content: JsonObject) -> list[Change]:
-    return changes({}, {k: v for k, v in _comparable(content).items() if k not in ("kind", "apiVersion")})
+    """Takes `content` apart."""
+    content.pop("kind", None)
+    content.pop("apiVersion", None)
+    return leaves(_comparable(content))
 
 
 def _comparable(content: JsonObject) -> JsonObject:
-    """Without bookkeeping, and without kubectl's copy of the object."""
-    metadata = {k: v for k, v in as_object(content.get("metadata")).items() if k not in _BOOKKEEPING}
+    """Removes bookkeeping, and kubectl's copy of the object."""
+    metadata = as_object(content.get("metadata"))
+    for key in _BOOKKEEPING:
+        metadata.pop(key, None)
     if isinstance(annotations := metadata.get("annotations"), dict):
-        metadata["annotations"] = {k: v for k, v in annotations.items() if k != LAST_APPLIED}
-        if not metadata["annotations"]:
+        annotations.pop(LAST_APPLIED, None)
+        if not annotations:
             del metadata["annotations"]
-    comparable = content | {"metadata": metadata}
     if not metadata:
-        del comparable["metadata"]
-    return comparable
+        content.pop("metadata", None)
+    return content

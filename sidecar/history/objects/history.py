@@ -2,8 +2,9 @@
 
 import re
 from enum import StrEnum
-from typing import Final, NamedTuple
+from typing import Final
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from sidecar.audit.annotations import (
@@ -50,7 +51,7 @@ class Effect(StrEnum):
     REFUSED = "refused"
 
 
-class Transition(NamedTuple):
+class Transition(Struct, gc=False):
     """What one write did to its object, or would have done but for being a dry run."""
 
     effect: Effect
@@ -68,7 +69,7 @@ class History:
         if entry.failed and not is_unknown:
             return Transition(Effect.REFUSED)
         # What an event lost when it was cut short may have made it a dry run.
-        is_certain = not is_unknown and trial is not DryRun.UNSURE and DAMAGED not in entry.annotations
+        is_certain = not (is_unknown or (trial and trial is DryRun.UNSURE) or DAMAGED in entry.annotations)
         if entry.verb == "deletecollection":
             if trial is not DryRun.YES:
                 self._delete_collection(entry, is_certain)
@@ -160,7 +161,7 @@ def _is_second_record(entry: Entry, state: ObjectState) -> bool:
 
 def _state_after(write: Write, before: ObjectState | None) -> ObjectState | None:
     """None if the event does not tell."""
-    entry, response, subresource = write.entry, write.response, write.entry.ref.subresource
+    entry, response, subresource = write.entry, write.response, write.subresource
     if subresource == "scale":
         return _scaled(entry, response, before)
     if subresource not in ("", "status") and not (before and before.kind and response.kind == before.kind):

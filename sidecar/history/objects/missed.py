@@ -23,7 +23,7 @@ def follows_directly(write: Write, before: ObjectState) -> bool | None:
 def sign_of_missed_write(write: Write, before: ObjectState, gaps: Gaps) -> str:
     """In words, or empty if there is none."""
     if not write.is_read_later and before.generation and (generation := write.response.metadata.generation):
-        most = 0 if write.entry.ref.subresource == "status" else 1
+        most = 0 if write.subresource == "status" else 1
         if generation > before.generation + most:
             return f"the generation went from {before.generation} to {generation}"
     gap = gaps.between(before.body_time, write.origin.time) if gaps.all else None

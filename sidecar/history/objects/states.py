@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from sidecar.audit.event import ObjectRef
 from sidecar.trail.entry import Entry
+from sidecar.trail.scratch import ScratchFile
 
 
 class ObjectKey(NamedTuple):
@@ -74,41 +75,59 @@ class ObjectState(Struct, array_like=True, kw_only=True, gc=False):
     before_read: "ObjectState | None" = None
 
 
-_PUT: Final = """
-INSERT INTO states VALUES (?, ?, ?)
-ON CONFLICT (object) DO UPDATE SET deleted = excluded.deleted, state = excluded.state
-"""
+_MEMORY_BYTES = 32 * 1024 * 1024
+_PLACE_BYTES: Final = 220  # that an object's place takes in memory, without its name
 
 _encode: Final = msgspec.msgpack.Encoder().encode
 _decode: Final = msgspec.msgpack.Decoder(ObjectState).decode
 
 
 class StateStore:
+    """States are appended to a file. Where each is stays in memory, until that moves to the database."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
+        database.execute(
+            "CREATE TABLE places (object TEXT PRIMARY KEY, start, length, deleted) WITHOUT ROWID"
+        )
         self._database = database
-        self._execute = database.cursor().execute
-        database.execute("CREATE TABLE states (object TEXT PRIMARY KEY, deleted, state)")
+        self._file = ScratchFile()
+        self._recent: dict[str, tuple[str, int, int, int]] = {}  # rows that the table does not have yet
+        self._recent_bytes = 0
+        self._has_rows = False
 
     def get(self, key: ObjectKey) -> ObjectState | None:
-        row = self._execute("SELECT state FROM states WHERE object = ?", (key.spelling,)).fetchone()
-        return _decode(row[0]) if row else None
+        row = self._recent.get(spelling := key.spelling)
+        if not row and self._has_rows:
+            row = self._database.execute("SELECT * FROM places WHERE object = ?", (spelling,)).fetchone()
+        return _decode(self._file.read(row[1], row[2])) if row else None
 
     def put(self, key: ObjectKey, state: ObjectState) -> None:
-        row = key.spelling, int(state.presence is Presence.DELETED), _encode(state)
-        self._execute(_PUT, row)
+        spelling, packed = key.spelling, _encode(state)
+        if spelling not in self._recent:
+            self._recent_bytes += _PLACE_BYTES + len(spelling)
+        is_deleted = state.presence is Presence.DELETED
+        self._recent[spelling] = spelling, self._file.append(packed), len(packed), int(is_deleted)
+        if self._recent_bytes > _MEMORY_BYTES:
+            self._spill()
 
     def in_collection(self, collection: ObjectKey) -> Iterator[tuple[ObjectKey, ObjectState]]:
         """The objects of one resource and namespace that are not deleted. The caller may `put` meanwhile."""
+        self._spill()
         last = prefix = collection._replace(name="").spelling
-        query = "SELECT object, state FROM states WHERE object > ? AND object < ? AND NOT deleted"
-        end = prefix[:-1] + "\2"
-        while row := self._database.execute(f"{query} ORDER BY object LIMIT 1", (last, end)).fetchone():
-            last = row[0]
-            yield _parse(last), _decode(row[1])
+        query = "SELECT * FROM places WHERE object > ? AND object < ? AND NOT deleted ORDER BY object LIMIT 1"
+        while row := self._database.execute(query, (last, prefix[:-1] + "\2")).fetchone():
+            last, start, length, _ = row
+            yield _parse(last), _decode(self._file.read(start, length))
 
     def __iter__(self) -> Iterator[tuple[ObjectKey, ObjectState]]:
-        for spelling, state in self._database.execute("SELECT object, state FROM states ORDER BY object"):
-            yield _parse(spelling), _decode(state)
+        self._spill()
+        for spelling, start, length, _ in self._database.execute("SELECT * FROM places ORDER BY object"):
+            yield _parse(spelling), _decode(self._file.read(start, length))
+
+    def _spill(self) -> None:
+        rows = map(self._recent.pop, sorted(self._recent))
+        self._database.executemany("INSERT OR REPLACE INTO places VALUES (?, ?, ?, ?)", rows)
+        self._recent_bytes, self._has_rows = 0, True
 
 
 def _parse(spelling: str) -> ObjectKey:

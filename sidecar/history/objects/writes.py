@@ -31,6 +31,7 @@ class Write(Struct, gc=False):
 
     entry: Entry
     key: ObjectKey
+    subresource: str
     origin: Origin
     response: BodyHead
     dry_run: DryRun
@@ -52,11 +53,11 @@ def version_number(version: str) -> int:
     return int(version) if version.isascii() and version.isdigit() and len(version) < 20 else 0
 
 
-def in_stored_order(entries: Iterable[Entry]) -> Iterator[Write | Entry]:
+def in_stored_order(batches: Iterable[list[Entry]]) -> Iterator[Write | Entry]:
     """Takes events in order of time. Within a window, the writes to one object swap places."""
     places: deque[tuple[float, int, Write | Entry | _Identity]] = deque()
     waiting: dict[_Identity, list[tuple[int, int, Write]]] = {}
-    held_bytes = 0
+    held_bytes = count = 0
 
     def take() -> Write | Entry:
         nonlocal held_bytes
@@ -64,36 +65,41 @@ def in_stored_order(entries: Iterable[Entry]) -> Iterator[Write | Entry]:
         held_bytes -= size
         if not isinstance(occupant, tuple):
             return occupant
-        writes = waiting[occupant]
-        if len(writes) == 1:
+        if len(writes := waiting[occupant]) == 1:
             del waiting[occupant]
         return heapq.heappop(writes)[2]
 
-    for count, entry in enumerate(entries):
-        origin, size = origin_of(entry), len(entry.line)
-        while places and (origin.time - places[0][0] >= CONCURRENT_SECONDS or held_bytes > _WINDOW_BYTES):
-            yield take()
-        held_bytes += size
-        if not changes_objects(entry):
-            places.append((origin.time, size, entry))
-            continue
-        ref = entry.ref
-        write = Write(
-            entry,
-            object_key(ref, ref.name or object_name(entry)),
-            origin,
-            head_of(entry.response_object),
-            dry_run(entry),
-            entry.annotations.get(READ_BACK) in (OTHER_VERSION, UNKNOWN_VERSION),
-        )
-        if version := _stored_version(write):
-            identity = write.key, write.response.uid
-            heapq.heappush(waiting.setdefault(identity, []), (version, count, write))
-            places.append((origin.time, size, identity))
-        else:
-            places.append((origin.time, size, write))
+    for entries in batches:
+        due = []
+        for entry in entries:
+            time, size = entry.time.timestamp(), len(entry.line)
+            while places and (time - places[0][0] >= CONCURRENT_SECONDS or held_bytes > _WINDOW_BYTES):
+                due.append(take())
+            held_bytes += size
+            if not changes_objects(entry):
+                places.append((time, size, entry))
+            elif version := _stored_version(write := _write_in(entry)):
+                identity, count = (write.key, write.response.uid), count + 1
+                heapq.heappush(waiting.setdefault(identity, []), (version, count, write))
+                places.append((time, size, identity))
+            else:
+                places.append((time, size, write))
+        yield from due
     while places:
         yield take()
+
+
+def _write_in(entry: Entry) -> Write:
+    ref = entry.ref
+    return Write(
+        entry,
+        object_key(ref, ref.name or object_name(entry)),
+        ref.subresource,
+        origin_of(entry),
+        head_of(entry.response_object),
+        dry_run(entry),
+        entry.annotations.get(READ_BACK) in (OTHER_VERSION, UNKNOWN_VERSION),
+    )
 
 
 def _stored_version(write: Write) -> int:

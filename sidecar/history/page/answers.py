@@ -20,6 +20,7 @@ from sidecar.history.selection import Filters, parse_networks, parse_statuses
 from sidecar.history.times import parse_last_instant, parse_time
 from sidecar.history.views.objects import as_yaml
 from sidecar.history.views.view import View
+from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import Entry
 from sidecar.trail.scratch import scratch_database
 
@@ -36,12 +37,18 @@ class Row(NamedTuple):
     diff: Diff | None
 
 
-class _LatestRows(View):
+class _LatestRows(View[tuple[bytes, Diff | None]]):
     def __init__(self) -> None:
-        self.rows: deque[Row] = deque(maxlen=_MOST_ROWS)
+        self._latest: deque[tuple[bytes, Diff | None]] = deque(maxlen=_MOST_ROWS)
 
-    def write(self, entry: Entry, diff: Diff | None) -> None:
-        self.rows.append(Row(entry, diff))
+    def render(self, entry: Entry, diff: Diff | None) -> tuple[bytes, Diff | None]:
+        return entry.line, diff
+
+    def write(self, rendered: list[tuple[bytes, Diff | None]]) -> None:
+        self._latest += rendered
+
+    def rows(self) -> list[Row]:
+        return [Row(decode_stored(line), diff) for line, diff in self._latest]
 
 
 def answer(catalog: Catalog, params: Mapping[str, str]) -> dict[str, Any]:
@@ -119,7 +126,7 @@ def _listed(catalog: Catalog, filters: Filters, with_diffs: bool) -> tuple[list[
     with scratch_database() as database:
         listing = Listing(catalog.source(), filters, with_diffs, latest := _LatestRows(), database)
         listing.show()
-        return list(latest.rows), list(listing.remarks())
+        return latest.rows(), list(listing.remarks())
 
 
 def _events(catalog: Catalog, filters: Filters, time: datetime) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.history.page.answers import answer
 from sidecar.history.page.catalog import Catalog
 from sidecar.history.page.judging import Judgement
-from sidecar.history.views.change_text import describe_diff
+from sidecar.history.views.change_text import describe_diff, style_of
 from sidecar.history.views.timeline import remarks
 from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
@@ -58,6 +58,7 @@ _TEMPLATES.tests["finite"] = isfinite
 _TEMPLATES.globals.update(
     clock=whole_seconds,
     describe_diff=describe_diff,
+    style_of=style_of,
     remarks_on=remarks,
     object_name=object_name,
     qualified=qualified,

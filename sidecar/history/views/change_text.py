@@ -13,51 +13,57 @@ from sidecar.history.objects.diffs import Diff, Outcome
 from sidecar.history.views.edits import TextEdit, edits, narrowed
 from sidecar.trail.console import Style
 
-StyledLine = tuple[str, Style]
-
 _LONG_TEXT: Final = 200
 _CONTEXT_CHARACTERS: Final = 20
 _CONTEXT_LINES: Final = 2
 _WORD: Final = re.compile(r"\w+|\W")
 _STYLES: Final = {"+": Style.GREEN, "-": Style.RED, "~": Style.YELLOW, " ": Style.PLAIN}
+_INDENT: Final = "    "  # of the lines of a text
+_LISTINGS: Final = (Outcome.FIRST_SEEN, Outcome.UNKNOWN)  # of an object or a request's body
 
 _encode: Final = msgspec.json.Encoder().encode
 
 
-def describe_diff(diff: Diff) -> list[StyledLine]:
-    is_listing = diff.outcome in (Outcome.FIRST_SEEN, Outcome.UNKNOWN)  # of an object or a request's body
-    lines = [(f"({note})", Style.DIM) for note in diff.notes] + _describe(diff.changes, is_listing)
+def describe_diff(diff: Diff) -> list[str]:
+    """Each line begins with its sign."""
+    lines = [f"({note})" for note in diff.notes] if diff.notes else []
+    lines += _describe(diff.changes, " " if diff.outcome in _LISTINGS else "+")
     if diff.unattributed:
-        lines += [(f"? {text}", Style.DIM) for text, _ in _describe(diff.unattributed, is_listing=False)]
+        lines += [f"? {line}" for line in _describe(diff.unattributed, "+")]
     return lines
 
 
-def _describe(changes: list[Change], is_listing: bool) -> list[StyledLine]:
-    lines: list[StyledLine] = []
+def style_of(line: str) -> Style:
+    """For a line of `describe_diff`."""
+    return _STYLES.get(line.removeprefix(_INDENT)[0], Style.DIM)
+
+
+def _describe(changes: list[Change], sign_of_new: str) -> list[str]:
+    lines: list[str] = []
     for change in changes:
-        label = f"{change.path}: " if change.path else ""
+        path, colon = change.path, ": " if change.path else ""
         if change.before is UNSET:
-            sign, value = " " if is_listing else "+", change.after
+            sign, value = sign_of_new, change.after
         elif change.after is UNSET:
             sign, value = "-", change.before
         else:
-            lines += _replaced(label, change.before, change.after)
+            lines += _replaced(path + colon, change.before, change.after)
             continue
         if type(value) is str and "\n" in value and _has_lines(value):
-            lines.append(_signed(sign, label.rstrip()))
-            lines += [_signed(sign, line, indent="    ") for line in value.removesuffix("\n").split("\n")]
+            lines.append(f"{sign} {path}{colon.rstrip()}")
+            lines += [f"{_INDENT}{sign} {line}" for line in value.removesuffix("\n").split("\n")]
         else:
-            lines.append((f"{sign} {label}{_encode(value).decode()}", _STYLES[sign]))
+            lines.append(f"{sign} {path}{colon}{_encode(value).decode()}")
     return lines
 
 
-def _replaced(label: str, before: Any, after: Any) -> list[StyledLine]:
+def _replaced(label: str, before: Any, after: Any) -> list[str]:
     if isinstance(before, str) and isinstance(after, str):
         if before == after:
-            return [_signed("~", f"{label}the redacted value changed")]
+            return [f"~ {label}the redacted value changed"]
         if _has_lines(before) or _has_lines(after):
-            return [_signed("~", label.rstrip()), *_changed_lines(before.split("\n"), after.split("\n"))]
-    return [_signed("~", label + excerpt) for excerpt in _changed_parts(as_json(before), as_json(after))]
+            return [f"~ {label.rstrip()}", *_changed_lines(before.split("\n"), after.split("\n"))]
+    return [f"~ {label}{excerpt}" for excerpt in _changed_parts(as_json(before), as_json(after))]
 
 
 def as_json(value: Any) -> str:
@@ -74,11 +80,7 @@ def _has_lines(value: Any) -> bool:
     return isinstance(value, str) and "\n" in value.removesuffix("\n")
 
 
-def _signed(sign: str, text: str, indent: str = "") -> StyledLine:
-    return f"{indent}{sign} {text}", _STYLES[sign]
-
-
-def _changed_lines(old: list[str], new: list[str]) -> Iterator[StyledLine]:
+def _changed_lines(old: list[str], new: list[str]) -> Iterator[str]:
     if not old[-1] and not new[-1]:
         old, new = old[:-1], new[:-1]  # both end in a newline
     found = list(edits(old, new))
@@ -86,7 +88,7 @@ def _changed_lines(old: list[str], new: list[str]) -> Iterator[StyledLine]:
     for edit, next_start in zip(found, [*(each.new_start for each in found[1:]), len(new)], strict=True):
         start = max(edit.new_start - _CONTEXT_LINES, shown_until, 0)
         if start > shown_until:
-            yield f"    @ line {start + 1}", Style.DIM
+            yield f"{_INDENT}@ line {start + 1}"
         shown_until = min(edit.new_end + _CONTEXT_LINES, next_start)
         removed, added = old[edit.old_start : edit.old_end], new[edit.new_start : edit.new_end]
         lines = [(" ", shortened(line)) for line in new[start : edit.new_start]]
@@ -95,7 +97,7 @@ def _changed_lines(old: list[str], new: list[str]) -> Iterator[StyledLine]:
         else:
             lines += [("-", line) for line in removed] + [("+", line) for line in added]
         lines += [(" ", shortened(line)) for line in new[edit.new_end : shown_until]]
-        yield from (_signed(sign, line, indent="    ") for sign, line in lines)
+        yield from (f"{_INDENT}{sign} {line}" for sign, line in lines)
 
 
 def _changed_parts(old: str, new: str) -> Iterator[str]:

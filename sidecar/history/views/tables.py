@@ -1,7 +1,7 @@
 """Events as tables: CSV in which no cell can be taken for a formula, and counts."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from msgspec import UNSET
@@ -38,7 +38,7 @@ def _inert(cell: str) -> str:
     return cell.replace('"', '""')
 
 
-class Spreadsheet(View):
+class Spreadsheet(View[str]):
     """One row for each event. With diffs, one for each change."""
 
     def __init__(self, console: Console, with_diffs: bool) -> None:
@@ -46,7 +46,7 @@ class Spreadsheet(View):
         self._with_diffs = with_diffs
         console.print(_COLUMNS + (_DIFF_COLUMNS if with_diffs else ""))
 
-    def write(self, entry: Entry, diff: Diff | None) -> None:
+    def render(self, entry: Entry, diff: Diff | None) -> str:
         start = _csv_line(
             (
                 entry.stage_timestamp,
@@ -65,9 +65,8 @@ class Spreadsheet(View):
             )
         )
         if not self._with_diffs:
-            self._console.print(start)
-            return
-        rows = []
+            return start
+        rows: list[tuple[str, str, str, str]] = []
         if diff:
             by_outcome = (diff.outcome, diff.changes), ("unattributed", diff.unattributed or [])
             rows = [
@@ -75,15 +74,18 @@ class Spreadsheet(View):
                 for outcome, changes in by_outcome
                 for each in changes
             ]
-        for cells in rows or [(diff.outcome if diff else "", "", "", "")]:
-            self._console.print(f"{start},{_csv_line(cells)}")
+        rows = rows or [(diff.outcome if diff else "", "", "", "")]
+        return "\n".join(f"{start},{_csv_line(cells)}" for cells in rows)
+
+    def write(self, rendered: list[str]) -> None:
+        self._console.print_lines(rendered)
 
 
 def _cell(value: Any) -> str:
     return "" if value is UNSET else as_json(value)
 
 
-class Summary(View):
+class Summary(View[Sequence[str]]):
     """Counts of events by user, verb and resource."""
 
     def __init__(self, console: Console, tally: VolumeTally, output: str) -> None:
@@ -91,8 +93,12 @@ class Summary(View):
         self._tally = tally
         self._output = output
 
-    def write(self, entry: Entry, diff: Diff | None) -> None:
-        self._tally.add(tally_key(entry), size=0)
+    def render(self, entry: Entry, diff: Diff | None) -> Sequence[str]:
+        return tally_key(entry)
+
+    def write(self, rendered: list[Sequence[str]]) -> None:
+        for key in rendered:
+            self._tally.add(tuple(key), size=0)
 
     def finish(self) -> None:
         console, total = self._console, self._tally.total().events

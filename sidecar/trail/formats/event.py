@@ -26,6 +26,7 @@ _YEAR_5000: Final = 1e11
 _MEMBER_START: Final = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
 
 _read_json: Final = json.JSONDecoder().raw_decode
+_parse_time: Final = datetime.fromisoformat
 _decode_entry: Final = msgspec.json.Decoder(Entry).decode
 
 
@@ -47,15 +48,15 @@ def exact_entry(line: bytes) -> Entry:
     entry = _decode_entry(line)
     if not line.isascii():
         line.decode()  # msgspec does not check the bodies, which it only skips
-    entry.time = time = datetime.fromisoformat(entry.stage_timestamp)
-    entry.received = received = datetime.fromisoformat(entry.request_received_timestamp)
+    entry.time = time = _parse_time(entry.stage_timestamp)
+    entry.received = received = _parse_time(entry.request_received_timestamp)
     if time.tzinfo is None or received.tzinfo is None:
         raise ValueError("a time has no zone")
-    if entry.request_object and entry.request_object == _NULL:
+    if entry.request_object == _NULL:
         entry.request_object = NO_OBJECT
-    if entry.response_object and entry.response_object == _NULL:
+    if entry.response_object == _NULL:
         entry.response_object = NO_OBJECT
-    if line[0] != 0x7B or line[-2:] != b"}\n":
+    if line[0] != 0x7B or line[-2] != 0x7D or line[-1] != 0x0A:
         line = line.strip() + b"\n"
     entry.original = line
     entry.line = line if entry.kind or entry.api_version else _TYPE_FIELDS + line[1:]
