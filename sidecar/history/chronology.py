@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Final, Generic, TypeVar
 
-from sidecar.audit.annotations import EVENT_ID
 from sidecar.history.batches import BATCH_BYTES
 from sidecar.history.sorting import Row, Sorter
 from sidecar.support.clock import whole_seconds
@@ -85,8 +84,7 @@ class Chronology(Generic[T]):
                 # Of two deliveries the longer comes first, since the other may have been truncated.
                 -(size := len(entry.line)),
                 number,
-                # kube-apiserver's events have no id, so their text stands for one.
-                hash((entry.stage_timestamp, entry.stage, entry.annotations.get(EVENT_ID) or entry.line)),
+                entry.identity,
                 kept,
                 size,
             )

@@ -51,6 +51,11 @@ class Entry(Event, kw_only=True):
         return self.annotations.get(EVENT_ID, "")
 
     @property
+    def identity(self) -> int:
+        """What two deliveries of one event share. kube-apiserver's have no id, so their text stands in."""
+        return hash((self.stage_timestamp, self.stage, self.annotations.get(EVENT_ID) or self.line))
+
+    @property
     def is_request(self) -> bool:
         """False for the events in which the sidecar reports on itself."""
         return OWN_EVENT not in self.annotations

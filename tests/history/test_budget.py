@@ -36,6 +36,14 @@ LOG = [
 ]
 
 
+def test_an_event_that_was_delivered_twice_counts_once(replay):
+    log, rules = [*LOG, sidecar_event("patch", requestObject={})], [{"level": "Metadata"}]
+    cut_short = {key: value for key, value in log[-1].items() if key != "requestObject"}
+    once = replay(log, rules)
+    assert once["usage"]["total"]["events"] == 5
+    assert replay([*log, cut_short, *log[::-1]], rules) == once
+
+
 def test_the_report(run, policy):
     rules = [
         {"level": "None", "users": ["till"]},

@@ -1,6 +1,7 @@
 """The figures that `budget` computes. The Structs here are its JSON output."""
 
-from collections.abc import Iterable
+import sqlite3
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from enum import StrEnum
 from typing import Final
@@ -102,9 +103,7 @@ def measure(entries: Iterable[Entry], policy: Policy | None, top: int) -> Budget
         tally = VolumeTally(database, "logged")
         replay = policy and Replay(policy, VolumeTally(database, "lost"))
         first = last = None
-        for entry in entries:
-            if not entry.is_request:
-                continue
+        for entry in _requests_once(entries, database):
             if last is None or entry.time > last:
                 last = entry.time
             if first is None or entry.time < first:
@@ -128,6 +127,15 @@ def measure(entries: Iterable[Entry], policy: Policy | None, top: int) -> Budget
             return Budget(usage)
         replay.finish()
         return Budget(usage, _rule_costs(replay, seconds), _forecast(replay, seconds, top))
+
+
+def _requests_once(entries: Iterable[Entry], database: sqlite3.Connection) -> Iterator[Entry]:
+    """Their order does not matter here, and remembering each costs less than sorting them."""
+    execute = database.cursor().execute
+    execute("CREATE TABLE seen (identity INTEGER PRIMARY KEY)")
+    for entry in entries:
+        if entry.is_request and execute("INSERT OR IGNORE INTO seen VALUES (?)", (entry.identity,)).rowcount:
+            yield entry
 
 
 def _rule_costs(replay: Replay, seconds: float) -> list[RuleCost]:
