@@ -24,9 +24,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--collector", type=config_map_name, metavar="NAMESPACE/NAME", help=f"default: {_DEFAULT_COLLECTOR}")
 
 
-def open_logs(args: argparse.Namespace, console: Console, salvage: bool = False) -> Logs:
+def open_logs(
+    args: argparse.Namespace,
+    console: Console,
+    salvage: bool = False,
+    collector: "ClusterCollector | None" = None,
+) -> Logs:
+    """`collector` is for a command that has already called `collector_of`."""
     gc.set_threshold(20_000)  # events make no cycles, and by default each batch would be searched for some
-    if collector := collector_of(args):
+    if collector := collector or collector_of(args):
         return Logs([], console, [collector.log], collector.kube_apiserver_log, salvage)
     return Logs(args.logs, console, salvage=salvage)
 

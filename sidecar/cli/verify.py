@@ -102,7 +102,7 @@ def _verify(args: argparse.Namespace, scope: TrailScope, console: Console) -> Re
     keys = dict(map(_read_public_key, args.key))
     if collector := log_source.collector_of(args):
         with reading(str(collector.log)):
-            anchor = args.anchor or _published_anchor(collector.published())
+            anchor = args.anchor or published_anchor(collector.published())
             return verify_store(collector.log, scope, anchor)
     logs = Logs(args.logs, console)
     folders = [LocalFolder(Path(name)) for name in args.logs if Path(name).is_dir()]
@@ -124,12 +124,12 @@ def _anchor(text: str) -> Anchor:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _published_anchor(published: dict[str, str]) -> Anchor:
+def published_anchor(published: dict[str, str]) -> Anchor:
     try:
         return parse_anchor(published.get(ANCHOR_KEY, ""))
     except ValueError:
         raise ConfigError(
-            "the collector's ConfigMap has no anchor; try again soon, or give --anchor"
+            "the collector's ConfigMap has no anchor; try again soon, or give verify --anchor"
         ) from None
 
 

@@ -3,6 +3,7 @@
 import argparse
 
 from sidecar.cli import log_source
+from sidecar.cli.verify import published_anchor
 from sidecar.gocompat import flags
 from sidecar.history.page.judging import judge_later
 from sidecar.history.page.server import PageServer
@@ -16,9 +17,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with Console() as console:
-        logs = log_source.open_logs(args, console, salvage=True)
+        collector = log_source.collector_of(args)
+        logs = log_source.open_logs(args, console, salvage=True, collector=collector)
+        verdict = judge_later(
+            logs, args.logs, console, lambda: published_anchor(collector.published()) if collector else None
+        )
         title = ", ".join(args.logs or map(str, logs.stores)) or "standard input"
-        with PageServer(args.port, logs, title, judge_later(logs, args.logs, console), console) as server:
+        with PageServer(args.port, logs, title, verdict, console) as server:
             console.print(server.address)
             console.tell("whoever has this address can read the log; Ctrl-C ends it")
             server.serve_forever()

@@ -11,10 +11,15 @@ import threading
 from contextlib import closing, contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
+from sidecar.cli import log_source
+from sidecar.history.page.server import PageServer
+from sidecar.kube.collector import ANCHOR_KEY
+from sidecar.trail.folder import LocalFolder
 from tests.history.events import cart, event, lines, timestamp, write
 from tests.rig.browser import chromium
 from tests.rig.store import HOUR, ChainedPod, Claim
@@ -151,6 +156,34 @@ def test_loss_is_drawn_and_silence_is_not(tmp_path, is_store, lost, verdict):
         page = get(address)[1]
     assert f'class="verdict {verdict}"' in page
     assert (page.count('<rect class="gap"'), page.count('<rect class="changes"')) == (3 if lost else 0, 3)
+
+
+@pytest.mark.parametrize(
+    ("published", "verdict", "status"),
+    [("its own", "whole", 0), ("a later one", "altered", 1), ("none", "not verified", 2)],
+)
+def test_a_clusters_verdict_is_that_of_verify(run, tmp_path, monkeypatch, published, verdict, status):
+    claim = Claim(tmp_path, age=HOUR)
+    pod = ChainedPod(claim)
+    claim.post(pod.start(), *pod.requests(5), pod.own("stop")).wait(600).wait(600).store.close()
+    anchor = run("verify", "-ojson", claim.folder).values[0]["anchor"]
+    anchors = {"its own": anchor, "a later one": f"{anchor.partition(':')[0]}:{'0' * 64}", "none": ""}
+    collector = SimpleNamespace(
+        log=LocalFolder(claim.folder),
+        kube_apiserver_log=None,
+        published=lambda: {ANCHOR_KEY: anchors[published]},
+    )
+    monkeypatch.setattr(log_source, "collector_of", lambda args: collector)
+    pages = []
+
+    def look(server):
+        wait_until(lambda: "being verified" not in server.page("")[1], "the verdict")
+        pages.append(server.page("")[1])
+
+    monkeypatch.setattr(PageServer, "serve_forever", look)
+    run("view", "--cluster")
+    assert re.search(r'<b class="verdict[^>]*>([^<]*)', pages[0])[1] == verdict
+    assert run("verify", "--cluster").status == status
 
 
 @pytest.fixture(scope="module")

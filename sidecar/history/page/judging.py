@@ -2,12 +2,13 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Final
 
 from sidecar.support.errors import ConfigError
 from sidecar.trail.console import Console
+from sidecar.trail.digests import Anchor
 from sidecar.trail.reader import Logs, reading
 from sidecar.trail.verdict import Report
 from sidecar.trail.verify_log import verify_log
@@ -19,12 +20,14 @@ _LARGEST_STORE_TO_READ: Final = 64 << 20
 Judgement = tuple[Report | None, str]
 
 
-def judge_later(logs: Logs, names: Sequence[str], console: Console) -> Future[Judgement]:
+def judge_later(
+    logs: Logs, names: Sequence[str], console: Console, get_anchor: Callable[[], Anchor | None]
+) -> Future[Judgement]:
     future: Future[Judgement] = Future()
 
     def judge() -> None:
         try:
-            future.set_result(_judge(logs, names, console))
+            future.set_result(_judge(logs, names, console, get_anchor))
         except ConfigError as error:
             future.set_result((None, str(error)))
 
@@ -32,13 +35,17 @@ def judge_later(logs: Logs, names: Sequence[str], console: Console) -> Future[Ju
     return future
 
 
-def _judge(logs: Logs, names: Sequence[str], console: Console) -> Judgement:
+def _judge(
+    logs: Logs, names: Sequence[str], console: Console, get_anchor: Callable[[], Anchor | None]
+) -> Judgement:
     if logs.has_only_stores and len(logs.stores) == 1:
         [store] = logs.stores
         with reading(str(store)):
+            anchor = get_anchor()  # first, since it may name a digest that is written meanwhile
             is_small = sum(store.sizes().values()) <= _LARGEST_STORE_TO_READ
-            report = verify_store(store, read_files=is_small)
-        return report, f"verify also {'' if is_small else 'reads every file and '}checks the anchor"
+            report = verify_store(store, anchor=anchor, read_files=is_small)
+        rest = ["reads every file"] * (not is_small) + ["checks an anchor"] * (not anchor)
+        return report, f"verify also {' and '.join(rest)}" if rest else ""
     if logs.stores or not names or not all(os.path.isfile(name) or os.path.isdir(name) for name in names):
         return None, "that needs files, or one collector's folder"
     report = verify_log(Logs(names, console), running=True)
