@@ -2,6 +2,7 @@
 
 from tests.tools.fuzz import (
     bodies,
+    closed_files,
     configuration,
     digests,
     framing,
@@ -9,6 +10,7 @@ from tests.tools.fuzz import (
     http2,
     logs,
     manifests,
+    read_port,
     redaction,
     storage,
     urls,
@@ -24,6 +26,8 @@ TARGETS = {
     "manifests": combined(manifests),
     "spool": combined(storage),
     "digests": combined(digests),
+    "index": combined(closed_files),
+    "read-port": combined(read_port),
     "bodies": combined(bodies),
     "redaction": combined(redaction),
     "logs": combined(logs),
