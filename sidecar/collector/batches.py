@@ -92,7 +92,7 @@ def _items(body: bytes | bytearray) -> list[Raw]:
 
 def _count_values(text: bytes | bytearray) -> int:
     """No fewer than the JSON holds. An escape counts, because a string may be read as JSON in its turn."""
-    return len(text) - len(text.translate(None, b",[{")) + text.count(b"\\u")
+    return len(text) - len(text.translate(None, b",[{\\"))
 
 
 def _repaired(body: bytes | bytearray) -> bytes:

@@ -119,7 +119,7 @@ class _NewFile:
         self._events, self._first, self._last = 0, math.inf, -math.inf
 
     def add(self, line: bytes, entry: Entry | None) -> None:
-        self._blocks.add(line)
+        self._blocks.add(line, entry)
         if entry:
             time = entry.time.timestamp()
             self._events += 1

@@ -153,9 +153,8 @@ class Store:
             except OSError:
                 self._witness.resume(self._time, self._now())  # a sender that is refused is not silent
                 raise
-            now, self._is_signed = self._now(), False
-            for entry in entries:
-                self._witness.hear(entry, sender, now)
+            self._is_signed = False
+            self._witness.hear(entries, sender, self._now())
 
     def tick(self) -> None:
         """Does whatever is due. Call it about once a second."""
@@ -225,8 +224,7 @@ class Store:
         if later and progress and progress.stopped:
             detail = f"they were added to {name} while the collector was stopped"
             self._witness.report(Gap(GapKind.UNPROVED, signed_at, now, "", len(later), detail))
-        for entry in filter(None, map(entry_in, later)):
-            self._witness.hear(entry, None, now)
+        self._witness.hear(list(filter(None, map(entry_in, later))), None, now)
 
     # Closing and deleting.
 

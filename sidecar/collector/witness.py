@@ -53,6 +53,7 @@ class Witness:
         self.final_gaps = list(gaps)  # until a digest takes them
         self._chains = {chain.id: chain for chain in chains}
         self._began = began
+        self._last_sealed: dict[tuple[str, int], int] = {}  # the last own event of each run in the batch
 
     @property
     def chains(self) -> list[Chain]:
@@ -66,15 +67,21 @@ class Witness:
             if chain and not _is_owner(chain, sender, pod):
                 raise ForeignChain(f"the chain {chain.id} belongs to another sender or pod")
 
-    def hear(self, entry: Entry, sender: Sender | None, now: float) -> None:
-        """Takes a stored event. Its sender is None if a kill has made the collector forget who it was."""
-        line, time, pod = entry.original, entry.time.timestamp(), _pod_of(entry)
+    def hear(self, entries: Sequence[Entry], sender: Sender | None, now: float) -> None:
+        """Takes stored events. Their sender is None if a kill has made the collector forget who it was."""
+        own = (parse_link(link_of(each.original)) for each in entries if OWN_EVENT in each.annotations)
+        self._last_sealed = {(link.chain, link.run): link.number for link in own if link}
+        for entry in entries:
+            self._hear_event(entry, sender, now)
+
+    def _hear_event(self, entry: Entry, sender: Sender | None, now: float) -> None:
+        line, time = entry.original, entry.time.timestamp()
         link = parse_link(link_of(line))
         if not link:
             if entry.event_id and entry.annotations.get(OWN_EVENT) != "probe":
-                self.report(Gap(GapKind.UNPROVED, time, time, pod, 1, "they are in no chain"))
+                self.report(Gap(GapKind.UNPROVED, time, time, _pod_of(entry), 1, "they are in no chain"))
             return
-        chain = self._chains.get(link.chain) or self._new_chain(pod, link.chain, now)
+        chain = self._chains.get(link.chain) or self._new_chain(_pod_of(entry), link.chain, now)
         chain.sender = chain.sender or sender
         chain.heard_at, chain.due = now, now + PATIENCE_SECONDS
         index = _add_line(chain.parts, link, digest(line), time, now)
@@ -181,7 +188,10 @@ class Witness:
         annotations, time = entry.annotations, entry.time.timestamp()
         # The key can change only when the sidecar starts again.
         key = chain.key if chain.key and link.run == chain.key_run else annotations.get(PUBLIC_KEY, "")
-        if not is_sealed(entry.original, annotations.get(SEAL, ""), key):
+        # A signature covers all lines before it. So of a backlog's checkpoints only the last is checked.
+        is_plain_checkpoint = annotations[OWN_EVENT] == "checkpoint" and REPLACED not in annotations
+        is_covered = is_plain_checkpoint and link.number < self._last_sealed[chain.id, link.run]
+        if not is_sealed(entry.original, annotations.get(SEAL, ""), "" if is_covered else key):
             self.report(Gap(GapKind.ALTERED, time, time, chain.pod, 1, "a signature is not valid"))
             return
         if link.run >= chain.key_run:

@@ -9,6 +9,7 @@ from typing import IO, Final, NamedTuple
 
 import zstandard
 
+from sidecar.trail.entry import Entry
 from sidecar.trail.folder import Folder, Range
 from sidecar.trail.index import FOOTER_BYTES, BadIndex, Index, IndexBuilder, Query, contents_span
 
@@ -32,7 +33,8 @@ class BlockWriter:
         self._lines: list[bytes] = []
         self._bytes = 0
 
-    def add(self, line: bytes) -> None:
+    def add(self, line: bytes, entry: Entry | None = None) -> None:
+        self._index.add_line(line, entry)
         self._lines.append(line)
         self._bytes += len(line)
         if self._bytes >= _BLOCK_BYTES:
@@ -46,7 +48,7 @@ class BlockWriter:
     def _write_block(self) -> None:
         packed = self._compressor.compress(b"".join(self._lines))
         self._file.write(packed)
-        self._index.add_block(self._lines, len(packed))
+        self._index.end_block(len(self._lines), len(packed))
         self._lines, self._bytes = [], 0
 
 

@@ -14,7 +14,7 @@ lines, but never too few. Whatever fails a check raises BadIndex, and the file i
 import math
 import struct
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
@@ -80,22 +80,25 @@ class IndexBuilder:
         self._blocks: list[Block] = []
         self._postings: list[tuple[int, int]] = []  # a key's hash, and a line's number from 0
         self._lines = 0
+        self._times: list[float] = []  # in the block that is being filled
 
-    def add_block(self, lines: Sequence[bytes], packed_bytes: int) -> None:
-        times: list[float] = []
-        for number, line in enumerate(lines, self._lines):
-            try:
-                entry = exact_entry(line)
-            except (ValueError, RecursionError):
-                keys = [_ANY_ID, _ANY_OBJECT]  # the reader may be able to repair it
-                times += (-math.inf, math.inf)
-            else:
-                keys = _keys_of(entry)
-                times.append(entry.time.timestamp())
-            for key in keys:
-                self._postings.append((_hash(key), number))
-        self._lines += len(lines)
-        self._blocks.append(Block(packed_bytes, len(lines), min(times), max(times)))
+    def add_line(self, line: bytes, entry: Entry | None) -> None:
+        """`entry` is the line's event, if the caller has decoded it already."""
+        try:
+            entry = entry or exact_entry(line)
+        except (ValueError, RecursionError):
+            keys = [_ANY_ID, _ANY_OBJECT]  # the reader may be able to repair it
+            self._times += (-math.inf, math.inf)
+        else:
+            keys = _keys_of(entry)
+            self._times.append(entry.time.timestamp())
+        for key in keys:
+            self._postings.append((_hash(key), self._lines))
+        self._lines += 1
+
+    def end_block(self, lines: int, packed_bytes: int) -> None:
+        self._blocks.append(Block(packed_bytes, lines, min(self._times), max(self._times)))
+        self._times = []
 
     def frame(self) -> bytes:
         line_bits = self._lines.bit_length()

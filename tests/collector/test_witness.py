@@ -129,6 +129,18 @@ def test_a_seal_by_another_key_is_altered(claim, pod):
     assert gaps(claim.post(pod.own("stop")).wait()) == [("altered", pod.name, 1)]
 
 
+@pytest.mark.parametrize("end", ["another forged checkpoint", "a true one", "a repeat", "nothing"])
+def test_a_forged_checkpoint_is_found_whatever_ends_its_batch(claim, pod, end):
+    claim.post(start := pod.start())
+    forger = copy.copy(pod)
+    forger.key = ChainedPod(claim).key
+    lines = [forger.own("checkpoint")]
+    pod.request()
+    ends = {"another forged checkpoint": [forger.own("checkpoint")], "a true one": [pod.own("checkpoint")]}
+    lines += (ends | {"a repeat": [start], "nothing": []})[end]
+    assert claim.post(*lines).wait().verify().verdict == "altered"
+
+
 def test_lines_in_no_chain_are_not_proved(claim):
     assert gaps(claim.post(ours(0), ours(1)).wait()) == [("unproved", "", 2)]
 
