@@ -51,7 +51,10 @@ def damaged(data):
         assert [line for line in found if line in wanted] == wanted
 
 
-@target([msgspec.json.encode(BLOCKS)], b"-1|0|1e308|4294967296|9223372036854775807|[1,1,0,0],")
+@target(
+    [msgspec.json.encode(BLOCKS), b"[[-5,1,0,2e9]]", b"[[4611686018427387904,1,0,2e9]]"],
+    b"-1|0|1e308|4294967296|9223372036854775807|[1,1,0,0],",
+)
 def forged(data):
     """An index that passes its checks may hide events, which is for `verify` to find, but invents none.
 
