@@ -15,23 +15,49 @@ from unittest.mock import patch
 
 import msgspec
 
+from sidecar.audit.annotations import EVENT_ID
 from sidecar.cli import log_source
 from sidecar.cli.main import main as run_command
+from sidecar.support.clock import timestamp
 from sidecar.trail.folder import LocalFolder
 from sidecar.trail.reader import Logs
 from tests.history.stores import closed, closed_name, read_port, remote_folder, write_store
 from tests.tools.benchmark.logs import START, request
 
 OBJECTS = 20_000
+SERIALS = 1000  # objects whose numbers differ by this have one namespace and one caller's address
+FORMS = 50_000
 FILE_BYTES = 32 << 20
 COLUMNS = """{auditID: 'VARCHAR', stageTimestamp: 'VARCHAR', verb: 'VARCHAR', "user": 'JSON',
     objectRef: 'STRUCT(name VARCHAR)', responseObject: 'JSON'}"""
 
 
+def many_lines():
+    """As in logs.py, among OBJECTS objects. They are filled-in forms, which is quicker."""
+    rng, forms, start = random.Random(1), [], START.timestamp()
+    for _ in range(FORMS):
+        event = request(0, rng, objects=SERIALS)[1]
+        serial = int(event["objectRef"].get("name", "cart-0").removeprefix("cart-"))
+        event |= {"auditID": "%(id)s", "requestReceivedTimestamp": "%(from)s", "stageTimestamp": "%(to)s"}
+        event["annotations"] = {EVENT_ID: "%(event)024x"}
+        form = msgspec.json.encode(event).decode().replace(f"cart-{serial}", "cart-%(serial)d")
+        forms.append((serial, form.replace('"resourceVersion":"0"', '"resourceVersion":"%(number)d"') + "\n"))
+    for number in itertools.count():
+        (serial, form), digits = rng.choice(forms), rng.randbytes(16).hex()
+        values = {
+            "id": f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}",
+            "from": timestamp(start + number * 0.08 + 0.001),
+            "to": timestamp(start + number * 0.08 + 0.008),
+            "event": rng.getrandbits(96),
+            "serial": serial + rng.randrange(0, OBJECTS, SERIALS),
+            "number": number,
+        }
+        yield (form % values).encode()
+
+
 def write_events(directory, gib):
     """As a store, whose open file is half full, and as one plain file."""
-    rng, store = random.Random(1), write_store(directory / "store", {})
-    lines = (msgspec.json.encode(request(number, rng, OBJECTS)[1]) + b"\n" for number in itertools.count())
+    lines, store = many_lines(), write_store(directory / "store", {})
 
     def take(size):
         taken = []
