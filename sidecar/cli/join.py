@@ -2,6 +2,7 @@
 
 import argparse
 
+from sidecar.cli.log_source import collect_garbage_seldom
 from sidecar.gocompat import flags
 from sidecar.history.joining import CLOCK_SKEW_SECONDS, join
 from sidecar.trail.console import Console
@@ -27,6 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    collect_garbage_seldom()
     with Console() as console:
         logs = Logs([args.front_log, *args.logs], console, salvage=True)
         join(logs.one_after_another(), args.max_clock_skew, console)

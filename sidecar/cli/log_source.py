@@ -31,10 +31,15 @@ def open_logs(
     collector: "ClusterCollector | None" = None,
 ) -> Logs:
     """`collector` is for a command that has already called `collector_of`."""
-    gc.set_threshold(20_000)  # events make no cycles, and by default each batch would be searched for some
+    collect_garbage_seldom()
     if collector := collector or collector_of(args):
         return Logs([], console, [collector.log], collector.kube_apiserver_log, salvage)
     return Logs(args.logs, console, salvage=salvage)
+
+
+def collect_garbage_seldom() -> None:
+    """Events make no cycles, and by default each batch of them would be searched for some."""
+    gc.set_threshold(20_000)
 
 
 def collector_of(args: argparse.Namespace) -> "ClusterCollector | None":

@@ -25,6 +25,7 @@ CLOCK_SKEW_SECONDS: Final = 5
 
 _ROW_BYTES: Final = 250  # that a short row takes in memory
 
+_PACKED: Final = itemgetter(2)
 _pack: Final = msgspec.msgpack.Encoder().encode
 _unpack: Final = msgspec.msgpack.Decoder(JoinRow).decode
 
@@ -77,7 +78,7 @@ def _rows(entries: list[Entry], lines: ScratchFile, counts: Counter[str]) -> lis
 def _plan(rows: Iterable[Row], skew: float, counts: Counter[str]) -> Iterator[Row]:
     """For each event to write: its place in time, where it and its partner are, and whether several fit."""
     for _, look_alikes in groupby(rows, itemgetter(0)):
-        for row, partner in pair_rows((_unpack(each[2]) for each in look_alikes), skew):
+        for row, partner in pair_rows(map(_unpack, map(_PACKED, look_alikes)), skew):
             if isinstance(partner, JoinRow):
                 counts["pairs"] += 1
                 other = partner.number, -partner.shortness, False

@@ -108,10 +108,7 @@ class Source:
 
     def read(self, queries: Sequence[Query], on_live: Callable[[], None] | None = None) -> Iterator[Entry]:
         """As they are stored: not sorted, joined or revealed."""
-        logs = self._logs
-        parts = (
-            logs.following(on_live, each) if on_live else logs.one_after_another(each) for each in queries
-        )
+        parts = (self._logs.one_after_another(query, on_live) for query in queries)
         return self._gap_finder.watching(chain.from_iterable(parts))
 
     def _joined(self, queries: Sequence[Query]) -> Iterator[Entry]:

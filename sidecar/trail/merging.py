@@ -26,15 +26,12 @@ def merged(front_line: bytes, sidecar_line: bytes) -> bytes:
         code = _member(front, "responseStatus", "code")
         if code != _member(sidecar, "responseStatus", "code"):
             annotations[FRONT_CODE] = str(code or 0)
+    caller = {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
     if "impersonatedUser" in front or "authenticationMetadata" in front:  # which belong beside the user
         names = list(sidecar)
         at = names.index("user")
-        sidecar = {name: sidecar[name] for name in names[:at]} | _caller(front) | sidecar
-    return encode_members({**sidecar, **_caller(front), "annotations": annotations})
-
-
-def _caller(front: dict[str, Raw]) -> dict[str, Raw]:
-    return {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
+        sidecar = {name: sidecar[name] for name in names[:at]} | caller | sidecar
+    return encode_members({**sidecar, **caller, "annotations": annotations})
 
 
 def marked_ambiguous(line: bytes) -> bytes:

@@ -66,19 +66,15 @@ class Logs:
         self._bytes_read = 0
         self._total_bytes = sum(file.size for file in self._files)
 
-    def one_after_another(self, query: Query = EVERYTHING) -> Iterator[Entry]:
-        return chain(
-            *(self._read_store(store, query) for store in self.stores), *map(self._read, self._files)
-        )
-
-    def following(self, on_live: Callable[[], None], query: Query = EVERYTHING) -> Iterator[Entry]:
-        """The files, and then the pipes side by side. Calls `on_live` if a pipe proves to be a live tail."""
-        detector = TailDetector(on_live)
-        stores = [self._read_store(store, query) for store in self.stores]
-        files = [self._read(file) for file in self._files if not file.is_pipe]
-        pipes = [self._read(file, detector) for file in self._files if file.is_pipe]
-        merged = pipes[0] if len(pipes) == 1 else heapq.merge(*pipes, key=attrgetter("time"))
-        return chain(*stores, *files, merged)
+    def one_after_another(
+        self, query: Query = EVERYTHING, on_live: Callable[[], None] | None = None
+    ) -> Iterator[Entry]:
+        """With `on_live`, pipes come last and side by side, and it is called if one is a live tail."""
+        detector = TailDetector(on_live) if on_live else None
+        parts = [self._read_store(store, query) for store in self.stores]
+        parts += [self._read(file) for file in self._files if not (detector and file.is_pipe)]
+        pipes = [self._read(file, detector) for file in self._files if detector and file.is_pipe]
+        return chain(*parts, pipes[0] if len(pipes) == 1 else heapq.merge(*pipes, key=attrgetter("time")))
 
     def of_kube_apiserver(self, query: Query = EVERYTHING) -> Iterator[Entry]:
         """kube-apiserver's events, if the collector keeps them in a folder of their own."""

@@ -92,11 +92,10 @@ def _is_same(one: Any, other: Any) -> bool:
 
 def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:
     for key in _ITEM_NAMES:
-        old_names, new_names = _names(before, key), _names(after, key)
-        if old_names is None or new_names is None:
+        old, new = _by_key(before, key), _by_key(after, key)
+        if old is None or new is None:
             continue
-        old, new = dict(zip(old_names, before, strict=True)), dict(zip(new_names, after, strict=True))
-        if old_names == new_names or [*filter(new.__contains__, old)] == [*filter(old.__contains__, new)]:
+        if [*old] == [*new] or [*filter(new.__contains__, old)] == [*filter(old.__contains__, new)]:
             for name in old | new:
                 if not _is_same(one := old.get(name, UNSET), other := new.get(name, UNSET)):
                     yield _clip(f"[{key}={name}]"), one, other
@@ -117,19 +116,19 @@ def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str,
 def item_steps(items: list[Any]) -> list[str]:
     """How each item of a list is written in a path: `[name=web]` if they have names, or else `[0]`."""
     for key in _ITEM_NAMES:
-        if names := _names(items, key):
-            return [_clip(f"[{key}={name}]") for name in names]
+        if named := _by_key(items, key):
+            return [_clip(f"[{key}={name}]") for name in named]
     return [spell_step(index) for index in range(len(items))]
 
 
-def _names(items: list[Any], key: str) -> list[str] | None:
+def _by_key(items: list[Any], key: str) -> dict[str, Any] | None:
     """None unless each item has a text of its own under `key`."""
     try:
-        names = [item[key] for item in items]
-        "".join(names)  # which takes only text
+        named = {item[key]: item for item in items}
+        "".join(named)  # which takes only text
     except (KeyError, TypeError):
         return None
-    return names if len(set(names)) == len(names) else None
+    return named if len(named) == len(items) else None
 
 
 def _clip(step: str) -> str:

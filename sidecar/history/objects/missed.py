@@ -52,7 +52,10 @@ def outside_patch(found: list[Change], entry: Entry) -> list[Change]:
 
 
 def _is_within(path: str, places: dict[str, bool]) -> bool:
-    return path in places or any(places.get(path[: step.start()]) for step in _STEP_START.finditer(path))
+    for step in _STEP_START.finditer(path):
+        if places.get(path[: step.start()]):
+            return True
+    return path in places
 
 
 def _add_places(patch: Any, path: str, depth: int, places: dict[str, bool]) -> None:

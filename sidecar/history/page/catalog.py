@@ -4,10 +4,7 @@ A collector's closed files have an index already. All other events are copied on
 """
 
 import io
-import os
-import tempfile
 import time
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from math import isfinite
@@ -24,6 +21,7 @@ from sidecar.trail.entry import Entry
 from sidecar.trail.folder import Folder, Range
 from sidecar.trail.index import Query
 from sidecar.trail.reader import Logs
+from sidecar.trail.scratch import ScratchFile
 
 _FILE_BYTES: Final = 32 << 20
 _NO_INDEXED_EVENT: Final = Query(since=datetime(9000, 1, 1, tzinfo=UTC))
@@ -87,13 +85,12 @@ class Catalog:
 
 
 class _IndexedFolder(Folder):
-    """The indexed files of `store`, and `entries` in more of them, all in one nameless temporary file."""
+    """The indexed files of `store`, and `entries` in more of them, all in one scratch file."""
 
     def __init__(self, entries: Iterable[Entry], store: Folder | None) -> None:
         self._store = store
         self._copies: dict[str, tuple[int, int]] = {}  # the start and size of each
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
-        weakref.finalize(self, self._file.close)
+        self._file = ScratchFile()
         lines: dict[Series, list[bytes]] = {Series.CHANGES: [], Series.READS: []}
         held_bytes = 0
         for entry in entries:
@@ -117,7 +114,7 @@ class _IndexedFolder(Folder):
         if self._store and name not in self._copies:
             return self._store.read(name, start, length)
         offset, size = self._copies[name]
-        return os.pread(self._file.fileno(), min(length, size - start), offset + start)
+        return self._file.read(offset + start, min(length, size - start))
 
     def read_many(self, ranges: Iterable[Range]) -> Iterator[bytes]:
         ranges = list(ranges)
@@ -134,6 +131,5 @@ class _IndexedFolder(Folder):
                 writer.add(line)
             writer.finish()
             own_lines.clear()
-            self._copies[f"{series}-copy-{len(self._copies)}{SUFFIX}"] = self._file.tell(), packed.tell()
-            self._file.write(packed.getvalue())
-            self._file.flush()
+            name = f"{series}-copy-{len(self._copies)}{SUFFIX}"
+            self._copies[name] = self._file.append(packed.getvalue()), packed.tell()
