@@ -83,8 +83,9 @@ class Journal:
         return JournalEntry(self, slots, outputs)
 
     def clear_bits(self, slot: int, outputs: int) -> None:
-        with self._clearing:
-            self._memory[_offset(slot)] &= ~outputs
+        if self._memory[_offset(slot)] & outputs:  # for a stored event, the output's thread has done it
+            with self._clearing:
+                self._memory[_offset(slot)] &= ~outputs
 
     def close(self) -> None:
         self._file.close()

@@ -4,7 +4,6 @@ A request is admitted if there is room for the most that it can come to hold, ho
 So it never has to be ended to make room. Only the copy of a large body must ask for more later.
 """
 
-import sys
 import time
 from typing import Final
 
@@ -188,11 +187,15 @@ class RemotePeer(Peer):
         self._connection.abort("too many connections")
 
 
+def _bytes_of(text: str) -> int:
+    """A single emoji makes Python store a whole string at four bytes a character."""
+    return len(text) if text.isascii() else 4 * len(text)
+
+
 def most_held_by(request: Request, prepared: PreparedRequest) -> int:
     """The bytes that a request can come to hold with the smallest buffers, apart from its connections."""
     info = prepared.info
-    # A single emoji makes Python store a whole path at four bytes a character, and so each part of it.
-    decoded = 2 * sys.getsizeof(info.path) + sys.getsizeof(info.name)
+    decoded = 3 * _bytes_of(info.path)  # it, its parts, and its name once more in the event
     head = 2 * (len(prepared.head) + len(request.target)) + HEADER_BYTES * len(request.values) + decoded
     if isinstance(prepared.upstream, Http2Pool):
         return _EXCHANGE_BYTES + head + WATCH_WINDOW
@@ -277,9 +280,7 @@ class Admission:
 
     def admit_for_review(self, request: Request, path: str) -> Charge | None:
         """For a request that waits for its token's review, while more of its body may come."""
-        size = (
-            3 * request.held_bytes() + 2 * sys.getsizeof(path) + (0 if request.complete else DEFAULT_WINDOW)
-        )
+        size = 3 * request.held_bytes() + 2 * _bytes_of(path) + (0 if request.complete else DEFAULT_WINDOW)
         charge = Charge(self._memory.anonymous, "tokens under review")
         return charge if charge.try_resize(_EXCHANGE_BYTES + size) else None
 

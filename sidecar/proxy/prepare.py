@@ -115,9 +115,8 @@ class Preparer:
         layout = self._rules.layouts.get(request.names)
         if (refusal := request.check(layout)) is not None:
             return _refused(refusal)
-        target = request.target.decode()
         try:
-            info = parse_request(request.method.decode(), target)
+            target, info = _REQUEST_LINES.get(b" ".join((request.method, request.target)))
         except UnparsableRequest as error:
             return _refused(malformed(str(error)))
 
@@ -197,6 +196,15 @@ class Preparer:
         permitted: Deferred[bool] = Deferred()
         audit.admit(permitted.callback)
         return permitted.addCallback(_begin, audit, layout, values, prepared)
+
+
+def _read_request_line(line: bytes) -> tuple[str, RequestInfo]:
+    method, _, target = line.decode().partition(" ")
+    return target, parse_request(method, target)
+
+
+# Controllers ask for the same few URLs again and again.
+_REQUEST_LINES: Final[Cache[bytes, tuple[str, RequestInfo]]] = Cache(_read_request_line, capacity=1 << 16)
 
 
 def _begin(

@@ -112,6 +112,7 @@ class RequestAudit(Audit):
         self._redactor = redactor = recorder.redactor()
         self._uri, in_uri = redactor.uri(origin.target, info)
         self._user_agent, in_user_agent = redactor.user_agent(origin.user_agent)
+        self._user = redactor.user(caller.user)
         self._secrets = in_uri + in_user_agent
         self._captures = Captures(recorder.body_memory, caller.user.username, writes)
         self._priority = Priority.WRITE
@@ -299,7 +300,8 @@ class RequestAudit(Audit):
         if self._impersonated is not None and refuses_impersonation(findings.response_status):
             self._impersonated = None
         if self._code == 401 and not self._caller.authenticated:
-            stage, self._caller, self._impersonated = Stage.RESPONSE_STARTED, Caller(NOBODY), None
+            stage = Stage.RESPONSE_STARTED
+            self._caller, self._user, self._impersonated = Caller(NOBODY), NOBODY, None
         elif self._info.long_running and self._code >= 400:
             # In kube-apiserver, this stage of a refused watch already carries the Status.
             self._submit(Stage.RESPONSE_STARTED, findings, None)
@@ -389,7 +391,7 @@ class RequestAudit(Audit):
             stage=stage,
             request_uri=self._uri,
             verb=self._info.verb,
-            user=self._redactor.user(self._caller.user),
+            user=self._user,
             impersonated_user=None if self._impersonated is None else self._redactor.user(self._impersonated),
             source_ips=origin.source_ips,
             user_agent=self._user_agent,
