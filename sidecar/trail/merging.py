@@ -26,7 +26,7 @@ def merged(front_line: bytes, sidecar_line: bytes) -> bytes:
         code = _member(front, "responseStatus", "code")
         if code != _member(sidecar, "responseStatus", "code"):
             annotations[FRONT_CODE] = str(code or 0)
-    caller = {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
+    caller: dict[str, Raw] = {name: front[name] for name in _KNOWN_ONLY_IN_FRONT if name in front}
     if "impersonatedUser" in front or "authenticationMetadata" in front:  # which belong beside the user
         names = list(sidecar)
         at = names.index("user")
