@@ -56,7 +56,7 @@ def load(data: bytes, budget: CpuBudget) -> Any:
             cbor2.loads(
                 data,
                 semantic_decoders=_EveryTag(),
-                object_hook=_object if len(data) <= _LARGEST_TREE else _encoded_object,
+                object_hook=_object if len(data) > _LARGEST_TREE else None,
                 str_errors="replace",
                 max_depth=_MAX_DEPTH,
             )
@@ -74,24 +74,21 @@ class _Json:
         self.text = text
 
 
-def _object(members: Any, is_in_key: bool) -> Any:
-    return _encoded_object(members, is_in_key) if is_in_key else _plain_members(members)
-
-
-def _encoded_object(members: Any, _is_in_key: bool) -> _Json:
+def _object(members: Any, _immutable: bool) -> _Json:
     """Each map becomes JSON as soon as it is complete, so that no tree of the whole body is ever held."""
-    return _Json(encode(_plain_members(dict(members))))
-
-
-def _plain_members(members: dict[Any, Any]) -> dict[str, Any]:
-    return {_key(key): _plain(value) for key, value in members.items()} if members else members
+    return _Json(encode(_plain(dict(members))))
 
 
 def _plain(value: object) -> object:
     """A value that JSON can hold. Kubernetes writes text as byte strings."""
     if isinstance(value, bytes):
         return as_text(value)
-    if isinstance(value, (dict, str, int)):
+    if isinstance(value, dict):
+        members = {}
+        for key, member in value.items():  # a comprehension would take more of the stack
+            members[_key(key)] = _plain(member)
+        return members
+    if isinstance(value, (str, int)):
         return value
     if isinstance(value, _Json):
         return Raw(value.text)
@@ -105,4 +102,4 @@ def _key(key: object) -> str:
     if isinstance(plain, str):
         return plain
     # As text inside further keys, a map or an array would double in size at each level.
-    return "?" if isinstance(plain, (Raw, list)) else encode(plain).decode()
+    return "?" if isinstance(key, (_Json, cbor2.frozendict, tuple)) else encode(plain).decode()

@@ -1,7 +1,5 @@
 """A decoded body: one line of JSON with its metadata at hand, be it one object, a list or a Table."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import IntEnum, auto
 from typing import Any, Final
 
@@ -163,12 +161,20 @@ class BodyDocument:
         return upper
 
 
-@contextmanager
-def omitted_on_failure(document: BodyDocument) -> Iterator[None]:
-    try:
-        yield
-    except FAILURES as failure:
-        document.problem = problem_of(failure)
+class OmittedOnFailure:
+    """A context in which one of FAILURES becomes the document's `problem`."""
+
+    def __init__(self, document: BodyDocument) -> None:
+        self._document = document
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, failure: object, _traceback: object) -> bool:
+        if isinstance(failure, FAILURES):
+            self._document.problem = problem_of(failure)
+            return True
+        return False
 
 
 def _between_repeats(text: bytes, known: dict[str, Any]) -> list[bytes]:

@@ -32,10 +32,11 @@ _LARGEST_TREE: Final = 16 * 1024
 _LARGEST_SEARCHED_TREE: Final = 4096
 # JSON in a string may nest further than a body does.
 _DEEPEST: Final = MAX_DEPTH + 50
-_REDACTED: Final = Place(Action.REDACT)
-_SECRET_ITEMS: Final = frozenset(
-    PathRule(("items", field), Action.REDACT, rank=-1) for field in SECRET_FIELDS
-)
+# Compiled code is slow to look up a member of an enum that is not compiled.
+_KEEP: Final = Action.KEEP
+_REDACT: Final = Action.REDACT
+_REDACTED: Final = Place(_REDACT)
+_SECRET_ITEMS: Final = frozenset(PathRule(("items", field), _REDACT, rank=-1) for field in SECRET_FIELDS)
 # These say what was written to, so a caller must not be able to hide them by calling them its password.
 _IDENTITY: Final = frozenset(
     tuple(path.split("."))
@@ -112,19 +113,19 @@ class BodyRedactor:
         if type(value) is list:
             return self._list(value, name, kind, place, [])
         action = place.action
-        if value is None or action is Action.KEEP:
+        if value is None or action is _KEEP:
             return value
         if action is None and kind is NameKind.ORDINARY and not self._searching:
             return value
         text = encode(value)  # a number or a boolean
         whole = [(0, len(text))]
-        secret = action is Action.REDACT or is_secret_number(kind, text.decode())
+        secret = action is _REDACT or is_secret_number(kind, text.decode())
         if secret or (self._searching and not self._finds_repeats and self._finder.find(text).spans == whole):
             return self._hide_whole(text, False)
         return value
 
     def _undecoded(self, raw: Raw, name: str, kind: NameKind, place: Place) -> Raw:
-        singled_out = place.action is Action.REDACT or bool(place.pending) or kind is not NameKind.ORDINARY
+        singled_out = place.action is _REDACT or bool(place.pending) or kind is not NameKind.ORDINARY
         if not singled_out and not self._finder.may_find(bytes(raw)):
             return raw
         was_searching = self._searching
@@ -153,9 +154,9 @@ class BodyRedactor:
     def _string(self, value: str, name: str, kind: NameKind, place: Place, given: list[Span] | None) -> str:
         """`given` is what its neighbours have shown to be secret in it."""
         action = place.action
-        if action is Action.KEEP or not value or value == MARKER:
+        if action is _KEEP or not value or value == MARKER:
             return value
-        if action is Action.REDACT or is_secret(kind, value):
+        if action is _REDACT or is_secret(kind, value):
             return self._hide_whole(value.encode(), False)
         if name == LAST_APPLIED or _opens_with_bracket(value):
             copy = self._embedded(value.encode(), name)
@@ -226,8 +227,8 @@ class BodyRedactor:
                 inner = child_of(place, key)
                 is_secret_field = key.lower() in names.secret_fields
                 if is_secret_field and inner.action is None:
-                    inner = Place(Action.REDACT, inner.pending, inner.awaited)
-                if unchecked and (inner.action is Action.REDACT or names.lists_secrets):
+                    inner = Place(_REDACT, inner.pending, inner.awaited)
+                if unchecked and (inner.action is _REDACT or names.lists_secrets):
                     self._in_doubt = was_in_doubt or names.lists_secrets or is_secret_field
             shown = self._key(key, inner)
             self._path.append(shown)
@@ -235,7 +236,7 @@ class BodyRedactor:
                 value = self._patch_value(value, members["path"])
             elif key == "args" and type(value) is list and type(members.get("command")) is list:
                 value = self._list(value, key, NameKind.ORDINARY, inner, members["command"])
-            elif not self._identifies_object(value) or inner.action is Action.REDACT:
+            elif not self._identifies_object(value) or inner.action is _REDACT:
                 name, kind = names.describe(key, value)
                 value = self._visit(value, name, kind, inner)
             self._path.pop()
@@ -248,7 +249,7 @@ class BodyRedactor:
 
     def _key(self, key: str, place: Place) -> str:
         """A key can hold a secret too: managedFields has one for each member of a set."""
-        if not self._searching or key in self._clean_keys or place.action is Action.KEEP:
+        if not self._searching or key in self._clean_keys or place.action is _KEEP:
             return key
         # The name of a field is never hidden as a repeat, which would let a caller hide that it set it.
         text = key.encode()
@@ -308,7 +309,7 @@ class BodyRedactor:
             self._path, before = ["rows", number], len(self._hidden.values)
             row = self._visit(self._reader.tree(text), "", NameKind.ORDINARY, place)
             cells = row.get("cells") if type(row) is dict else None
-            if type(cells) is list and cell_place.action is not Action.KEEP:
+            if type(cells) is list and cell_place.action is not _KEEP:
                 secrets = set(self._hidden.values[before:])
                 for index, cell in enumerate(cells):
                     title = titles[index][-253:] if index < len(titles) else ""
@@ -322,7 +323,9 @@ class BodyRedactor:
 
 
 def _opens_with_bracket(text: str) -> bool:
-    return text.lstrip(" \t\n\r\v\f").startswith(("{", "["))
+    """Whether it begins with `[` or `{`, after any spaces. It must not be empty."""
+    text = text.lstrip(" \t\n\r\v\f") if ord(text[0]) <= 0x20 else text
+    return bool(text) and ord(text[0]) in (0x5B, 0x7B)
 
 
 def _in_layout_of(original: bytes, compact: bytes) -> bytes:

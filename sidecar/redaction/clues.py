@@ -11,7 +11,7 @@ from typing import Any, Final
 import hyperscan
 
 from sidecar.codec.cpu_budget import CpuBudget
-from sidecar.redaction.encoded import BASE64_CLUES, may_be_base64
+from sidecar.redaction.encoded import BASE64_CLUES
 from sidecar.redaction.formats import FORMATS
 from sidecar.redaction.generated import LONG_WORD, MIXED_WORD, SIGNS_OF_LONG_WORD, generated_in, word_before
 from sidecar.redaction.model import Scope
@@ -173,7 +173,7 @@ def _is_other_clue(json: bytes, clue: int, end: int) -> bool:
     if end - start == 64 and json.endswith(b"sha256:", 0, start):  # too common to decode a body for
         return not _DIGEST.fullmatch(json, start, end)
     word = json[start:end]
-    return len(word) > _LONGEST_JUDGED or may_be_base64(word) or bool(generated_in(word))
+    return len(word) > _LONGEST_JUDGED or may_hold_base64(word) or bool(generated_in(word))
 
 
 def may_hold_secrets_in_strings(json: bytes) -> bool:

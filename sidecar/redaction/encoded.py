@@ -62,10 +62,6 @@ class Base64Run:
         return found
 
 
-def may_be_base64(word: bytes) -> bool:
-    return len(word) >= 16 and _CLUE.search(word) is not None
-
-
 def base64_runs(text: bytes, budget: CpuBudget, may_unpack: bool) -> list[Base64Run]:
     """Each run that stands for text, or for gzip that is valid and not too large."""
     found = []

@@ -97,6 +97,7 @@ FORMATS: Final = [([clue], pattern) for clue, pattern in _COMMANDS + _OTHERS] + 
     (prefixes.split(), f"(?P<secret>(?:{prefixes.replace(' ', '|')}){rest})") for prefixes, rest in _TOKENS
 ]
 COMMAND_FORMATS: Final = range(len(_COMMANDS))
+_SHORT_FLAGS: Final = ("-p", "-P", "-a", "-u", "-w", "--user", "--pro", "--from")
 
 # Compiled at first use, since most pods never meet most formats.
 _PATTERNS: Final[Cache[int, re.Pattern[bytes]]] = Cache(
@@ -116,9 +117,7 @@ def secrets_in_arguments(arguments: list[str]) -> dict[int, list[Span]]:
         is_setting = index > 0 and arguments[index - 1] == "set"  # as in `aws configure set NAME VALUE`
         if not flag.startswith("-") and not is_setting:
             continue
-        has_short_flag = has_short_flag or flag.startswith(
-            ("-p", "-P", "-a", "-u", "-w", "--user", "--pro", "--from")
-        )
+        has_short_flag = has_short_flag or flag.startswith(_SHORT_FLAGS)
         value = arguments[index + 1] if index + 1 < len(arguments) else ""
         if "=" not in flag and not _is_flag(value) and is_secret(_kind_of_flag(flag), value):
             found[index + 1] = [(0, len(value.encode()))]

@@ -1,9 +1,11 @@
 """The stretches of a text that are to be hidden, and what a body has lost."""
 
 import base64
-import hmac
 from collections.abc import Callable
 from typing import Final
+
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from sidecar.audit.fingerprint_model import MARKER, Fingerprints
 from sidecar.audit.object_paths import spell_step
@@ -136,6 +138,7 @@ class HiddenValues:
         values: dict[str, str] = {}
         bound_to: set[bytes] = set()
         room = _MOST_FINGERPRINT_BYTES
+        keyed = HMAC(key.secret, SHA256())
         for path, secrets in self.all.first.items():
             spelled = speller.after_root(path).removeprefix(".")
             room -= len(spelled) + _FINGERPRINT_DIGITS + 10
@@ -146,6 +149,7 @@ class HiddenValues:
             if binding in bound_to:
                 binding = encode([owner, path])
             bound_to.add(binding)
-            digest = hmac.digest(key.secret, binding + encode(secrets), "sha256")
-            values[spelled] = digest.hex()[:_FINGERPRINT_DIGITS]
+            digest = keyed.copy()
+            digest.update(binding + encode(secrets))
+            values[spelled] = digest.finalize().hex()[:_FINGERPRINT_DIGITS]
         return encode(Fingerprints(key.id, values)).decode()

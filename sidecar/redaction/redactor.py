@@ -10,7 +10,7 @@ from sidecar.audit.event import User
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
-from sidecar.codec.document import BodyDocument, omitted_on_failure
+from sidecar.codec.document import BodyDocument, OmittedOnFailure
 from sidecar.codec.json_text import encode
 from sidecar.redaction.body import BodyRedactor, RedactedSpec, hide_unnamed_values
 from sidecar.redaction.clues import may_need_redaction, mentions_secrets
@@ -143,7 +143,7 @@ class EventRedactor:
         self._walk(request, self._finder, self._request, spec)
         if request is not None and request.text.startswith(b"[") and not request.problem:
             result = b"" if response is None or response.problem else response.text
-            with omitted_on_failure(request):
+            with OmittedOnFailure(request):
                 request.text = hide_unnamed_values(request.text, result, request.reader, self._request)
 
     def redact_status(self, status: BodyDocument, unread: bytes) -> None:
@@ -151,7 +151,7 @@ class EventRedactor:
         has_rules = bool(self._scope.last_keys or self._scope.patterns)
         may_quote_secrets = bool(unread) and (has_rules or mentions_secrets(unread))
         sent = [*self._in_head, *self._request.values]
-        with omitted_on_failure(status):
+        with OmittedOnFailure(status):
             tree = status.reader.tree(status.text)
             redactor = MessageRedactor(self._scope, sent, may_quote_secrets, self._budget)
             redact_messages(tree, redactor, self._status)
@@ -179,12 +179,12 @@ class EventRedactor:
             (status, self._status_object, anywhere),
         ):
             if document is not None and wanted:
-                with omitted_on_failure(document):
+                with OmittedOnFailure(document):
                     self._repeats.add(wanted)
                 self._walk(document, self._repeats, hidden, None if document is status else spec)
         for document in request, response:  # the URI and the user agent lose every secret of the bodies
             if document is not None:
-                with omitted_on_failure(document):
+                with OmittedOnFailure(document):
                     self._repeats.add(anywhere)
         self._repeats.budget = CpuBudget()  # what is left to search is short, and cannot be left out
 
@@ -240,6 +240,6 @@ class EventRedactor:
         if document is None or document.problem:
             return
         if (finder is self._finder and document.text.startswith(b"[")) or finder.may_find(document.text):
-            with omitted_on_failure(document):
+            with OmittedOnFailure(document):
                 redactor = BodyRedactor(document.reader, self._scope, finder, hidden)
                 document.text = redactor.redact(document.text, spec)

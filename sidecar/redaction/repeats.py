@@ -2,7 +2,7 @@
 
 import binascii
 import re
-from collections.abc import Iterable
+from string import ascii_letters, digits
 from typing import Final
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -28,8 +28,8 @@ _NANOSECONDS_EACH: Final = 50_000
 _NANOSECONDS_PER_BYTE: Final = 500
 _LONGEST_WORD: Final = 12
 
-_NEVER_ESCAPED: Final = re.compile(rb"[\w.~-]*+")
-_ORDINARY_WORD: Final = re.compile(rb"password|secret|default", re.IGNORECASE)
+_NEVER_ESCAPED: Final = f"{ascii_letters}{digits}_.~-".encode()
+_ORDINARY_WORDS: Final = frozenset({b"password", b"secret", b"default"})
 _REST_OF_NAME: Final = re.compile(rb"[_./-][A-Za-z]|:v?\d|:latest")
 _START_OF_NAME: Final = re.compile(rb"[a-z][_.-]")
 _LAST_PART: Final = re.compile(rb"(?:(?i:bearer|basic|token) |[\w.@-]{1,64}+:(?!//))(\S+)")
@@ -39,7 +39,7 @@ class RepeatFinder:
     """`rules` picks the secrets out of a value that was hidden whole, such as the token in a kubeconfig."""
 
     def __init__(
-        self, hidden: Iterable[bytes], rules: Finder, budget: CpuBudget, shortest: int = SHORTEST_DISTINCT
+        self, hidden: list[bytes], rules: Finder, budget: CpuBudget, shortest: int = SHORTEST_DISTINCT
     ) -> None:
         self.budget = budget
         self._rules = rules
@@ -55,19 +55,22 @@ class RepeatFinder:
         self._bytes_searched = 0
         self.add(hidden)
 
-    def add(self, hidden: Iterable[bytes]) -> None:
+    def add(self, hidden: list[bytes]) -> None:
         for value in hidden:
             if value not in self._known:
                 self.budget.spend(_NANOSECONDS_EACH + 10 * len(value))
                 for secret in _secrets_within(value, self._rules):
-                    if len(secret.strip()) >= self._shortest and not _ORDINARY_WORD.fullmatch(secret):
+                    if (
+                        len(secret.strip()) >= self._shortest
+                        and secret[:_LONGEST_WORD].lower() not in _ORDINARY_WORDS
+                    ):
                         self._add_spellings(secret)
                 self._known.add(value)
         if len(self._heads) < len(self._lengths):
             self._heads, self._scanners = list(self._lengths), []
             letters = b"".join(self._heads)
             self._alphabet = bytes.maketrans(letters, bytes(len(letters)))
-            self._shortest_stretch = bytes(min(map(len, self._heads)))
+            self._shortest_stretch = bytes(min([len(head) for head in self._heads]))
 
     def is_empty(self) -> bool:
         return not self._heads
@@ -103,13 +106,13 @@ class RepeatFinder:
         spellings = [secret]
         if len(secret) < SHORTEST_TEXT or not secret.isascii():  # the base64 of others is found by decoding
             spellings.append(binascii.b2a_base64(secret, newline=False))
-        if not _NEVER_ESCAPED.fullmatch(secret):
+        if _may_be_escaped(secret):
             self._escapable = True
             spellings += _escaped(secret)
         for spelling in spellings:
             # A scanner's literal ends at a NUL.
             head = spelling[:_HEAD].partition(b"\0")[0]
-            if len(head) >= min(len(spelling), SHORTEST_DISTINCT) and head not in MARKER_BYTES:
+            if len(head) >= min(len(spelling), SHORTEST_DISTINCT) and MARKER_BYTES.find(head) < 0:
                 self._lengths[head] = max(len(spelling), self._lengths.get(head, 0))
 
     def _plain_spans(self, text: bytes) -> list[Span]:
@@ -143,7 +146,7 @@ class RepeatFinder:
             return starts
         if len(heads) > _FEW:
             likely = _stretches(text, self._alphabet, self._shortest_stretch)
-            heads = [head for head in heads if head in likely] if likely else []
+            heads = [head for head in heads if likely.find(head) >= 0] if likely else []
         for head in heads:
             start = text.find(head)
             while start >= 0 and len(starts) < limit:
@@ -167,6 +170,8 @@ def _stretches(text: bytes, alphabet: bytes, shortest: bytes) -> bytes:
 
 def _secrets_within(value: bytes, rules: Finder) -> list[bytes]:
     """The value, its text if it is base64, the secrets in both, and what follows `Bearer` or `user:`."""
+    if not _may_be_escaped(value) and not text_in(value):
+        return [value]
     secrets = [value] if value == value.strip() else [value, value.strip()]
     value = secrets[-1]
     if part := _LAST_PART.fullmatch(value):
@@ -178,9 +183,13 @@ def _secrets_within(value: bytes, rules: Finder) -> list[bytes]:
     if 0x25 in value:  # a percent sign
         secrets.append(unquote_to_bytes(value))
     for whole in value, decoded:
-        if whole and not _NEVER_ESCAPED.fullmatch(whole):
+        if _may_be_escaped(whole):
             secrets += rules.find(whole).secrets
     return secrets
+
+
+def _may_be_escaped(secret: bytes) -> bool:
+    return bool(secret.lstrip(_NEVER_ESCAPED))
 
 
 def _escaped(secret: bytes) -> list[bytes]:

@@ -53,7 +53,7 @@ def object_of(members: dict[str, Json]) -> Json:
     pieces: list[bytes] = []  # that the rope has yet to get
     comma = b""
     for key, value in members.items():
-        pieces += [comma, as_json(key), b":"]
+        pieces.append(comma + as_json(key) + b":")
         if isinstance(value, bytes):
             pieces.append(value)
         else:

@@ -32,6 +32,7 @@ PLAIN: Final = "text"
 QUOTED: Final = "quoted text"  # or a block scalar: either is always a string
 
 _LONGEST_KEY: Final = 1024  # without a `?` before it
+_MOST_KEPT: Final = 64  # tokens that have been taken
 _FLOW_STARTS: Final = {"[": FLOW_SEQUENCE, "{": FLOW_MAPPING}
 _FLOW_ENDS: Final = {"]": FLOW_SEQUENCE_END, "}": FLOW_MAPPING_END}
 _PUNCTUATION: Final = frozenset("-?:,[]{}|>%.")
@@ -69,10 +70,10 @@ class YamlScanner:
 
     def peek(self) -> str:
         """The kind of the next token."""
-        if self._taken == len(self._tokens):
-            self._tokens, self._taken = [], 0
-            while not self._tokens:
-                self._scan()
+        while self._taken == len(self._tokens):
+            if self._taken >= _MOST_KEPT:
+                self._tokens, self._taken = [], 0
+            self._scan()
         return self._tokens[self._taken].kind
 
     def take(self) -> Token:

@@ -29,6 +29,7 @@ _WORDS: Final[dict[str, Any]] = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
+_IN_NUMBERS: Final = "0123456789+-._abcdefABCDEFxXoO"
 _INTEGER: Final = re.compile(
     "[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<octal>0[0-7]*)|[1-9][0-9]{0,19})"
 )
@@ -42,7 +43,9 @@ def plain_value(text: str) -> object:
     """The value of a scalar with no quotes and no tag. Dates and times stay text."""
     if text in _WORDS:
         return _WORDS[text]
-    if text[0] not in "0123456789+-." or (text[0] == "." and _STRAY_UNDERSCORE.search(text)):
+    if text[0] not in "0123456789+-." or text.lstrip(_IN_NUMBERS):
+        return text
+    if text[0] == "." and _STRAY_UNDERSCORE.search(text):
         return text
     digits = text.replace("_", "")
     if digits.startswith("0b"):
