@@ -56,7 +56,10 @@ def test_no_way_of_writing_a_body_keeps_its_content_out_of_the_record(front, api
     assert event["requestObject"]["spec"] == api.server.event_for(reply)["requestObject"]["spec"]
     assert event["requestObject"]["spec"] == {"reference": "planted"}
     assert ("audit-sidecar/body-cut" in event["annotations"]) == is_cut
-    assert ("audit-sidecar/content-missing" in event["annotations"]) == is_cut
+    # Even if the request is cut and the answer has only metadata, the object is read back.
+    assert event["responseObject"]["spec"] == {"reference": "planted"}
+    assert event["annotations"]["audit-sidecar/read-back"] == "same-version"
+    assert "audit-sidecar/content-missing" not in event["annotations"]
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,9 @@ def test_the_components_are_accepted(front, tmp_path, find, name):
 def test_each_example_is_accepted(front, tmp_path, example):
     components = [COMPONENTS / "metrics-server", WEBHOOK]
     plain, built = (build(tmp_path, OWN["metrics-server"](), *components, *more) for more in ([], [example]))
-    assert one(built, "Deployment") != one(plain, "Deployment")
-    assert "deployment.apps/" in dry_run(front, built).stdout
+    kind = "CronJob" if example.name == "archive" else "Deployment"
+    assert one(built, kind) not in plain
+    assert f"{kind.lower()}." in dry_run(front, built).stdout
 
 
 def test_what_the_components_add_is_restricted(front, tmp_path):

@@ -73,12 +73,18 @@ def test_an_install_an_upgrade_and_a_rollback(front, tmp_path, major):
         refused = helm("upgrade", *release, *renderer, "--post-renderer-args=--container=absent", check=False)
         assert ("no container named absent" if major == 3 else "exited with error") in refused.stderr
 
+        helm("rollback", "-ncharted", "shop", "1")
+        assert [each["spec"] for each in live()] == [each["spec"] for each in installed]
+
         helm("upgrade", *release, "--set=tag=2")
         assert "audit-sidecar" not in json.dumps([each["spec"] for each in live()])
         assert config_maps() == []
         front.kubectl("get", f"-nkept-{major}", "sts/audit-collector", "clusterrole/audit-collector-sender")
 
-        helm("rollback", "-ncharted", "shop", "1")
+        if major == 4:
+            helm("rollback", "-ncharted", "shop", "1")
+        else:  # its rollback cannot take back objects that it has left in place
+            helm("upgrade", *release, "--set=tag=1", *renderer)
         assert [each["spec"] for each in live()] == [each["spec"] for each in installed]
         assert len(config_maps()) == 2
     finally:
