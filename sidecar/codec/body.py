@@ -146,7 +146,7 @@ def _load_yaml(document: BodyDocument, data: bytes, limit: int) -> None:
             return
     budget, alias_bytes = document.reader.budget, min(MAX_ALIAS_BYTES, limit // 2)
     budget.spend(len(data) * CONVERTING)
-    budget.spend(count_values(data) * 3 * PER_VALUE)
+    budget.spend(count_values(data) * 4 * PER_VALUE)
     if _YAML_ANCHOR.search(data) and b"*" in data:
         budget.spend(alias_bytes * EXPANDING)
     text, was_cut = yamljson.to_json(data, QUOTED_CUT_MARKER, alias_bytes)

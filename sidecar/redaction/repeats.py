@@ -189,7 +189,7 @@ def _secrets_within(value: bytes, rules: Finder) -> list[bytes]:
 
 
 def _may_be_escaped(secret: bytes) -> bool:
-    return bool(secret.lstrip(_NEVER_ESCAPED))
+    return bool(secret.translate(None, _NEVER_ESCAPED))
 
 
 def _escaped(secret: bytes) -> list[bytes]:
