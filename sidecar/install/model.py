@@ -132,6 +132,10 @@ class PodSpec(_Fields):
     termination_grace_period_seconds: int = 30
 
     @property
+    def all_containers(self) -> list[Container]:
+        return [*self.containers, *self.init_containers]
+
+    @property
     def account(self) -> str:
         return self.service_account_name or self.service_account or "default"
 

@@ -55,6 +55,10 @@ class AggregatedServer:
         return self.workload.pod
 
     @property
+    def pod_metadata(self) -> Metadata:
+        return self.workload.spec.template.metadata
+
+    @property
     def template(self) -> Json:
         """The pod as it was given, to which the paths of edits and preconditions refer."""
         template: Json = self.workload.document["spec"]["template"]

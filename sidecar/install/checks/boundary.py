@@ -1,8 +1,6 @@
 """Whether anything gets past an installed sidecar."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain
 from urllib.parse import quote
 
 from sidecar.install import layout
@@ -91,7 +89,7 @@ def _public_port_gaps(server: AggregatedServer, sidecar_flags: list[Flag]) -> It
 def _ways_to_the_key(installation: Installation) -> Iterator[Finding]:
     pod, sidecar = installation.server.pod, installation.public_container
     key_mount = sidecar.mount_of(last(installation.public_flags, "pki-dir"))
-    for container in chain(pod.init_containers, pod.containers):
+    for container in pod.all_containers:
         if container != sidecar and key_mount and key_mount.name in (m.name for m in container.volume_mounts):
             yield failed(
                 f"container {container.name} mounts the sidecar's key, with which it can pose as any user",
@@ -113,7 +111,7 @@ def _relay_gaps(installation: Installation, inner_port: str) -> Iterator[Finding
 
 
 def _stale_copy(installation: Installation) -> Iterator[Finding]:
-    origin = installation.server.workload.spec.template.metadata.annotations.get(COPIED_FROM, "").split("/")
+    origin = installation.server.pod_metadata.annotations.get(COPIED_FROM, "").split("/")
     if len(origin) == 3:
         name, key, copied = origin
         path = f"/api/v1/namespaces/{installation.namespace}/configmaps/{quote(name, safe='')}"
@@ -129,9 +127,8 @@ def _way_around(installation: Installation, port: int) -> Finding:
             f"a way around remains: the server answers on the node's port {port}, unaudited",
             "close that port to the network in the node's firewall",
         )
-    if server.workload.spec.template.metadata.annotations.get(LISTENER_ANNOTATION) != "loopback":
-        policies = cluster.network_policies(installation.client, server.namespace)
-        server = replace(server, objects=replace(server.objects, network_policies=policies))
+    if server.pod_metadata.annotations.get(LISTENER_ANNOTATION) != "loopback":
+        server = cluster.with_network_policies(installation.client, server)
         isolators = network_policy.isolating(server, "ingress")
         if not isolators or network_policy.admitting_rules(isolators, "ingress", port):
             return failed(

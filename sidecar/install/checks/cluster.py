@@ -1,6 +1,7 @@
 """The questions that several topics ask of a cluster. None of them changes it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sidecar.install.model import Json, NetworkPolicy, Pod
 from sidecar.install.objects import convert
@@ -36,9 +37,10 @@ def get_if_visible(client: ApiClient, path: str) -> Json | None:
     return get_if_present(client, path, absent=(403, 404))
 
 
-def network_policies(client: ApiClient, namespace: str) -> list[NetworkPolicy]:
-    listed = list_all(client, f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies")
-    return [convert(item, NetworkPolicy, SOURCE) for item in listed]
+def with_network_policies(client: ApiClient, server: AggregatedServer) -> AggregatedServer:
+    listed = list_all(client, f"/apis/networking.k8s.io/v1/namespaces/{server.namespace}/networkpolicies")
+    policies = [convert(item, NetworkPolicy, SOURCE) for item in listed]
+    return replace(server, objects=replace(server.objects, network_policies=policies))
 
 
 def serving_pods(client: ApiClient, server: AggregatedServer) -> list[Pod]:

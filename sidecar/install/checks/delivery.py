@@ -98,14 +98,9 @@ def _counts(client: ApiClient, namespace: str, pod_and_port: str, metric: str) -
 
 
 def network(installation: Installation) -> Iterator[Finding]:
-    server, flags = installation.server, installation.public_flags
-    policies = cluster.network_policies(installation.client, server.namespace)
-    server = replace(server, objects=replace(server.objects, network_policies=policies))
-    names = {
-        p.container_port: p.name
-        for c in [*server.pod.init_containers, *server.pod.containers]
-        for p in c.ports
-    }
+    server = cluster.with_network_policies(installation.client, installation.server)
+    flags = installation.public_flags
+    names = {p.container_port: p.name for c in server.pod.all_containers for p in c.ports}
     needs = [("ingress", port, "the API", failed) for port in server.routed_ports]
     if (admin_port := last(flags, "admin-port") or str(layout.ADMIN_PORT)).isdecimal():
         needs.append(("ingress", int(admin_port), "the sidecar's metrics", warning))
@@ -143,7 +138,7 @@ def _other_ways_out(installation: Installation) -> Iterator[str]:
     elif path and (mount := sidecar.mount_of(path)):
         if not pod.volume(mount.name).keys() & {"emptyDir", "ephemeral"}:
             yield f"are on the volume {mount.name}, which outlives the pod"
-        for container in [*pod.init_containers, *pod.containers]:
+        for container in pod.all_containers:
             if container != sidecar and mount.name in (each.name for each in container.volume_mounts):
                 yield f"are on a volume that container {container.name} reads"
 

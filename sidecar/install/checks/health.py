@@ -21,7 +21,7 @@ def pods(installation: Installation, before_restart: bool = False) -> Iterator[F
     found = cluster.serving_pods(installation.client, installation.server)
     if not found:
         yield failed("the Service selects no pod", "see the events of the server's workload")
-    revision = installation.server.workload.spec.template.metadata.annotations.get(REVISION)
+    revision = installation.server.pod_metadata.annotations.get(REVISION)
     for pod in found:
         name = pod.metadata.name
         if before_restart and pod.metadata.annotations.get(REVISION) != revision:

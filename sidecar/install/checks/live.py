@@ -47,7 +47,7 @@ class Installation:
     @property
     def public_flags(self) -> list[Flag]:
         """With the variables filled in whose values the pod shows."""
-        annotations = self.server.workload.spec.template.metadata.annotations
+        annotations = self.server.pod_metadata.annotations
         fields = {f"metadata.annotations['{name}']": value for name, value in annotations.items()}
         known = {
             variable.name: variable.value

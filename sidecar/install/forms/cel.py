@@ -4,24 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 
 from sidecar.install.model import FieldPath, Item, Json
-from sidecar.install.plan.edits import (
-    Append,
-    AtLeast,
-    Default,
-    Edit,
-    Merge,
-    Put,
-    Remove,
-    pointer,
-)
-from sidecar.install.plan.preconditions import (
-    EACH,
-    Equals,
-    HasWords,
-    Matches,
-    PathPattern,
-    Precondition,
-)
+from sidecar.install.plan.edits import Append, AtLeast, Default, Edit, Merge, Put, Remove, pointer
+from sidecar.install.plan.preconditions import EACH, Equals, HasWords, Matches, PathPattern, Precondition
 from sidecar.install.plan.sizing import QOS_RESOURCES
 
 _ALWAYS_PRESENT = {("metadata",), ("spec",), ("spec", "containers")}

@@ -51,7 +51,7 @@ def guaranteed(planned: PodSpec) -> str:
     Each container either has limits and no requests, or the very values that the plan found to be equal.
     """
     limits_alone = _amounts("limits", dict.fromkeys(sizing.QOS_RESOURCES, r"\S+")) + _amounts("requests", {})
-    equal = [c for c in [*planned.containers, *planned.init_containers] if sizing.is_guaranteed([c])]
+    equal = [c for c in planned.all_containers if sizing.is_guaranteed([c])]
     resources = "|".join([limits_alone, *map(_same_resources, equal)])
     other_fields = r"(?:\n+ {4}.*)*"
     container = rf"\n {{2}}- .*{other_fields}\n {{4}}resources:(?:{resources})(?:\n {{4}}\S.*{other_fields})?"

@@ -19,24 +19,14 @@ from sidecar.install.plan.handover import (
     mount_for,
     variables,
 )
-from sidecar.install.plan.preconditions import (
-    EACH,
-    Equals,
-    Precondition,
-    lacks,
-    no_further,
-)
+from sidecar.install.plan.preconditions import EACH, Equals, Precondition, lacks, no_further
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
 _DEFAULT_PORT = 443
 _PROBE_FLAGS = ("anonymous-auth", "authorization-always-allow-paths")  # with these, /livez may be refused
-_SHARED_BIND_ADDRESS = {
-    "proxies.clusternet.io": "peer port"
-}  # by API group, what else listens on that address
-_BEFORE_UID_HEADERS = (
-    r".*metrics-server:v0.[0-7]\b.*"  # it is common, and exits on --requestheader-uid-headers
-)
+# It is common, and exits on --requestheader-uid-headers.
+_BEFORE_UID_HEADERS = r".*metrics-server:v0.[0-7]\b.*"
 
 
 def hand_over(server: AggregatedServer, choices: Choices) -> Handover:
@@ -54,18 +44,16 @@ def hand_over(server: AggregatedServer, choices: Choices) -> Handover:
     names.update(re.findall(r"\$\((.+)\)", settings.get("bind-address", "")))
 
     public_port = _public_port(server)
-    ports = PortPicker(server, public_port, reserved={choices.inner_port})
-    admin_port = ports.pick(choices.admin_port, "--admin-port")
-    inner_port = ports.pick(choices.inner_port, "--inner-port")
+    ports = PortPicker(server, public_port, choices)
 
     uid_header = choices.uid_header or bool(values(server.flags, "requestheader-uid-headers"))
-    appended = layout.server_flags(inner_port) | (layout.UID_FLAG if uid_header else {})
+    appended = layout.server_flags(ports.inner) | (layout.UID_FLAG if uid_header else {})
     if choices.seal:
         appended |= layout.SEALING_FLAGS | (layout.NO_CLIENT_CA if "client-ca-file" in settings else {})
     return Handover(
         public_port=public_port,
-        inner_port=inner_port,
-        admin_port=admin_port,
+        inner_port=ports.inner,
+        admin_port=ports.admin,
         added_ports=ports.picked,
         sealed=choices.seal and not trust_flags.overrides_authentication_kubeconfig(server),
         settings=settings,
@@ -76,7 +64,7 @@ def hand_over(server: AggregatedServer, choices: Choices) -> Handover:
         uid_header=uid_header,
         probe_path="" if any(values(server.flags, name) for name in _PROBE_FLAGS) else "/livez",
         notes=[
-            f"The sidecar takes port {public_port}; the server moves to 127.0.0.1:{inner_port}.",
+            f"The sidecar takes port {public_port}; the server moves to 127.0.0.1:{ports.inner}.",
             *(f"The sidecar takes over {word}" for word in words(settings)),
             *(
                 f"The server loses {flag}, because the sidecar sends it the standard headers."
@@ -121,9 +109,9 @@ def _preconditions(
 
 
 def _refuse_second_listener(server: AggregatedServer) -> None:
-    for group in server.groups & _SHARED_BIND_ADDRESS.keys():
+    if "proxies.clusternet.io" in server.groups:
         raise ConfigError(
-            f"{server} also binds its {_SHARED_BIND_ADDRESS[group]} to --bind-address, so on loopback its "
+            f"{server} also binds its peer port to --bind-address, so on loopback its "
             "other replicas could not reach it; use its own --audit-* flags"
         )
 

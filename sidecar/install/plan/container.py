@@ -93,7 +93,7 @@ def preconditions(server: AggregatedServer) -> list[Precondition]:
 
 def _safe_to_evict(server: AggregatedServer, volumes: list[SidecarVolume]) -> Edit:
     """Lets the cluster autoscaler evict the pod in spite of our emptyDirs, but not of the server's own."""
-    own = server.workload.spec.template.metadata.annotations.get(_SAFE_TO_EVICT, "").split(",")
+    own = server.pod_metadata.annotations.get(_SAFE_TO_EVICT, "").split(",")
     # kustomize/webhook may add its spool later.
     names = dict.fromkeys([*own, *(each.name for each in volumes if each.writable), "audit-sidecar-spool"])
     return (Put if any(own) else Default)(

@@ -15,6 +15,7 @@ import msgspec
 from sidecar.install import layout
 from sidecar.install.command_line import last
 from sidecar.install.model import Item, Json, Mount, Variable, value_at
+from sidecar.install.plan.choices import Choices
 from sidecar.install.plan.edits import Edit, ObjectEdits
 from sidecar.install.plan.preconditions import (
     ALL_CONTAINERS,
@@ -68,7 +69,7 @@ class Handover:
     user: int = layout.USER  # the sidecar's
     uid_header: bool = False
     probe_path: str = "/livez"  # answers without credentials; empty if nothing is known to
-    policy: str = ""  # the text of an audit policy that suits the server, if the usual ones do not
+    first_rules: str = ""  # the text of audit rules that come before the usual ones
     notes: list[str] = field(default_factory=list)  # whole sentences for the operator
 
     @property
@@ -77,17 +78,19 @@ class Handover:
 
 
 class PortPicker:
-    """Hands out ports that nothing in the pod uses. `picked` lists them."""
+    """Hands out ports that nothing in the pod uses, beginning with `admin` and `inner`. `picked` has all."""
 
-    def __init__(self, server: AggregatedServer, public_port: int, reserved: set[int]) -> None:
+    def __init__(self, server: AggregatedServer, public_port: int, choices: Choices) -> None:
         # Any number in the pod may be a port: not every listener is declared.
         mentioned = re.findall(r"\b[0-9]{1,5}\b", msgspec.json.encode(server.pod).decode())
         self._taken = {public_port, *map(int, mentioned)}
-        self._reserved = reserved
+        self._reserved = {choices.inner_port}
         # Servers that share a node have different public ports, so these differ too.
         on_node = _FIRST_NODE_PORT + _BLOCK_SIZE * (public_port % _NODE_BLOCKS)
         self._first = on_node if server.pod.host_network else layout.ADMIN_PORT
         self.picked: list[int] = []
+        self.admin = self.pick(choices.admin_port, "--admin-port")
+        self.inner = self.pick(choices.inner_port, "--inner-port")
 
     def pick(self, wanted: int = 0, flag: str = "") -> int:
         """The port `wanted`, which the operator gave with `flag`, or else the first free one."""

@@ -6,12 +6,7 @@ sidecar's calls to kube-apiserver go through the proxy, so each waits for the ot
 
 from collections.abc import Iterator
 
-from sidecar.install.plan.preconditions import (
-    EACH,
-    Matches,
-    Precondition,
-    lacks,
-)
+from sidecar.install.plan.preconditions import EACH, Matches, Precondition, lacks
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
@@ -54,5 +49,5 @@ def preconditions(server: AggregatedServer) -> Iterator[Precondition]:
 
 def _marks(server: AggregatedServer) -> dict[str, str]:
     """The pod's labels and annotations, since Istio reads both."""
-    metadata = server.workload.spec.template.metadata
+    metadata = server.pod_metadata
     return metadata.annotations | metadata.labels

@@ -27,7 +27,7 @@ def isolating(server: AggregatedServer, direction: str) -> list[NetworkPolicy]:
     """The policies that limit the pod's ingress or egress. None applies to a pod on the node's network."""
     if server.pod.host_network:
         return []
-    labels = server.workload.spec.template.metadata.labels
+    labels = server.pod_metadata.labels
     return [
         policy
         for policy in server.objects.network_policies
@@ -47,8 +47,11 @@ def admitting_rules(policies: list[NetworkPolicy], direction: str, port: int, na
     def entries(rule: Json) -> list[PolicyPort]:
         return convert_config(rule.get("ports") or [{}], "a NetworkPolicy's ports", list[PolicyPort])
 
-    rules = (rule for policy in policies for rule in getattr(policy.spec, direction))
-    return [rule for rule in rules if any(map(covers, entries(rule)))]
+    return [rule for rule in _rules_of(policies, direction) if any(map(covers, entries(rule)))]
+
+
+def _rules_of(policies: list[NetworkPolicy], direction: str) -> list[Json]:
+    return [rule for policy in policies for rule in getattr(policy.spec, direction)]
 
 
 def openings(server: AggregatedServer, admin_port: int, choices: Choices) -> Iterator[Opening]:
@@ -71,16 +74,21 @@ def openings(server: AggregatedServer, admin_port: int, choices: Choices) -> Ite
 
 def policy_for(server: AggregatedServer, needed: list[Opening], standalone: bool = False) -> list[Json]:
     """A `standalone` policy repeats the others' rules, so that it cannot cut the API off if they go."""
-    if not needed:
-        return []
-    spec: Json = {
-        "podSelector": {"matchLabels": layout.server_label(server.name)},
-        "policyTypes": [opening.direction.title() for opening in needed],
+    rules = {
+        each.direction: each.rules + (_rules_of(each.isolators, each.direction) if standalone else [])
+        for each in needed
     }
-    for opening in needed:
-        others = [rule for policy in opening.isolators for rule in getattr(policy.spec, opening.direction)]
-        spec[opening.direction] = opening.rules + (others if standalone else [])
-    metadata = {"name": f"{server.name}-{layout.SIDECAR}"}
+    return allowing(server, layout.SIDECAR, rules) if needed else []
+
+
+def allowing(server: AggregatedServer, suffix: str, rules: dict[str, list[Json]]) -> list[Json]:
+    """A policy for the server's pods with these rules, by direction."""
+    spec = {
+        "podSelector": {"matchLabels": layout.server_label(server.name)},
+        "policyTypes": [direction.title() for direction in rules],
+        **rules,
+    }
+    metadata = {"name": f"{server.name}-{suffix}"}
     return [
         {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
     ]

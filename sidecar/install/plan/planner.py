@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import resources
+from textwrap import indent
 
 from sidecar.install import layout
 from sidecar.install.model import Item, Json, value_at
@@ -13,14 +14,7 @@ from sidecar.install.plan.destination import Sending, plan_sending
 from sidecar.install.plan.edits import Append, AtLeast, Default, Edit, Put, edited, last_edited_container
 from sidecar.install.plan.handover import Handover, assumptions
 from sidecar.install.plan.patch import SIDECAR_PATH, patched_alone, with_patch
-from sidecar.install.plan.preconditions import (
-    EACH,
-    Equals,
-    Precondition,
-    first_failure,
-    implied_by,
-    lacks,
-)
+from sidecar.install.plan.preconditions import EACH, Equals, Precondition, first_failure, implied_by, lacks
 from sidecar.install.relay.handover import hand_over_by_relay
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
@@ -77,7 +71,7 @@ def make_plan(server: AggregatedServer, choices: Choices) -> Plan:
     openings = list(network_policy.openings(server, handover.admin_port, choices))
     pod, given = server.pod, value_at(choices.patch, (*SIDECAR_PATH, "resources")) or {}
     sizes = {guaranteed: sizing.resources(pod, guaranteed, given) for guaranteed in (True, False)}
-    size = sizes[sizing.is_guaranteed([*pod.containers, *pod.init_containers])]
+    size = sizes[sizing.is_guaranteed(pod.all_containers)]
     port_edits, port_preconditions = _open_low_port(server, handover.public_port)
     edits = [
         *_pod_edits(server, sending, choices),
@@ -168,9 +162,10 @@ def _open_low_port(server: AggregatedServer, port: int) -> tuple[list[Edit], lis
 def _default_rules(server: AggregatedServer, handover: Handover) -> dict[str, str]:
     read_only = server.groups and all(f".{group}".endswith(".metrics.k8s.io") for group in server.groups)
     templates = resources.files("sidecar.install") / "templates"
-    policy = templates / ("read-only-policy.yaml" if read_only else "policy.yaml")
+    policy = templates / ("read-only-policy.yaml" if read_only and not server.profile else "policy.yaml")
+    first_rules = f"\nrules:\n{indent(handover.first_rules, '  ')}"
     return {
-        "policy": handover.policy or policy.read_text(),
+        "policy": policy.read_text().replace("\nrules:\n", first_rules, 1),
         "redaction": (templates / "redaction.yaml").read_text(),
     }
 

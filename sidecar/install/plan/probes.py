@@ -6,10 +6,7 @@ from sidecar.install import layout
 from sidecar.install.model import Json, value_at
 from sidecar.install.plan.edits import Edit, Put, Remove
 from sidecar.install.plan.handover import Handover
-from sidecar.install.plan.preconditions import (
-    Precondition,
-    unchanged,
-)
+from sidecar.install.plan.preconditions import Precondition, unchanged
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 

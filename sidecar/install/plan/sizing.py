@@ -45,7 +45,7 @@ def is_guaranteed(containers: list[Container]) -> bool:
 
 def limits_disk(pod: PodSpec) -> bool:
     """If any container has a limit, the kubelet evicts a pod whose emptyDirs outgrow their sum."""
-    return any("ephemeral-storage" in c.resources.limits for c in [*pod.containers, *pod.init_containers])
+    return any("ephemeral-storage" in c.resources.limits for c in pod.all_containers)
 
 
 def amount(quantity: str | float) -> float:

@@ -7,10 +7,7 @@ from sidecar.install import layout
 from sidecar.install.model import FieldPath, Mount, value_at
 from sidecar.install.plan.edits import Edit, Merge
 from sidecar.install.plan.handover import mount_for
-from sidecar.install.plan.preconditions import (
-    Precondition,
-    unchanged,
-)
+from sidecar.install.plan.preconditions import Precondition, unchanged
 from sidecar.install.relay.profiles import CertificateSource, ServerProfile
 from sidecar.install.server import AggregatedServer, tls_secret_mounts
 from sidecar.support.errors import ConfigError

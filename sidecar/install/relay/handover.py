@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from importlib import resources
-from textwrap import indent
 
 import msgspec
 
@@ -19,10 +17,7 @@ from sidecar.install.plan.handover import (
     mount_for,
     same_mount,
 )
-from sidecar.install.plan.preconditions import (
-    Matches,
-    Precondition,
-)
+from sidecar.install.plan.preconditions import Matches, Precondition
 from sidecar.install.relay import listener
 from sidecar.install.relay.certificate import owner_of_key, shared_certificate
 from sidecar.install.relay.profiles import KNOWN_PROFILES, ServerProfile
@@ -62,11 +57,9 @@ def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices
         preconditions += same_user
 
     old_port = listener.present_port(server)
-    ports = PortPicker(server, old_port, reserved={choices.inner_port})
-    admin_port = ports.pick(choices.admin_port, "--admin-port")
-    new_port = ports.pick(choices.inner_port, "--inner-port")
+    ports = PortPicker(server, old_port, choices)
     relay_port = ports.pick()
-    public_port, inner_port = (old_port, new_port) if profile.moves else (new_port, old_port)
+    public_port, inner_port = (old_port, ports.inner) if profile.moves else (ports.inner, old_port)
 
     settings = {"api-relay-port": str(relay_port), **certificate.settings, **profile.sidecar_flags}
     mounts = [*certificate.mounts, *cluster_mounts(server)]
@@ -97,7 +90,7 @@ def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices
     return Handover(
         public_port=public_port,
         inner_port=inner_port,
-        admin_port=admin_port,
+        admin_port=ports.admin,
         added_ports=ports.picked,
         sealed=profile.callers == "front-proxy",
         settings=settings,
@@ -111,7 +104,7 @@ def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices
         copied={config.name: {config.key: config.text}} if config else {},
         user=user,
         probe_path="",
-        policy=_policy(profile),
+        first_rules=f"{profile.rules.rstrip()}\n{_SHARED_PORT_RULE}".lstrip(),
         notes=[*notes, *filter(None, [profile.note])],
     )
 
@@ -171,9 +164,3 @@ def _refuse_other_clusters(server: AggregatedServer, config: ServerConfig | None
             f"{server} copies KUBERNETES_SERVICE_HOST or _PORT into its settings, and could pass the relay's "
             "address on to others; write the real address there"
         )
-
-
-def _policy(profile: ServerProfile) -> str:
-    usual = (resources.files("sidecar.install") / "templates" / "policy.yaml").read_text()
-    first = f"{profile.rules.rstrip()}\n{_SHARED_PORT_RULE}".lstrip()
-    return usual.replace("\nrules:\n", f"\nrules:\n{indent(first, '  ')}", 1)

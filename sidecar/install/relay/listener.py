@@ -66,19 +66,7 @@ def closing_policy(
     else:
         admitting = [] if profile.moves else network_policy.admitting_rules(isolators, "ingress", inner_port)
         rules = [rule | {"ports": [{"port": public_port}]} for rule in admitting]
-    spec = {
-        "podSelector": {"matchLabels": layout.server_label(server.name)},
-        "policyTypes": ["Ingress"],
-        "ingress": rules,
-    }
-    metadata = {"name": f"{server.name}-{layout.SIDECAR}-ports"}
-    policy = {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": metadata,
-        "spec": spec,
-    }
-    return [policy] if rules else []
+    return network_policy.allowing(server, f"{layout.SIDECAR}-ports", {"ingress": rules}) if rules else []
 
 
 def notes(
@@ -102,7 +90,7 @@ def notes(
 
 
 def _services(server: AggregatedServer) -> list[Service]:
-    labels = server.workload.spec.template.metadata.labels
+    labels = server.pod_metadata.labels
     routed = [route.service for route in server.routes]
     return [
         service
