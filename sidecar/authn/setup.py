@@ -9,6 +9,7 @@ from OpenSSL import SSL
 
 from sidecar.authn.configmap import follow_configmap
 from sidecar.authn.model import RequestHeader
+from sidecar.authn.serving_secret import secret_follower
 from sidecar.authn.sources import CLIENT_CA, REQUESTHEADER_CA, LiveTrust
 from sidecar.authn.tokens import Tokens
 from sidecar.config.reloading import Reloading
@@ -51,8 +52,12 @@ def build_authentication(settings: AuthenticationSettings, reactor: Reactor) -> 
     pki = ensure_pod_pki(settings.pki_dir, settings.backend_pki_dir)
     served = ServedCertificates(settings.pki_dir)
     server_keeps_certificate = (
-        settings.api_relay_port is not None or settings.proxy_client_cert_file is not None
+        settings.api_relay_port is not None
+        or settings.proxy_client_cert_file is not None
+        or bool(settings.tls_secret)
     )
+    if settings.tls_secret:
+        reactor.callLater(0, secret_follower(client, settings.tls_secret, settings.tls).start)
     protocols = [b"http/1.1"] if settings.disable_http2_serving else [b"h2", b"http/1.1"]
     serving = reloading_listener_context(
         settings.tls, protocols, served if server_keeps_certificate else None

@@ -12,10 +12,11 @@ from typing import Final
 
 import msgspec
 
-from sidecar.authn.configmap import NAME, Data
+from sidecar.authn.configmap import NAME
 from sidecar.authn.model import RequestHeader
 from sidecar.authn.trust import Trust
 from sidecar.config.reloading import Reloading, report_loaded, report_refused
+from sidecar.kube.following import Data
 from sidecar.net.reactor import Reactor
 from sidecar.support.errors import ConfigError
 from sidecar.tls.certificates import EXPIRY, Certificates, expiry, parse_authorities

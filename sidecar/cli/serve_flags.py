@@ -139,6 +139,13 @@ def _add_relay_flags(parser: argparse.ArgumentParser) -> None:
         help="relay the server's API traffic on 127.0.0.1, showing it the sidecar as the front proxy",
     )
     add(
+        "--tls-secret",
+        type=shared_flags.config_map_name,
+        default="",
+        metavar="NAMESPACE/NAME",
+        help="watch this Secret, and write the certificate's two files from the keys that have their names",
+    )
+    add(
         "--proxy-client-cert-file",
         type=flags.optional_path,
         metavar="FILE",

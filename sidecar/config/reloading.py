@@ -42,12 +42,18 @@ class Reloading(Generic[T]):
 
     Contents are compared rather than timestamps, so a ConfigMap's symlink swap, a rename and an edit in
     place all count. A change must look the same twice running: half a file, or a new certificate beside
-    the old key, is never parsed. A bad first version raises ConfigError, unless there is a `fallback`.
+    the old key, is never parsed. A bad first version raises ConfigError, unless there is a `fallback`,
+    and is no fault at all if the files are `awaited`.
     The files are read on a thread, so a volume that hangs only holds up their next change.
     """
 
     def __init__(
-        self, config: str, paths: Sequence[Path], parse: Callable[..., T], fallback: T | None = None
+        self,
+        config: str,
+        paths: Sequence[Path],
+        parse: Callable[..., T],
+        fallback: T | None = None,
+        awaited: bool = False,
     ) -> None:
         self._config, self._paths, self._parse = config, paths, parse
         self._seen = self._applied = self._read()
@@ -59,7 +65,10 @@ class Reloading(Generic[T]):
             if fallback is None:
                 raise
             self.current, self.fallen_back = fallback, True
-            report_refused(config, error)
+            if awaited:
+                log.info("waiting for the %s: %s", config, error)
+            else:
+                report_refused(config, error)
 
     def follow(self, reactor: ThreadedClock, on_change: Callable[[], None] | None = None) -> None:
         """Looks for changes from now on, and calls `on_change` when other contents have come into force."""

@@ -38,6 +38,7 @@ class AuthenticationSettings:
     proxy_client_cert_file: Path | None
     proxy_client_key_file: Path | None
     front_proxy_only: bool
+    tls_secret: str
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def reloading_key_pair(
         return build(parse_key_pair(pems[0], pems[1], str(paths[0]), str(paths[1])) if pems else None)
 
     awaited = may_appear and not all(path.exists() for path in paths)
-    return Reloading(config, paths, load, build(None) if awaited else None)
+    return Reloading(config, paths, load, build(None) if awaited else None, awaited)
 
 
 def serving_context(

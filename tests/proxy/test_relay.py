@@ -219,6 +219,44 @@ def test_a_server_is_known_by_the_certificate_that_it_makes_later_and_keeps(api,
         pod.close()
 
 
+def test_a_certificate_is_served_as_soon_as_its_secret_has_it(api, tmp_path):
+    changes, ca, own = queue.Queue(), Authority(tmp_path), tmp_path / "own"
+
+    def secrets(request):
+        if not request.target.startswith("/api/v1/namespaces/shop/secrets?"):
+            return api.review(request)
+        if "watch=" in request.target:
+            return Response(200, iter(changes.get, None))
+        return Response(200, {"metadata": {"resourceVersion": "1"}, "items": []})
+
+    def change(kind, **contents):
+        data = {key: base64.b64encode(content).decode() for key, content in contents.items()}
+        changes.put(json.dumps({"type": kind, "object": {"data": data}}).encode() + b"\n")
+
+    def renew():
+        new = ca.serving("api.shop.svc")
+        change("ADDED", chain=new.cert_file.read_bytes(), key=new.key_file.read_bytes(), other=b"a CA's key")
+        address = "127.0.0.1", pod.sidecar.port
+        wait_until(
+            lambda: ssl.get_server_certificate(address) == new.cert_file.read_text(), "the certificate"
+        )
+
+    api.handler = secrets
+    files = f"--tls-cert-file={own}/chain", f"--tls-private-key-file={own}/key", "--tls-secret=shop/serving"
+    pod = Pod(tmp_path / "pod", *relay_flags(api, free_port()), *files).start()
+    try:
+        renew()
+        change("MODIFIED", chain=b"without its key")
+        pod.sidecar.wait_for_stderr("Secret shop/serving has no key key")
+        change("DELETED")
+        renew()
+        assert sorted(path.name for path in own.iterdir()) == ["chain", "key"]
+        assert "ERROR" not in pod.sidecar.stderr()
+    finally:
+        changes.put(None)
+        pod.close()
+
+
 def test_a_certificate_that_the_operator_brings_is_presented_and_rotates(tmp_path, proxy_ca):
     first, second = proxy_ca.issue("first"), proxy_ca.issue("second")
     files = f"--proxy-client-cert-file={first.cert_file}", f"--proxy-client-key-file={first.key_file}"

@@ -1,6 +1,7 @@
 """An aggregated server as a live cluster has it, found from its APIService."""
 
 import base64
+import posixpath
 import re
 from dataclasses import dataclass, replace
 from urllib.parse import quote
@@ -8,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from sidecar.install.checks import cluster
-from sidecar.install.command_line import Flag, parse_flags
+from sidecar.install.command_line import Flag, last, parse_flags
 from sidecar.install.forms import admission
 from sidecar.install.model import WORKLOAD_KINDS, ApiService, Container, Json, Pod, ServiceReference, value_at
 from sidecar.install.objects import Objects, convert
@@ -63,6 +64,11 @@ class Installation:
 
     def read_file(self, path: str) -> bytes | None:
         """A file of the public container, from its ConfigMap or Secret. None if it comes from elsewhere."""
+        secret = last(self.public_flags, "tls-secret").rpartition("/")[2]
+        if secret and path == last(self.public_flags, "tls-cert-file"):
+            if content := self._read_key("secret", {"name": secret}, posixpath.basename(path)):
+                return content
+            raise FileNotFoundError(f"Secret {secret} does not supply {path}")
         if not (mount := self.public_container.mount_of(path)):
             return None
         name = mount.path_in_volume(path)

@@ -103,6 +103,10 @@ def permissions(installation: Installation) -> Iterator[Finding]:
         where = {"resource": "configmaps", "namespace": "kube-system", "name": configmap.NAME}
         allowed = all(may(verb=verb, **where) for verb in ("list", "watch"))
         yield finding(allowed, f"watch {_CONFIGMAP}", f"the Role {configmap.NAME}-reader in kube-system")
+    if secret := last(flags, "tls-secret").rpartition("/")[2]:
+        where = {"resource": "secrets", "namespace": namespace, "name": secret}
+        allowed = all(may(verb=verb, **where) for verb in ("list", "watch"))
+        yield finding(allowed, f"watch Secret {secret}", "a Role that may list and watch it")
     allowed = may(verb="create", group="authentication.k8s.io", resource="tokenreviews")
     yield finding(allowed, "review tokens", "the ClusterRole system:auth-delegator")
 

@@ -50,7 +50,6 @@ def sidecar_edits(
     volumes = [*_volumes(server), *escrow, *sending.volumes]
     mounts = [Mount(volume.name, volume.path, read_only=not volume.writable) for volume in volumes]
     mounts += [msgspec.structs.replace(mount, read_only=True) for mount in handover.mounts]
-    mounts += handover.own_mounts
     variables = {variable.name: variable for variable in [*handover.env, *_OWN_VARIABLES, *sending.env]}
     container = {
         "name": layout.SIDECAR,

@@ -56,7 +56,6 @@ class Handover:
     # For the sidecar's container.
     settings: dict[str, str]  # its flags, by name
     mounts: list[Mount]  # of the server's volumes
-    own_mounts: list[Mount] = field(default_factory=list)  # of volumes that `edits` add
     env: list[Variable]
 
     # For the rest of the pod, and beyond.

@@ -5,29 +5,26 @@ from typing import Any
 
 from sidecar.install import layout
 from sidecar.install.model import FieldPath, Mount, value_at
-from sidecar.install.plan.edits import Edit, Merge
 from sidecar.install.plan.handover import mount_for
 from sidecar.install.plan.preconditions import Precondition, unchanged
 from sidecar.install.relay.profiles import CertificateSource, ServerProfile
 from sidecar.install.server import AggregatedServer, tls_secret_mounts
 from sidecar.support.errors import ConfigError
 
-_OWN_MOUNT = Mount(f"{layout.SIDECAR}-serving", f"{layout.CONFIG_DIR}/serving", read_only=True)
-
 
 @dataclass(frozen=True)
 class SharedCertificate:
     settings: dict[str, str]  # the sidecar's flags; none if the server will use the pod's certificate
     mounts: list[Mount] = field(default_factory=list)  # of the server's volumes
-    own_mounts: list[Mount] = field(default_factory=list)  # of volumes that `edits` add
-    edits: list[Edit] = field(default_factory=list)
     written_by_server: bool = False
 
 
 def shared_certificate(server: AggregatedServer, profile: ServerProfile) -> SharedCertificate:
     source = profile.certificate
     if source.secret:
-        return _from_secret(source.secret.replace("{workload}", server.name), source)
+        folder, name = f"{layout.PKI_DIR}/serving", source.secret.replace("{workload}", server.name)
+        files = _flags(f"{folder}/{source.cert_name}", f"{folder}/{source.key_name}")
+        return SharedCertificate(files | {"tls-secret": f"$(POD_NAMESPACE)/{name}"})
     folder = source.folder or _only_secret(server)
     mount = server.container.mount_of(folder)
     unverified = all(route.api_service.spec.skips_verification for route in server.routes)
@@ -66,17 +63,6 @@ def _only_secret(server: AggregatedServer) -> str:
     if len(mounts) != 1:
         raise ConfigError(f"cannot tell where {server} keeps its certificate; say so with --relay-profile")
     return mounts[0].mount_path.rstrip("/")
-
-
-def _from_secret(name: str, source: CertificateSource) -> SharedCertificate:
-    """The Secret is optional because the server makes it. Its other keys may hold a CA's private key."""
-    items = [{"key": source.cert_name, "path": "tls.crt"}, {"key": source.key_name, "path": "tls.key"}]
-    secret = {"secretName": name, "optional": True, "defaultMode": 0o440, "items": items}
-    return SharedCertificate(
-        _flags(f"{_OWN_MOUNT.mount_path}/tls.crt", f"{_OWN_MOUNT.mount_path}/tls.key"),
-        own_mounts=[_OWN_MOUNT],
-        edits=[Merge(("spec", "volumes"), [{"name": _OWN_MOUNT.name, "secret": secret}])],
-    )
 
 
 def _flags(cert: str, key: str) -> dict[str, str]:

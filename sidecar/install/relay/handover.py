@@ -71,7 +71,7 @@ def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices
         if client_ca := settings.get("client-ca-file"):
             mounts += filter(None, [mount_for(server, "a client CA", client_ca)])
 
-    edits = [*_relay_edits(server, profile, relay_port), *certificate.edits]
+    edits = _relay_edits(server, profile, relay_port)
     objects: list[Json] = listener.closing_policy(server, profile, public_port, inner_port)
     notes = [
         "The server has no trust flags, so it will call kube-apiserver through the sidecar's relay on "
@@ -95,7 +95,6 @@ def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices
         sealed=profile.callers == "front-proxy",
         settings=settings,
         mounts=[mount for mount in server.container.volume_mounts if mount in mounts],
-        own_mounts=certificate.own_mounts,
         env=cluster_variables(server),
         edits=edits,
         object_edits=[] if profile.moves else listener.service_edits(server, old_port, public_port),

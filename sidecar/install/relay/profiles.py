@@ -24,7 +24,7 @@ class CertificateSource(_ProfileFields):
     """With neither `folder` nor `secret`, the certificate is in the Secret that is mounted for TLS."""
 
     folder: str = ""  # in the server's container
-    secret: str = ""  # one that the server reads through the API; {workload} is the workload's name
+    secret: str = ""  # one that the server may watch through the API; {workload} is the workload's name
     cert_name: str = "tls.crt"
     key_name: str = "tls.key"
 

@@ -107,9 +107,7 @@
     # Both bodies are credentials.
     - level: Metadata
       resources: [{group: login.concierge.pinniped.dev}]
-  note: >-
-    When Pinniped renews its certificate, its API fails until the kubelet has updated the Secret's files. Keep its
-    impersonation proxy off, or that proxy's users will go through the relay too.
+  note: The users of its impersonation proxy, if that runs, go through the relay too.
 
 - name: kapp-controller
   group: data.packaging.carvel.dev
