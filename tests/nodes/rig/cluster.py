@@ -108,21 +108,25 @@ class Cluster:
 
     def kill(self, pod, container):
         """Sends SIGKILL to a container's processes, as the kernel does when it is out of memory."""
-        assert self._kill(status_of(pod, container)["containerID"].removeprefix("containerd://"))
+        assert self._kill(status_of(pod, container)["containerID"])
 
     def kill_all_containers(self):
         """Returns whether there were any."""
         return self._kill("*")
 
-    def _kill(self, cgroup):
-        found = False
+    def cgroups(self, controller, container_id):
         for node in NODES:
-            pods = Path(f"/proc/{self.pid(node)}/root/sys/fs/cgroup/pids/pods")
+            pods = Path(f"/proc/{self.pid(node)}/root/sys/fs/cgroup/{controller}/pods")
+            with contextlib.suppress(OSError):  # a pod has ended during the search
+                yield from pods.glob(f"**/{container_id.removeprefix('containerd://')}/")
+
+    def _kill(self, container_id):
+        found = False
+        for cgroup in self.cgroups("pids", container_id):
             with contextlib.suppress(OSError):  # a container has ended by itself
-                for processes in pods.glob(f"**/{cgroup}/cgroup.procs"):
-                    for pid in processes.read_text().split():
-                        found = True
-                        os.kill(int(pid), signal.SIGKILL)
+                for pid in (cgroup / "cgroup.procs").read_text().split():
+                    found = True
+                    os.kill(int(pid), signal.SIGKILL)
         return found
 
 

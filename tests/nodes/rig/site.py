@@ -26,6 +26,7 @@ IMAGES = [
 _KINDS = [
     *("apiservices", "mutatingadmissionpolicies", "mutatingadmissionpolicybindings", "priorityclasses"),
     *("deployments", "statefulsets", "replicasets", "poddisruptionbudgets", "services", "networkpolicies"),
+    *("mutatingwebhookconfigurations", "validatingwebhookconfigurations", "jobs"),
     *("configmaps", "secrets", "persistentvolumeclaims", "serviceaccounts"),
     *("roles", "rolebindings", "clusterroles", "clusterrolebindings"),
 ]

@@ -2,6 +2,7 @@
 
     python -m tests.tools.soak                               # 20 minutes, with 5,000 watches
     python -m tests.tools.soak --minutes=1 --watches=100     # the short form, as in the cluster tests
+    python -m tests.tools.soak --nodes                       # the default install on real nodes: see nodes.py
 
 It runs the sidecar that is installed beside this Python, and needs Linux, etcd, kube-apiserver and kubectl.
 The exit status says whether every check passed.
@@ -28,9 +29,10 @@ from tests.rig.control_plane import ControlPlane
 from tests.rig.receiver import Receiver
 from tests.rig.waiting import wait_until
 from tests.tools.benchmark import usage
-from tests.tools.soak.disturbances import PATIENCE, Disturbances, write_soak_policy
-from tests.tools.soak.load import Load
-from tests.tools.soak.record import COLLECTOR_LOG, RECEIVER, SIDECAR_LOG, Record, verdicts
+from tests.tools.soak import nodes
+from tests.tools.soak.disturbances import Disturbances, write_soak_policy
+from tests.tools.soak.load import PATIENCE, Load
+from tests.tools.soak.record import COLLECTOR_LOG, RECEIVER, SIDECAR_LOG, Record, flatness, verdicts
 
 LEAST_CYCLES = 3
 OFTEN_ROTATED = ("--audit-log-maxsize=5", "--audit-log-maxbackup=0")
@@ -62,7 +64,7 @@ def soak(directory, record, seconds, watches):
             *OFTEN_ROTATED,
         ]
         api = stack.enter_context(flunder_api(front, directory / "pod", *flags))
-        with Load(front, api.sidecar, record, watches).running() as load:
+        with Load(front, record, watches, api.sidecar.port).running() as load:
             disturb(Disturbances(front, api, collector, receiver, load, policy_file, seconds / 60), seconds)
 
         with suppress(TimeoutError):  # the verdict will say what is missing
@@ -79,7 +81,7 @@ def disturb(disturbances, seconds):
     load, record, began = disturbances.load, disturbances.record, time.monotonic()
 
     def take(step):
-        await_watches(load)
+        load.await_watches()
         step()
         record.done[step.__name__] += 1
 
@@ -90,7 +92,7 @@ def disturb(disturbances, seconds):
             record.descriptors.clear()
         for step in disturbances.cycle:
             take(step)
-        await_watches(load)
+        load.await_watches()
         read_usage(record, disturbances.api.sidecar.process.pid, seconds / 40)
         print(
             f"{time.monotonic() - began:5.0f} s: {record.memory_mib[-1]:.1f} MiB,"
@@ -99,7 +101,7 @@ def disturb(disturbances, seconds):
             file=sys.stderr,
         )
     take(disturbances.kill_sidecar)
-    await_watches(load)
+    load.await_watches()
 
 
 def read_usage(record, pid, seconds):
@@ -108,17 +110,11 @@ def read_usage(record, pid, seconds):
         time.sleep(seconds / 9)
         # Decoder processes come and go, so they count toward the peak alone.
         readings.append((usage.own_memory_mib(pid), usage.descriptors(pid)))
-        record.peak_mib = max(record.peak_mib, usage.memory_mib(pid, "VmHWM"))
+        record.note_memory(usage.family(pid))
     # A leak lifts the floor, while a large body in flight lifts only one reading.
     memory, descriptors = map(min, zip(*readings, strict=True))
     record.memory_mib.append(memory)
     record.descriptors.append(descriptors)
-
-
-def await_watches(load):
-    """Until every watch has delivered a change made from now on."""
-    last = load.record.done["beacons"]
-    wait_until(lambda: min(load.beacons_seen) > last, "every watch to get the next change", PATIENCE)
 
 
 def write_key_pair(directory):
@@ -151,6 +147,7 @@ def main(argv=None):
     minutes_help = f"how long to go on, for at least {LEAST_CYCLES} cycles of disturbances (default: 20)"
     parser.add_argument("--minutes", type=float, default=20, help=minutes_help)
     parser.add_argument("--watches", type=int, default=5000, help="watches to keep open (default: 5000)")
+    parser.add_argument("--nodes", action="store_true", help="run on real nodes, with drains and rollouts")
     args = parser.parse_args(argv)
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
@@ -158,11 +155,11 @@ def main(argv=None):
     directory, record = Path(tempfile.mkdtemp(prefix="soak-")), Record()
     print(f"Files are in {directory}, and stay there unless every check passes.", file=sys.stderr)
     try:
-        soak(directory, record, args.minutes * 60, args.watches)
+        (nodes.soak if args.nodes else soak)(directory, record, args.minutes * 60, args.watches)
     except TimeoutError as error:
         record.faults.insert(0, f"the soak ended early: {error}")
     print(*(f"{count:9,}  {what}" for what, count in sorted(record.done.items())), sep="\n")
-    results = list(verdicts(record))
+    results = [*([] if args.nodes else flatness(record)), *verdicts(record)]
     for passed, finding in results:
         print("ok  " if passed else "FAIL", finding)
     if not all(passed for passed, _ in results):

@@ -10,9 +10,8 @@ from tests.rig.pki import Authority
 from tests.rig.receiver import HANG
 from tests.rig.server import GROUP_VERSION
 from tests.rig.waiting import wait_until
-from tests.tools.soak.load import QUIET, ask_as_aggregator, expect
+from tests.tools.soak.load import PATIENCE, QUIET, ask_as_aggregator, expect
 
-PATIENCE = 120
 _CONFIG_MAP = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
 _CA_KEY = "requestheader-client-ca-file"
 

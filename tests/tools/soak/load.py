@@ -11,10 +11,12 @@ from contextlib import contextmanager
 from tests.rig.client import Client, client_context, identity
 from tests.rig.control_plane import token
 from tests.rig.server import GROUP_VERSION
+from tests.rig.waiting import wait_until
 from tests.tools.benchmark import objects
 from tests.tools.benchmark.packages import package
 
 KIB = 2**10
+PATIENCE = 120
 BUSY = f"/apis/{GROUP_VERSION}/namespaces/busy/flunders"
 QUIET = f"/apis/{GROUP_VERSION}/namespaces/quiet/flunders"
 MERGE = {"Content-Type": "application/merge-patch+json"}
@@ -49,12 +51,12 @@ def object_with_secrets():
     return document
 
 
-def ask_as_aggregator(port, credential):
+def ask_as_aggregator(port, credential, host="127.0.0.1"):
     """The aggregator's availability check: on a new connection, with its certificate and its own name.
 
     Returns the reply and the seconds of the handshake, in which the server has no part.
     """
-    with Client(port, credential, identity("system:kube-aggregator", ["system:masters"])) as client:
+    with Client(port, credential, identity("system:kube-aggregator", ["system:masters"]), host) as client:
         began = time.monotonic()
         client.connection.connect()
         handshake = time.monotonic() - began
@@ -62,15 +64,17 @@ def ask_as_aggregator(port, credential):
 
 
 class Load:
-    def __init__(self, front, sidecar, record, watches):
-        self.front, self.sidecar, self.record = front, sidecar, record
+    """`front` has the aggregator, and `port` and `host` lead to the sidecar."""
+
+    def __init__(self, front, record, watches, port, host="127.0.0.1"):
+        self.front, self.record, self._port, self._host = front, record, port, host
         self.credential = front.front_proxy
         self.beacons_seen = [0] * watches
         self._stopping = threading.Event()
 
     @contextmanager
-    def running(self):
-        """Watches are left open, for the sidecar to end."""
+    def running(self, *others):
+        """`others` are further callers, as (step, pause, outages). Watches are left open."""
         record = self.record
         beacon = {"apiVersion": GROUP_VERSION, "kind": "Flunder", "metadata": {"name": "beacon"}}
         expect(self.front.request("POST", QUIET, beacon | {"spec": {"replicas": 0}}), 201)
@@ -80,6 +84,7 @@ class Load:
             self._repeat(self._beacon, max(3, len(self.beacons_seen) / 1000), record.api_down),
             self._repeat(self._availability_check, 0.25, record.server_down),
             self._repeat(self._aggregators_opinion, 1, record.api_down),
+            *(self._repeat(*other) for other in others),
         ]
         for _ in range(8):
             self._repeat(self._read_slowly, 1, record.api_down)
@@ -91,6 +96,11 @@ class Load:
             self._stopping.set()
             for thread in brief:
                 thread.join()
+
+    def await_watches(self):
+        """Until every watch has delivered a change made from now on."""
+        last = self.record.done["beacons"]
+        wait_until(lambda: min(self.beacons_seen) > last, "every watch to get the next change", PATIENCE)
 
     @contextmanager
     def _noting_faults(self, step, outages):
@@ -191,7 +201,7 @@ class Load:
 
     def _availability_check(self):
         began = time.monotonic()
-        reply, handshake = ask_as_aggregator(self.sidecar.port, self.credential)
+        reply, handshake = ask_as_aggregator(self._port, self.credential, self._host)
         expect(reply, 200)
         if not self.record.server_down.since(began):
             self.record.check_seconds.append((time.monotonic() - began, handshake))

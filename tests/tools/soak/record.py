@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from tests.tools.benchmark.objects import SECRET
+from tests.tools.benchmark.usage import own_memory_mib
 
 SINKS = ("sidecar's log", "collector's log", "receiver")
 SIDECAR_LOG, COLLECTOR_LOG, RECEIVER = SINKS
-MEMORY_LIMIT_MIB = 256
 # Allocators keep some of what a burst took, and connection pools breathe.
 MEMORY_SLACK_MIB = 10
 DESCRIPTOR_SLACK = 40
@@ -51,7 +51,9 @@ class Record:
     # Read at the same calm point of every cycle since the sidecar last started.
     memory_mib: list[float] = field(default_factory=list)
     descriptors: list[int] = field(default_factory=list)
-    peak_mib: float = 0
+    # The sum of the peaks of the sidecar's processes, and the main one's part in it.
+    peak_mib: tuple[float, float] = (0, 0)
+    limit_mib: float = 256
     done: Counter = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
 
@@ -68,6 +70,10 @@ class Record:
                 if event["auditID"] in self.sinks[sink] and sink != RECEIVER:
                     self.fault(f"the {sink} has two final events of {event['auditID']}")
                 self.sinks[sink][event["auditID"]] = event.get("objectRef", {}).get("name")
+
+    def note_memory(self, pids):
+        peaks = [own_memory_mib(pid, "VmHWM") for pid in pids]
+        self.peak_mib = max(self.peak_mib, (sum(peaks), max(peaks, default=0)))
 
     def note_diagnostics(self, program):
         """Of the sidecar or the collector. A restart empties them."""
@@ -92,17 +98,21 @@ def _flat(what, readings, slack):
     return late - early <= slack, f"{what}: {early:.0f} early and {late:.0f} late (may grow by {slack})"
 
 
-def verdicts(record):
-    """Pairs of whether a check passed and what it found."""
+def flatness(record):
+    """Verdicts on a sidecar that has run for several cycles."""
     yield _flat("memory in MiB", record.memory_mib, MEMORY_SLACK_MIB)
     yield _flat("descriptors", record.descriptors, DESCRIPTOR_SLACK)
-    peak = record.peak_mib
-    yield peak <= MEMORY_LIMIT_MIB, f"peak memory: {peak:.0f} MiB (limit {MEMORY_LIMIT_MIB})"
+
+
+def verdicts(record):
+    """Pairs of whether a check passed and what it found."""
+    (peak, main), limit = record.peak_mib, record.limit_mib
+    yield peak <= limit, f"peak memory: {peak:.0f} MiB (limit {limit:.0f}), {main:.0f} in the main process"
     for sink in record.sinks:
         lost, writes = record.unrecorded(sink), len(record.acknowledged)
         text = f"{sink}: {len(lost)} of {writes:,} acknowledged writes lack their event"
         yield writes > 0 and not lost, " ".join([text, *lost[:3]])
-    for sink in (SIDECAR_LOG, COLLECTOR_LOG):
+    for sink in sorted(record.sinks.keys() & {SIDECAR_LOG, COLLECTOR_LOG}):
         status, output = record.verified.get(sink, (None, "it was not run"))
         yield (
             status == 0,

@@ -5,7 +5,16 @@ import pytest
 
 from tests.tools.benchmark.objects import SECRET
 from tests.tools.soak.__main__ import main
-from tests.tools.soak.record import COLLECTOR_LOG, RECEIVER, SIDECAR_LOG, SINKS, Outages, Record, verdicts
+from tests.tools.soak.record import (
+    COLLECTOR_LOG,
+    RECEIVER,
+    SIDECAR_LOG,
+    SINKS,
+    Outages,
+    Record,
+    flatness,
+    verdicts,
+)
 
 HEALTHY = Record(
     acknowledged={"id": "cart"},
@@ -14,12 +23,12 @@ HEALTHY = Record(
     check_seconds=[(0.01, 0.005), (0.4, 0.1)],
     memory_mib=[60, 101, 103, 102, 104],
     descriptors=[300, 2040, 2050, 2035, 2044],
-    peak_mib=130,
+    peak_mib=(130, 100),
 )
 
 
 def failures(record):
-    return [finding for passed, finding in verdicts(record) if not passed]
+    return [finding for passed, finding in [*flatness(record), *verdicts(record)] if not passed]
 
 
 def test_a_healthy_record_passes():
@@ -32,7 +41,7 @@ def test_a_healthy_record_passes():
         ({"memory_mib": [60, 101, 105, 109, 113]}, "memory in MiB: 101 early and 113 late"),
         ({"memory_mib": [60, 101]}, "memory in MiB: too few cycles"),
         ({"descriptors": [300, 2040, 2060, 2080, 2100]}, "descriptors: 2040 early and 2100 late"),
-        ({"peak_mib": 257}, "peak memory: 257 MiB"),
+        ({"peak_mib": (257, 100)}, "peak memory: 257 MiB"),
         ({"sinks": HEALTHY.sinks | {RECEIVER: {}}}, "receiver: 1 of 1"),
         ({"sinks": HEALTHY.sinks | {SIDECAR_LOG: {"id": None}}}, "sidecar's log: 1 of 1"),
         (
