@@ -61,7 +61,9 @@ def test_the_server_is_pointed_at_the_relay_and_its_service_at_the_sidecar(tmp_p
     target = one(built, "Service")["spec"]["ports"][0]["targetPort"]
     assert names.get(target, target) == args.secure_port != args.backend_url[1]
     mounts = pod_of(built)["initContainers"][0]["volumeMounts"]
-    assert str(args.tls_cert_file.parent) in [mount["mountPath"] for mount in mounts]
+    shared = [mount["mountPath"] for mount in mounts]
+    folder = args.tls_cert_file.parent
+    assert folder.parent == args.pki_dir if args.tls_secret else str(folder) in shared
     assert args.proxy_client_cert_file is None
 
     policy = parse_policy(named_data(built, "-policy")["policy.yaml"].encode(), "the policy")
@@ -184,7 +186,10 @@ ANTREA_CA = "/var/run/antrea/antrea-controller-tls/ca.crt"
             relayed.kueue(json.dumps({"tls": {"minVersion": "VersionTLS13", "cipherSuites": SUITES}})),
             {"tls-cipher-suites": ",".join(SUITES)},
         ),
-        (relayed.pinniped(), {}),
+        (
+            relayed.pinniped(),
+            {"tls-secret": "$(POD_NAMESPACE)/pinniped-concierge-api-tls-serving-certificate"},
+        ),
         (relayed.kubevirt(), {}),
         (relayed.cdi(), {}),
     ],
