@@ -17,7 +17,8 @@ from sidecar.trail.remote import LONGEST_REQUEST, answer
 MAX_READERS: Final = 16
 _IDLE_SECONDS: Final = 60
 # All readers together get this share of a core, after a burst that is enough for most questions.
-_CPU_SHARE: Final = 0.05
+# Intake loses over twice as much, since the threads share the interpreter and its caches.
+_CPU_SHARE: Final = 0.03
 _BURST_MILLISECONDS: Final = 500
 
 

@@ -91,12 +91,12 @@ def test_a_reader_that_stops_reading_holds_up_no_other(port):
         assert remote_folder(port).read("audit.log", 0, 10) == CONTENT[:10]
 
 
-def test_readers_together_get_a_twentieth_of_a_core_after_a_burst(port):
+def test_readers_together_get_a_thirtieth_of_a_core_after_a_burst(port):
     remote, started = remote_folder(port), time.monotonic()
     others_before = time.process_time() - time.thread_time()
     while (spent := time.process_time() - time.thread_time() - others_before) < 0.6:
         remote.read("audit.log", 0, 700_000)
-    assert spent < 0.51 + (time.monotonic() - started) / 20
+    assert spent < 0.51 + (time.monotonic() - started) / 30
 
 
 @pytest.mark.parametrize(
