@@ -12,10 +12,10 @@ from twisted.internet.defer import Deferred
 
 from sidecar.backends.output import Output
 from sidecar.collector.batches import BatchRefused
+from sidecar.collector.chains import ForeignChain
 from sidecar.collector.forwarding import Forwarder
 from sidecar.collector.intake import EVENTS
 from sidecar.collector.store import Store
-from sidecar.collector.witness import ForeignChain
 from sidecar.net.reactor import Reactor
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.threads import Worker, sleep

@@ -28,14 +28,13 @@ log: Final = logging.getLogger(__name__)
 _RETRY_SECONDS: Final = 0.5
 _IDLE_SECONDS: Final = 60.0
 _PASS_THROUGH_SECONDS: Final = 1.0
-_MERGED_BYTES: Final = (
-    MAX_DECODED_VALUES  # so that batches which the collector takes alone, it takes together
-)
+# A value takes at least a byte, so merging never makes a batch that the collector refuses as too large.
+_MERGED_BYTES: Final = MAX_DECODED_VALUES
 
 _HELD_BYTES: Final = Gauge("audit_sidecar_standby_bytes", "Bytes of events that wait for the collector.")
 
 
-class Parcel(NamedTuple):
+class QueuedBatch(NamedTuple):
     """One sender's oldest batches, up to the one that has the number `last`."""
 
     sender: Sender
@@ -66,7 +65,7 @@ class BatchQueue:
     def add(self, sender: Sender, lines: bytes) -> None:
         self._db.execute("INSERT INTO batches VALUES (NULL, ?, ?)", (msgspec.json.encode(sender), lines))
 
-    def oldest(self) -> Parcel:
+    def oldest(self) -> QueuedBatch:
         """The queue must not be empty."""
         last, sender, first = self._db.execute("SELECT * FROM batches ORDER BY number LIMIT 1").fetchone()
         lines = bytearray(first)
@@ -76,11 +75,11 @@ class BatchQueue:
                 break
             lines += more
             last = number
-        return Parcel(msgspec.json.decode(sender, type=Sender), bytes(lines), last)
+        return QueuedBatch(msgspec.json.decode(sender, type=Sender), bytes(lines), last)
 
-    def remove(self, parcel: Parcel) -> None:
-        sender = msgspec.json.encode(parcel.sender)
-        self._db.execute("DELETE FROM batches WHERE sender = ? AND number <= ?", (sender, parcel.last))
+    def remove(self, batch: QueuedBatch) -> None:
+        sender = msgspec.json.encode(batch.sender)
+        self._db.execute("DELETE FROM batches WHERE sender = ? AND number <= ?", (sender, batch.last))
 
 
 class Standby:
@@ -158,13 +157,13 @@ class Standby:
         """False if the collector is away."""
         if not self._room.held:
             return (await self._client.post(b"")).accepted  # whose answer has the key of fingerprints
-        parcel = await self._worker.run(self._queue.oldest)
-        result = await self._client.post(parcel.lines, {SENDER_HEADER: msgspec.json.encode(parcel.sender)})
+        batch = await self._worker.run(self._queue.oldest)
+        result = await self._client.post(batch.lines, {SENDER_HEADER: msgspec.json.encode(batch.sender)})
         if result.status in (400, 409, 413):  # a forgery, which must not hold up everyone else's events
-            count_lost("standby", f"of {parcel.sender.name}, {result.description}", parcel.lines.count(b"\n"))
+            count_lost("standby", f"of {batch.sender.name}, {result.description}", batch.lines.count(b"\n"))
         elif not result.accepted:
             log.warning("holding %d bytes of events: %s", self._room.held, result.description)
             return False
-        await self._worker.run(partial(self._queue.remove, parcel))
-        self._room.charge(parcel.sender.name, -len(parcel.lines))
+        await self._worker.run(partial(self._queue.remove, batch))
+        self._room.charge(batch.sender.name, -len(batch.lines))
         return True

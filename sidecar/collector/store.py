@@ -20,10 +20,10 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
+from sidecar.collector.chains import ChainTracker
 from sidecar.collector.closing import Shares, close_lines, hidden_path, keep_metadata
 from sidecar.collector.open_file import OpenFile
 from sidecar.collector.signing import Signer, read_digests, sync_directory
-from sidecar.collector.witness import Witness
 from sidecar.config.memory import MIB
 from sidecar.trail.blocks import SUFFIX, BadFrame, unpacked
 from sidecar.trail.closed_files import STAMP, entry_in, lines_in, stamp_in, stamp_of
@@ -64,12 +64,6 @@ class Status(NamedTuple):
     limit_bytes: int  # at which the oldest of them are deleted
 
 
-def volume_bytes(directory: Path) -> int:
-    """The size of a folder's volume, without the blocks that are kept for root."""
-    volume = os.statvfs(directory)
-    return (volume.f_blocks - volume.f_bfree + volume.f_bavail) * volume.f_frsize
-
-
 class Store:
     """Every method blocks on the disk, may be called from any thread, and raises OSError.
 
@@ -108,11 +102,11 @@ class Store:
         self._steps: list[Step] = []
         self._add_steps(pending.steps if pending else [])
         began = first.time if first else clock()
-        self._witness = Witness(latest.chains if latest else [], pending.gaps if pending else [], began)
+        self._tracker = ChainTracker(latest.chains if latest else [], pending.gaps if pending else [], began)
         self._recent_gaps: deque[Gap] = deque(maxlen=_RECENT_GAPS)
         self._shares = Shares(self._inventory.limits.room)
         self._stamp = stamp_of(latest.time) if latest else ""
-        self._witness.resume(latest.time if latest else began, self._now())
+        self._tracker.resume(latest.time if latest else began, self._now())
         if self._signer.has_lost_key:  # for the alert; `verify` finds it in the digests
             self._recent_gaps.append(lost_key_gap(self._digest_time, self._now()))
 
@@ -143,7 +137,7 @@ class Store:
     def append(self, entries: Sequence[Entry], sender: Sender) -> None:
         """Afterwards all of them are on disk, or after an error none. Raises ForeignChain too."""
         with self._lock:
-            self._witness.check_owner(entries, sender)
+            self._tracker.check_owner(entries, sender)
             try:
                 self._prepare()
                 if self._open.size >= self._file_bytes:
@@ -151,10 +145,10 @@ class Store:
                     self._delete_what_is_due()
                 self._open.append([entry.original for entry in entries])
             except OSError:
-                self._witness.resume(self._time, self._now())  # a sender that is refused is not silent
+                self._tracker.resume(self._time, self._now())  # a sender that is refused is not silent
                 raise
             self._is_signed = False
-            self._witness.hear(entries, sender, self._now())
+            self._tracker.hear(entries, sender, self._now())
 
     def tick(self) -> None:
         """Does whatever is due. Call it about once a second."""
@@ -218,13 +212,13 @@ class Store:
     def _recover(self, progress: Progress | None, signed_at: float) -> None:
         now, name = self._now(), self._path.name
         if not progress:
-            self._witness.report(Gap(GapKind.UNPROVED, signed_at, now, detail="the latest draft was gone"))
+            self._tracker.report(Gap(GapKind.UNPROVED, signed_at, now, detail="the latest draft was gone"))
         later = self._open.recover(progress or Progress(name, 0, self._open.sha256, 0))
         self._report_change()
         if later and progress and progress.stopped:
             detail = f"they were added to {name} while the collector was stopped"
-            self._witness.report(Gap(GapKind.UNPROVED, signed_at, now, "", len(later), detail))
-        self._witness.hear(list(filter(None, map(entry_in, later))), None, now)
+            self._tracker.report(Gap(GapKind.UNPROVED, signed_at, now, "", len(later), detail))
+        self._tracker.hear(list(filter(None, map(entry_in, later))), None, now)
 
     # Closing and deleting.
 
@@ -268,13 +262,13 @@ class Store:
             log.error("%s: %s; what is left of it is kept as .%s.damaged", detail, error, name)
             with suppress(OSError):
                 os.link(self._directory / name, self._directory / f".{name}.damaged")
-            self._witness.report(Gap(GapKind.MISSING, self._now(), self._now(), detail=detail))
+            self._tracker.report(Gap(GapKind.MISSING, self._now(), self._now(), detail=detail))
 
     def _report_change(self) -> None:
         if self._open.was_changed:
             detail = f"{self._path.name} was changed by someone else"
             log.error("%s", detail)
-            self._witness.report(Gap(GapKind.ALTERED, self._digest_time, self._now(), detail=detail))
+            self._tracker.report(Gap(GapKind.ALTERED, self._digest_time, self._now(), detail=detail))
 
     def _delete_what_is_due(self) -> None:
         inventory = self._inventory
@@ -350,7 +344,7 @@ class Store:
             self._unwritten_draft = b""
 
     def _sign_digest(self) -> None:
-        self._witness.settle(self._now())
+        self._tracker.settle(self._now())
         if self._open.size:
             self._close_open_file()
             self._delete_what_is_due()
@@ -360,8 +354,8 @@ class Store:
         digest.chains = [chain for chain in digest.chains if chain.heard_at >= since]
         self._inventory.count_digest(self._signer.write_digest(digest))
         self._cutoff.add(digest)
-        self._recent_gaps += self._witness.final_gaps
-        self._steps, self._witness.final_gaps, self._digest_time = [], [], digest.time
+        self._recent_gaps += self._tracker.final_gaps
+        self._steps, self._tracker.final_gaps, self._digest_time = [], [], digest.time
         self._shares.forget_idle_users(digest.time)
         self._must_sign = True
         self._sign_draft()
@@ -374,21 +368,21 @@ class Store:
             previous=self._signer.anchor.digest,
             time=now,
             key=self._signer.key,
-            complete_until=self._witness.complete_until(now),
+            complete_until=self._tracker.complete_until(now),
             steps=self._steps,
-            gaps=self._witness.final_gaps,
-            open_gaps=self._witness.open_gaps(now),
-            chains=self._witness.chains,
+            gaps=self._tracker.final_gaps,
+            open_gaps=self._tracker.open_gaps(now),
+            chains=self._tracker.chains,
             inherited=self._inherited,
             uncovered=self._uncovered,
         )
 
     def _status(self) -> Status:
-        inventory, witness = self._inventory, self._witness
+        inventory, tracker = self._inventory, self._tracker
         firsts = [file.first for file in inventory.oldest_files() if file.series is not Series.READS]
         return Status(
             anchor=self._signer.anchor,
-            gaps=[*self._recent_gaps, *witness.final_gaps, *witness.open_gaps(self._time)],
+            gaps=[*self._recent_gaps, *tracker.final_gaps, *tracker.open_gaps(self._time)],
             oldest_write=min(firsts, default=None),
             used_bytes=inventory.write_bytes,
             limit_bytes=int(inventory.limits.room * WRITES_PART),
@@ -398,7 +392,7 @@ class Store:
         """It follows the clock's steps, but stands still for a small one back, and at the cutoff."""
         now = max(round(self._clock(), 3), self._cutoff.time)
         if not -_CLOCK_STEP_SECONDS <= now - self._time <= self._longest_pause:
-            self._witness.resume(self._time, now)
+            self._tracker.resume(self._time, now)
             self._time, self._stamp = now, min(self._stamp, stamp_of(now))
         self._time = max(self._time, now)
         return self._time

@@ -11,7 +11,6 @@ from typing import Final
 from prometheus_client import Gauge
 from twisted.internet.defer import Deferred
 
-from sidecar.collector.store import volume_bytes
 from sidecar.config.memory import MIB
 from sidecar.config.settings import LogSettings
 from sidecar.gocompat.flags import quantity
@@ -100,7 +99,8 @@ def room_for_log(
     settings: LogSettings, directory: Path, claim: ClaimSize | None, spool_bytes: int, part: float
 ) -> int | None:
     """A log's `part` of the volume, within its flags' limit. None while the claim's size is unknown."""
-    volume = volume_bytes(directory)
+    found = os.statvfs(directory)
+    volume = (found.f_blocks - found.f_bfree + found.f_bavail) * found.f_frsize  # without root's blocks
     if claim:
         if not claim.bytes:
             return None

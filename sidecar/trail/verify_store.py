@@ -56,6 +56,10 @@ def verify_store(
     since, until = max(scope.since, begins), min(scope.until, files.until, time.time())
     if record.newest.time > time.time() + CLOCK_SECONDS:
         files.remarks.append(f"The collector's clock is ahead, at {whole_seconds(record.newest.time)}")
+    elif scope.since > files.until:
+        files.remarks.append(
+            "The period that was asked for is not proved yet; an idle pod can take 2 minutes"
+        )
     # A gap from before the oldest write that is kept counts only if --since asks for that time.
     judged = scope if math.isfinite(scope.since) or begins == record.begins else scope._replace(since=begins)
     recorded = [*record.gaps, *record.lost_keys.values(), *record.newest.open_gaps]

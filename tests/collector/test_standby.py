@@ -19,10 +19,10 @@ def test_a_queue_of_version_1_gives_each_senders_batches_in_order(tmp_path):
         database.executescript((STORED / "standby-v1.sql").read_text())
     queue, a, b = BatchQueue(tmp_path), Sender("a", "shop/a-1", "u-1"), Sender("b")
     assert dict(queue.bytes_by_sender()) == {a: 12, b: 7}
-    parcel = queue.oldest()
-    assert parcel[:2] == (a, b"first\nthird\n")
+    batch = queue.oldest()
+    assert batch[:2] == (a, b"first\nthird\n")
     queue.add(a, b"fourth\n")
-    queue.remove(parcel)
+    queue.remove(batch)
     assert dict(queue.bytes_by_sender()) == {a: 7, b: 7}
     assert queue.oldest()[:2] == (b, b"second\n")
 

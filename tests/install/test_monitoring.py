@@ -1,4 +1,4 @@
-"""The dashboard and the alerts, in a real Prometheus that scrapes a real sidecar."""
+"""The dashboard and the alerts, in a real Prometheus that scrapes a real sidecar and collector."""
 
 import contextlib
 import http.client
@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.install.bases import ROOT, save
+from tests.rig.collector import Collector
 from tests.rig.daemon import Daemon
 from tests.rig.programs import program
 from tests.rig.sinks import create
@@ -27,11 +28,14 @@ def test_the_prometheus_rule_holds_the_alerts():
 
 
 @contextlib.contextmanager
-def prometheus(directory, admin_port):
+def prometheus(directory, admin_port, collector_port):
     """Gives a function from a query to the labels of its results."""
     job = {
         "job_name": "sidecars",
-        "static_configs": [{"targets": [f"127.0.0.1:{admin_port}"], "labels": LABELS}],
+        "static_configs": [
+            {"targets": [f"127.0.0.1:{admin_port}"], "labels": LABELS},
+            {"targets": [f"127.0.0.1:{collector_port}"]},
+        ],
     }
     config = save(
         directory / "prometheus.yaml", [{"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}]
@@ -63,15 +67,22 @@ def prometheus(directory, admin_port):
         daemon.stop()
 
 
+@pytest.fixture
+def collector(tmp_path):
+    collector = Collector(tmp_path / "collector").start()
+    yield collector
+    collector.kill()
+
+
 @pytest.mark.cluster
-def test_every_panel_has_data_and_a_sidecar_that_goes_raises_the_alert(start_pod, receiver, tmp_path):
-    pod = start_pod(f"--audit-webhook-config-file={receiver.write_kubeconfig(tmp_path)}")
+def test_every_panel_has_data_and_a_sidecar_that_goes_raises_the_alert(start_pod, collector, tmp_path):
+    pod = start_pod(f"--audit-webhook-config-file={collector.write_kubeconfig()}")
     create(pod, 1)
     panels = json.loads((MANIFESTS / "dashboard.json").read_text())["panels"]
     [group] = yaml.safe_load(SHIPPED)["spec"]["groups"]
     alerts = {rule["alert"]: rule["expr"] for rule in group["rules"]}
 
-    with prometheus(tmp_path, pod.sidecar.admin_port) as query:
+    with prometheus(tmp_path, pod.sidecar.admin_port, collector.admin_port) as query:
         for panel in panels:
             expression = (
                 panel["targets"][0]["expr"].replace("$namespace", ".*").replace("$__rate_interval", "1m")

@@ -11,8 +11,8 @@ from sidecar.audit.annotations import LOST_EVENTS, REPLACED
 from sidecar.audit.chain import digest, link_of
 from sidecar.cli import log_source
 from sidecar.cli.main import main
+from sidecar.collector.chains import PATIENCE_SECONDS, ForeignChain
 from sidecar.collector.logs import RecentLines
-from sidecar.collector.witness import PATIENCE_SECONDS, ForeignChain
 from sidecar.support.clock import whole_seconds
 from sidecar.trail.digests import Sender
 from tests.history.stores import read_port, remote_folder
@@ -255,6 +255,7 @@ def test_the_command_says_which_when_and_how_many_and_judges_a_part(claim, pod, 
     assert "(3 events of" in verify(f"--until={whole_seconds(began + 1)}")[1]
     assert "has no pod server-3" in verify("--pod=server-3")[1]
     assert "the newest digest is older than that" in verify("--pod=server-2", "--until=1h")[1]
+    assert "not proved yet" in verify(f"--since={whole_seconds(claim.now + 1)}")[1]
     assert "the proof begins at" in verify("--until=2020-01-01")[1]
     assert verify("--pod=server-2", f"--anchor={claim.store.status.anchor}")[0] == 0
     assert "is altered" in verify(f"--anchor={'A' * 43}=")[1]

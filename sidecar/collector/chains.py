@@ -46,7 +46,7 @@ class ForeignChain(ValueError):
     """A sender has written in a chain that is not its own."""
 
 
-class Witness:
+class ChainTracker:
     """`began` is when the store did. `now` is always the collector's clock, and a gap has the sender's."""
 
     def __init__(self, chains: Iterable[Chain], gaps: Iterable[Gap], began: float) -> None:
