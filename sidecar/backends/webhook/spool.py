@@ -1,8 +1,11 @@
-"""The webhook's queue on disk. docs/delivery.md describes the format, which is permanent.
+"""The webhook's queue on disk. Its format, version 1, is permanent.
 
-The queue is one endless stream of JSON lines, cut into segment files that are named after the position
-of their first byte. `cursor` holds the position up to which the stream is delivered. Only the newest
-segment of the running process is ever appended to, so a line torn by a crash is always at a file's end.
+    v1/cursor                        20 digits and a newline: the position up to which events are delivered
+    v1/00000000000004194000.jsonl    a segment, named after the position of its first byte
+
+The queue is one endless stream of JSON lines, cut into segments, and a position is a byte offset in it. Only
+the newest segment of the running process is ever appended to, so a line torn by a crash is always at a file's
+end. A damaged line counts as lost. A directory of another version, such as `v2`, stops the start.
 """
 
 import contextlib
