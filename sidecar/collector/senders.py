@@ -41,7 +41,7 @@ _POD_NAME: Final = "authentication.kubernetes.io/pod-name"
 _POD_UID: Final = "authentication.kubernetes.io/pod-uid"
 
 
-class Caller(NamedTuple):
+class Authenticated(NamedTuple):
     sender: Sender
     new_ticket: bytes = b""
 
@@ -70,7 +70,7 @@ class SenderCheck:
 
     async def authenticate(
         self, tls: SSL.Connection, authorization: bytes | None, ticket: bytes | None
-    ) -> Caller:
+    ) -> Authenticated:
         """Raises BatchRefused for anyone who may not send."""
         problem = "the request has no credential of a kind that this collector takes"
         if self._authorities and (chain := client_chain(tls)):
@@ -78,7 +78,7 @@ class SenderCheck:
             if not fault:
                 subject = load_der_x509_certificate(chain[0]).subject
                 names = subject.get_attributes_for_oid(NameOID.COMMON_NAME)
-                return Caller(Sender(str(names[-1].value) if names else subject.rfc4514_string()))
+                return Authenticated(Sender(str(names[-1].value) if names else subject.rfc4514_string()))
             problem = f"the client certificate {fault}"
         scheme, _, token = (authorization or b"").partition(b" ")
         if not (self._tokens and scheme.lower() == b"bearer" and token):
@@ -112,14 +112,14 @@ class SenderCheck:
                 continue
             raise BatchRefused(403, f"item {number} from {sender.name} {reason}")
 
-    async def _holder_of(self, token: bytes, ticket: bytes | None, tokens: Tokens) -> Caller:
+    async def _holder_of(self, token: bytes, ticket: bytes | None, tokens: Tokens) -> Authenticated:
         answer = tokens.review(token)
         review = await answer if isinstance(answer, Deferred) else answer
         if review.user and not review.forbidden:
             sender = _as_sender(review.user)
-            return Caller(sender, self._new_ticket(sender))
+            return Authenticated(sender, self._new_ticket(sender))
         if ticket and (earlier := self._sender_in(ticket)):
-            return Caller(earlier)
+            return Authenticated(earlier)
         if review.failed:
             raise BatchRefused(503, "the token cannot be reviewed at present")
         if not review.user:

@@ -16,7 +16,7 @@ from sidecar.admin.limited_channel import LimitedChannel
 from sidecar.collector.batches import MAX_BATCH_BYTES, BatchRefused, too_large
 from sidecar.collector.intake import Intake
 from sidecar.collector.keys import SharedKeys
-from sidecar.collector.senders import Caller, SenderCheck, is_service_account
+from sidecar.collector.senders import Authenticated, SenderCheck, is_service_account
 from sidecar.kube.collector import FINGERPRINT_KEY_HEADER, SENDER_HEADER, TICKET_HEADER
 from sidecar.net.connection_limiter import ConnectionLimiter
 from sidecar.net.reactor import Reactor
@@ -89,7 +89,7 @@ class _Post(http.Request):
             self._refuse(BatchRefused(400, "the connection was lost"))
         super().connectionLost(reason)  # type: ignore[no-untyped-call]
 
-    async def _authenticate(self) -> Caller | BatchRefused:
+    async def _authenticate(self) -> Authenticated | BatchRefused:
         transport = self._connection.transport
         transport.pauseProducing()
         try:
