@@ -11,6 +11,7 @@ from contextlib import redirect_stdout
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import msgspec
@@ -20,7 +21,6 @@ from sidecar.cli import log_source
 from sidecar.cli.main import main as run_command
 from sidecar.support.clock import timestamp
 from sidecar.trail.folder import LocalFolder
-from sidecar.trail.reader import Logs
 from tests.history.stores import closed, closed_name, read_port, remote_folder, write_store
 from tests.tools.benchmark.logs import START, request
 
@@ -104,7 +104,8 @@ def cpu_seconds(command, rounds):
 def bytes_fetched(store, arguments):
     with read_port(store) as port, open("/dev/null", "w") as nowhere, redirect_stdout(nowhere):
         remote = remote_folder(port)
-        with patch.object(log_source, "open_logs", lambda _, console: Logs([], console, [remote])):
+        collector = SimpleNamespace(log=remote, kube_apiserver_log=None)
+        with patch.object(log_source, "collector_of", lambda _: collector):
             run_command(arguments)
     assert remote.received
     return sum(remote.received)
