@@ -81,6 +81,7 @@ class BodyDocument:
         self.source = b""  # the JSON as it was loaded, before anything was cut
         # Each is a Raw, except that "metadata" is a dict of them if it is an object. A list has none.
         self.members: dict[str, Any] = {}
+        self._text_of_members = b""
         self.problem: Problem | None = None
         self.beginning = b""  # of a body that has a problem and may be valid
         self.partial = False  # only its kind and metadata could be read
@@ -116,8 +117,17 @@ class BodyDocument:
             self._load_any(self._upper_levels(self.text))
 
     def replace(self, members: dict[str, Any]) -> None:
-        self.members = members
-        self.text = encode(members)
+        self._set(members, encode(members))
+
+    def top_level(self) -> dict[str, Raw] | list[Raw]:
+        """The members or elements of `text` as it is now. It is split again only if it has been changed."""
+        if self.text.startswith(b"["):
+            return self.reader.elements(self.text)
+        if self.text is not self._text_of_members:
+            return self.reader.members(self.text)
+        return {
+            key: Raw(encode(each)) if isinstance(each, dict) else each for key, each in self.members.items()
+        }
 
     def kind(self) -> str:
         return string(self.members.get("kind"))
@@ -143,7 +153,7 @@ class BodyDocument:
         # An unknown or repeated key, or a space, makes the text longer than what was read from it.
         if _length_of_common(members) != len(line) or _NEWLINE in unread or _CARRIAGE_RETURN in unread:
             return False
-        self.members, self.text = members, line
+        self._set(members, line)
         return True
 
     def _load_any(self, text: bytes) -> None:
@@ -151,7 +161,11 @@ class BodyDocument:
         members: dict[str, Any] = top if isinstance(top, dict) else {}
         if opens_with(members.get("metadata"), b"{"):
             members["metadata"] = self.reader.members(members["metadata"])
-        self.members, self.text = members, encode(top)
+        self._set(members, encode(top))
+
+    def _set(self, members: dict[str, Any], text: bytes) -> None:
+        self.members = members
+        self.text = self._text_of_members = text
 
     def _upper_levels(self, text: bytes) -> bytes:
         self.reader.budget.spend(count_values(text) * PER_VALUE)

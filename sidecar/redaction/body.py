@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
+from sidecar.codec.document import BodyDocument
 from sidecar.codec.json_text import MAX_DEPTH, JsonReader, TooWide, encode, opens_with, string
 from sidecar.redaction.finder import Finder, RuleFinder
 from sidecar.redaction.formats import secrets_in_arguments
@@ -72,12 +73,12 @@ class BodyRedactor:
         self._is_body = True  # false for JSON in a string, unless it is kubectl's copy of the object
         self._in_doubt = False  # in a part that is hidden only because a member beside it calls it a Secret
 
-    def redact(self, text: bytes, earlier: RedactedSpec | None = None) -> bytes:
+    def redact(self, document: BodyDocument, earlier: RedactedSpec | None = None) -> bytes:
         """Pass the same `earlier` for both bodies, and a `spec` that is the same in both is walked once."""
-        if text.startswith(b"["):
-            return self._document(self._reader.elements(text), earlier)
-        self._searching = len(text) > _LARGEST_SEARCHED_TREE or self._finder.may_find_in_strings(text)
-        return self._document(self._reader.members(text), earlier)
+        text = document.text
+        if len(text) <= _LARGEST_SEARCHED_TREE and not text.startswith(b"["):
+            self._searching = self._finder.may_find_in_strings(text)
+        return self._document(document.top_level(), earlier)
 
     def _document(self, top: dict[str, Raw] | list[Raw], earlier: RedactedSpec | None) -> bytes:
         root = self._scope.root

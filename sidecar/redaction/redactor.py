@@ -242,4 +242,4 @@ class EventRedactor:
         if (finder is self._finder and document.text.startswith(b"[")) or finder.may_find(document.text):
             with OmittedOnFailure(document):
                 redactor = BodyRedactor(document.reader, self._scope, finder, hidden)
-                document.text = redactor.redact(document.text, spec)
+                document.text = redactor.redact(document, spec)

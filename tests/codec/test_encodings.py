@@ -144,8 +144,10 @@ def test_cbor_tags_are_read_as_kubernetes_reads_them():
         (b"\x61x\xa1\xa1\x00\x00\x02", {"x": {"?": 2}}),
     ],
 )
-def test_a_cbor_field_that_json_cannot_hold_costs_no_body(member, recorded):
-    assert examine(Body(b"\xa2\x61a\x01" + member, b"application/cbor")).request == {"a": 1} | recorded
+@pytest.mark.parametrize("length", [1, 70_000])
+def test_a_cbor_field_that_json_cannot_hold_costs_no_body(member, recorded, length):
+    body = Body(b"\xa2\x61a" + cbor2.dumps("." * length) + member, b"application/cbor")
+    assert examine(body).request == {"a": "." * length} | recorded
 
 
 @pytest.mark.parametrize("blank", [" ", "\u0085", "\u00a0", "\u3000"])

@@ -18,7 +18,18 @@ from sidecar.recording.recorder import BodyLimits, priority_of
 from sidecar.recording.scheduler import DEADLINE_SECONDS, IDLE_SECONDS, DecodeScheduler, FairQueue
 from sidecar.redaction.rules_file import parse_redaction
 from sidecar.support.ledger import Account, Ledger
-from tests.recording.exchanges import ENCODINGS, HIDDEN, Outcome, as_cbor, cart, examine, job, message, stored
+from tests.recording.exchanges import (
+    ENCODINGS,
+    HIDDEN,
+    Outcome,
+    as_cbor,
+    cart,
+    envelope,
+    examine,
+    job,
+    message,
+    stored,
+)
 from tests.rig.waiting import wait_until
 
 RULES = "rules: [{resources: [carts], redact: [spec.pin]}]"
@@ -87,6 +98,13 @@ def test_plain_json_starts_no_process_however_large(scene):
     large = stored({"lines": ["some text"] * 800_000})
     assert Outcome(*scene.start(job(large, large, url="/api/v1/things"))).response == large
     assert Outcome(*scene.start(job(method="GET", code=200))).ref["resource"] == "carts"
+    assert not decoders()
+
+
+def test_an_ordinary_body_in_cbor_or_protobuf_starts_no_process(scene):
+    spec = {"lines": ["some text"] * 1500}
+    for body in as_cbor(stored(spec)), envelope("Cart", (1, message((1, "c-1"))), (2, str(spec))):
+        assert Outcome(*scene.start(job(body, body))).response["metadata"]["name"] == "c-1"
     assert not decoders()
 
 

@@ -119,3 +119,12 @@ def test_a_caller_cannot_hide_which_object_it_wrote_to():
 def test_a_json_patch_is_judged_by_the_object_that_it_made(path, answer, logged):
     patch = [{"op": "replace", "path": path, "value": "abc"}]
     assert examine(patch, answer, method="PATCH", url=f"{CARTS}/c-1").request[0]["value"] == logged
+
+
+@pytest.mark.parametrize("around", ["{}", "see {}", "{} and more", "aB3{}x9Z", '"{}"'])
+def test_each_of_a_few_dozen_secrets_is_found_where_it_is_repeated(around):
+    secrets = [f"horse-{'battery' * (number % 4)}-{number:02}" for number in range(30)]
+    users = [{"password": each} for each in secrets]
+    for secret in secrets[:4]:
+        recorded = examine(cart({"users": users, "note": around.format(secret)})).request
+        assert recorded["spec"]["note"] == around.format(HIDDEN)
