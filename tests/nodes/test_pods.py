@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 
 import pytest
@@ -178,6 +179,22 @@ def test_a_pod_that_ends_with_a_watch_open_gives_every_event_to_its_webhook_and_
     assert stages == ["ResponseStarted", "ResponseComplete"]
     assert shipped[-1]["verb"] == "stop"
     assert [event for event in of_requests(shipped) if event not in receiver.events] == []
+
+
+def test_a_secret_stays_out_of_the_claim_and_only_the_escrow_key_reveals_it(site):
+    private, public = site.directory / "escrow.pem", site.directory / "escrow-public.pem"
+    site.cluster.run("openssl", "genpkey", "-algorithm", "x25519", "-out", private)
+    site.cluster.run("openssl", "pkey", "-in", private, "-pubout", "-out", public)
+    flags = f"--audit-escrow-key-file={public}", f"--image={SIDECAR}:{VERSION}", "--with-collector"
+    site.cluster.apply(*bases.render(site.directory, servers.stand_in(site.cluster), *flags))
+    site.wait_for_api()
+    site.wait_for_collector()
+    password = secrets.token_urlsafe()
+
+    event_for(site, site.cluster.request("POST", FLUNDERS, flunder("a", {"password": password}), user="ana"))
+
+    assert password not in json.dumps(site.collected()) + site.read("state").stdout
+    assert password in site.read("state", f"--escrow-key={private}").stdout
 
 
 def test_a_server_without_trust_flags_learns_through_the_relay_to_believe_the_sidecar(site):
