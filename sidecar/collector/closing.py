@@ -21,7 +21,7 @@ from sidecar.backends.forms import smaller_forms
 from sidecar.support.pacing import TokenBucket
 from sidecar.trail.blocks import SUFFIX, BlockWriter
 from sidecar.trail.bodies import CONNECTING_SUBRESOURCES, DryRun, dry_run
-from sidecar.trail.closed_files import entry_in, stamp_in, user_of
+from sidecar.trail.closed_files import entry_in, namespace_of, stamp_in, user_of
 from sidecar.trail.digests import Closed, Series
 from sidecar.trail.entry import Entry
 from sidecar.trail.retention import DAY_SECONDS
@@ -32,6 +32,8 @@ _READING_VERBS: Final = frozenset({"get", "list", "watch", "head", "options"})
 # A user's share, in parts of the room. It counts bytes before compression, which a user can defeat.
 _SHARE_AT_ONCE: Final = 1 / 256
 _SHARE_PER_SECOND: Final = 1 / 8 / (365 * DAY_SECONDS)
+# Whoever runs a namespace can make any number of service accounts, so together they get this many shares.
+_SHARES_OF_NAMESPACE: Final = 4
 
 
 def is_change(entry: Entry) -> bool:
@@ -49,17 +51,24 @@ class Shares:
 
     def __init__(self, room: int) -> None:
         self._burst, self._per_second = room * _SHARE_AT_ONCE, room * _SHARE_PER_SECOND
-        self._buckets: dict[str, TokenBucket] = {}
+        self._buckets: dict[tuple[str, int], TokenBucket] = {}  # by a holder and its number of shares
 
-    def take(self, user: str, size: int, now: float) -> bool:
-        if user not in self._buckets:
-            self._buckets[user] = TokenBucket(self._per_second, self._burst)
-        return self._buckets[user].try_take(now, size)
+    def charge(self, user: str, size: int, now: float) -> str:
+        """Whoever has no share left for these bytes: the user, their namespace, or nobody."""
+        if not self._take(user, 1, size, now):
+            return user
+        namespace = namespace_of(user)
+        return namespace if namespace and not self._take(namespace, _SHARES_OF_NAMESPACE, size, now) else ""
 
     def forget_idle_users(self, now: float) -> None:
-        self._buckets = {
-            user: bucket for user, bucket in self._buckets.items() if not bucket.try_take(now, self._burst)
-        }
+        for (holder, shares), bucket in list(self._buckets.items()):
+            if bucket.try_take(now, self._burst * shares):
+                del self._buckets[holder, shares]
+
+    def _take(self, holder: str, shares: int, size: int, now: float) -> bool:
+        if (holder, shares) not in self._buckets:
+            self._buckets[holder, shares] = TokenBucket(self._per_second * shares, self._burst * shares)
+        return self._buckets[holder, shares].try_take(now, size)
 
 
 def hidden_path(directory: Path, name: str) -> Path:
@@ -76,8 +85,8 @@ def close_lines(
             entry, series, user = entry_in(line), Series.CHANGES, ""
             if entry and not is_change(entry):
                 series = Series.READS
-            elif entry and shares and not shares.take(user_of(entry), len(line), now):
-                series, user = Series.EXCESS, user_of(entry)
+            elif entry and shares and (user := shares.charge(user_of(entry), len(line), now)):
+                series = Series.EXCESS
             if (series, user) not in files:
                 files[series, user] = _NewFile(stack, directory, series, user, stamp)
             files[series, user].add(line if line.endswith(b"\n") else line + b"\n", entry)

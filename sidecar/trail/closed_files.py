@@ -51,3 +51,8 @@ def user_of(entry: Entry) -> str:
     """Whose share an event counts against."""
     name = f"pod {entry.annotations.get(POD, '')}" if OWN_EVENT in entry.annotations else entry.user.username
     return name[:_LONGEST_USER] or "system:anonymous"
+
+
+def namespace_of(user: str) -> str:
+    """For a service account, the name under which its namespace has a share. Otherwise empty."""
+    return user.rpartition(":")[0] if user.startswith("system:serviceaccount:") else ""

@@ -18,7 +18,7 @@ from sidecar.audit.annotations import POD
 from sidecar.support.clock import whole_seconds
 from sidecar.trail import digests
 from sidecar.trail.blocks import SUFFIX, BadFrame, unpacked
-from sidecar.trail.closed_files import STAMP, entry_in, lines_in, stamp_in, stamp_of, user_of
+from sidecar.trail.closed_files import STAMP, entry_in, lines_in, namespace_of, stamp_in, stamp_of, user_of
 from sidecar.trail.digests import Anchor, Closed, Digest, Move, Progress, Series
 from sidecar.trail.folder import Folder
 from sidecar.trail.verdict import Expired, Gap, GapKind, Report, TrailScope, timeless_gap
@@ -270,7 +270,7 @@ class _FileCheck:
         is_as_listed = (
             contents.events == file.events
             and (file.first <= contents.first and contents.last <= file.last)
-            and contents.users <= {file.user}
+            and all(file.user in (user, namespace_of(user)) for user in contents.users)
             and (file.inherited_from or not contents.unreadable)  # release 0.2.0 kept torn lines
         )
         return "" if is_as_listed else _MISDESCRIBED

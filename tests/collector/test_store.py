@@ -117,6 +117,16 @@ def test_no_flood_pushes_out_the_writes_of_others(claim, pod, fields):
     assert [each.user for each in assert_whole(claim).expired] in ([], ["eve"])
 
 
+def test_the_many_service_accounts_of_one_namespace_do_not_push_out_the_writes_of_others(claim, pod):
+    claim.post(*(others := pod.requests(3) + pod.requests(3, user="system:serviceaccount:shop:clerk")))
+    for number in range(0, 800, 20):
+        accounts = [f"system:serviceaccount:eve:{each}" for each in range(number, number + 20)]
+        claim.post(*(pod.request(account, response_object=noise(5500)) for account in accounts)).wait(1)
+    assert set(others) <= set(claim.lines())
+    assert [each.user for each in assert_whole(claim).expired] == ["system:serviceaccount:eve"]
+    assert claim.files("metadata-*")
+
+
 def test_a_flood_does_not_hide_its_own_users_writes(claim, pod):
     flood(claim, pod, 1, user="eve")
     claim.post(pod.request(user="eve", verb="delete", audit_id="the-deed", response_object=noise(9000)))
