@@ -4,14 +4,18 @@ import contextlib
 import json
 import re
 import socket
+import subprocess
 
 import pytest
 
+from sidecar.audit.annotations import TRUNCATED
 from sidecar.audit.event_line import encode_line
+from tests.backends.test_recipes import backlog, flags_in, recipe_for
 from tests.rig.daemon import Daemon
 from tests.rig.programs import hand_built
 from tests.rig.receiver import Receiver
 from tests.rig.sinks import ROOT, event
+from tests.rig.trail import TrailPod
 from tests.rig.waiting import free_port, wait_until
 
 pytestmark = pytest.mark.slow
@@ -28,27 +32,28 @@ def listening(directory, port, *command):
 
     daemon = Daemon(directory, *command)
     try:
-        wait_until(accepts, "the receiver's port")
+        wait_until(accepts, "the receiver's port", timeout=120)
         yield daemon
     finally:
         daemon.stop()
 
 
-def deliver(rig, url, format, *flags):
+def webhook_flag(rig, url):
     kubeconfig = rig.directory / "kubeconfig"
     kubeconfig.write_text(json.dumps({"clusters": [{"cluster": {"server": url}}]}))
-    backends = rig.build(
-        f"--audit-webhook-config-file={kubeconfig}", f"--audit-webhook-format={format}", *flags
-    )
+    return f"--audit-webhook-config-file={kubeconfig}"
+
+
+def deliver(rig, url, format):
+    backends = rig.build(webhook_flag(rig, url), f"--audit-webhook-format={format}")
     for each in EVENTS:
         backends.record(each)
     rig.close(backends)
 
 
 def audit_ids(path):
-    return [
-        int(n) for n in re.findall(r'auditID\\*":\\*"audit-(\d+)', path.read_text() if path.exists() else "")
-    ]
+    content = path.read_bytes() if path.exists() else b""
+    return [int(n) for n in re.findall(rb'auditID\\*":\\*"audit-(\d+)', content)]
 
 
 def test_an_opentelemetry_collector_makes_a_record_of_each_event(rig, tmp_path):
@@ -70,6 +75,43 @@ def test_an_opentelemetry_collector_makes_a_record_of_each_event(rig, tmp_path):
     assert audit_ids(out) == list(range(300))
     assert all(json.loads(record["body"]["stringValue"])["kind"] == "Event" for record in records)
     assert "1772600767090000000" in {record["timeUnixNano"] for record in records}
+
+
+def kafka(directory, port):
+    """One broker, with the defaults for all but its addresses and its folder."""
+    java, controller = ["java", "-cp", f"{hand_built('KAFKA_LIBS')}/*"], f"127.0.0.1:{free_port()}"
+    settings = {
+        "node.id": 1,
+        "process.roles": "broker,controller",
+        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controller}",
+        "controller.listener.names": "CONTROLLER",
+        "controller.quorum.voters": f"1@{controller}",
+        "log.dirs": directory,
+    }
+    path = directory.with_suffix(".properties")
+    path.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    subprocess.run([*java, "kafka.tools.StorageTool", "format", "-c", path, "-t", "A" * 21 + "g"], check=True)
+    return listening(directory.with_name("broker"), port, *java, "kafka.Kafka", path)
+
+
+def test_the_kafka_recipe_delivers_a_backlog_and_large_events_after_kafka_was_down(rig, tmp_path, caplog):
+    recipe, port, broker_port = recipe_for("Kafka"), free_port(), free_port()
+    config = re.search(r"(?s)```yaml\n(.*?)```", recipe)[1]
+    config = config.replace("0.0.0.0:4318", f"127.0.0.1:{port}").replace(
+        "kafka:9092", f"127.0.0.1:{broker_port}"
+    )
+    (tmp_path / "config.yaml").write_text(config)
+    broker, topic = kafka(tmp_path / "kafka", broker_port), tmp_path / "kafka" / "audit-0" / f"{0:020}.log"
+
+    with listening(tmp_path, port, hand_built("OTELCOL_BINARY"), "--config=file:config.yaml"):
+        pod = TrailPod(rig).start(webhook_flag(rig, f"http://127.0.0.1:{port}"), *flags_in(recipe))
+        pod.record(*backlog())
+        rig.run_until(lambda: "the webhook is failing" in caplog.text, speed=3)
+        with broker:
+            delivered = rig.start_closing(pod.backends, timeout=180)
+            wait_until(lambda: rig.reactor.iterate(0.1) or delivered.called, "the delivery", timeout=200)
+    assert (sorted(set(audit_ids(topic))), rig.lost("webhook")) == (list(range(2006)), 0)
+    assert topic.read_bytes().count(TRUNCATED.encode()) == audit_ids(topic).count(2005)
 
 
 @pytest.mark.parametrize(("plugin", "format"), [("http", "ndjson"), ("opentelemetry", "otlp")])
