@@ -1,15 +1,16 @@
 """The callers of a soak. Each repeats one step, and all but one go through the aggregator."""
 
-import asyncio
 import http.client
+import itertools
 import json
 import random
 import threading
 import time
 from contextlib import contextmanager
 
-from tests.rig.client import Client, client_context, identity
+from tests.rig.client import Client, bearer, identity
 from tests.rig.control_plane import token
+from tests.rig.http2 import SETTINGS, Http2Client, frame
 from tests.rig.server import GROUP_VERSION
 from tests.rig.waiting import wait_until
 from tests.tools.benchmark import objects
@@ -22,6 +23,10 @@ QUIET = f"/apis/{GROUP_VERSION}/namespaces/quiet/flunders"
 MERGE = {"Content-Type": "application/merge-patch+json"}
 JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 APPLY = {"Content-Type": "application/apply-patch+yaml"}
+_WATCHES_PER_CONNECTION = 100  # the most that kube-apiserver allows
+_LARGE_WINDOWS = frame(
+    SETTINGS, payload=(4).to_bytes(2) + (1 << 30).to_bytes(4)
+)  # so that none needs an update
 
 
 class Unexpected(Exception):
@@ -88,8 +93,10 @@ class Load:
         ]
         for _ in range(8):
             self._repeat(self._read_slowly, 1, record.api_down)
-        # With a thread for each, the watches would spend both cores on contending for the GIL.
-        threading.Thread(target=asyncio.run, args=[self._keep_watches_open()], daemon=True).start()
+        # Retries come at about 250 a second, which leaves a restarting server enough CPU to start.
+        watches = len(self.beacons_seen)
+        for first in range(0, watches, _WATCHES_PER_CONNECTION):
+            self._repeat(self._watch, max(1, watches / 250), record.api_down, first)
         try:
             yield self
         finally:
@@ -97,10 +104,10 @@ class Load:
             for thread in brief:
                 thread.join()
 
-    def await_watches(self):
+    def await_watches(self, seconds=PATIENCE):
         """Until every watch has delivered a change made from now on."""
         last = self.record.done["beacons"]
-        wait_until(lambda: min(self.beacons_seen) > last, "every watch to get the next change", PATIENCE)
+        wait_until(lambda: min(self.beacons_seen) > last, "every watch to get the next change", seconds)
 
     @contextmanager
     def _noting_faults(self, step, outages):
@@ -112,11 +119,11 @@ class Load:
             if not (excusable and (outages.since(began) or self._stopping.is_set())):
                 self.record.fault(f"{step.__name__}: {error!r}")
 
-    def _repeat(self, step, pause, outages):
+    def _repeat(self, step, pause, outages, *args):
         def repeat():
             while not self._stopping.wait(random.uniform(0, 2 * pause)):
                 with self._noting_faults(step, outages):
-                    step()
+                    step(*args)
 
         thread = threading.Thread(target=repeat, daemon=True)
         thread.start()
@@ -158,37 +165,22 @@ class Load:
         self.record.acknowledged[reply.audit_id] = "beacon"
         self.record.done["beacons"] = number
 
-    async def _keep_watches_open(self):
-        watches, context = len(self.beacons_seen), client_context()
-        # Retries come at about 250 a second, which leaves a restarting server enough CPU to start.
-        pause = max(1, watches / 250)
-
-        async def keep_open(number):
-            while not self._stopping.is_set():
-                await asyncio.sleep(random.uniform(0, 2 * pause))
-                with self._noting_faults(self._watch, self.record.api_down):
-                    await self._watch(number, context)
-
-        await asyncio.gather(*map(keep_open, range(watches)))
-
-    async def _watch(self, number, context):
-        """In HTTP/1.0, so that the events come as plain lines."""
-        reader, writer = await asyncio.open_connection("127.0.0.1", self.front.port, ssl=context)
-        try:
-            writer.write(
-                f"GET {QUIET}?watch=true&resourceVersion=0 HTTP/1.0\r\n"
-                f"Authorization: Bearer {token('admin')}\r\n\r\n".encode()
-            )
-            if b" 200 " not in (status_line := await reader.readline()):
-                raise Unexpected(f"a watch got {status_line}")
-            await reader.readuntil(b"\r\n\r\n")
-            while (line := await reader.readline()).endswith(b"\n"):
-                event = json.loads(line)
+    def _watch(self, first):
+        """Many on one HTTP/2 connection, as client-go has them. All get every change, so they take turns."""
+        numbers = range(len(self.beacons_seen))[first : first + _WATCHES_PER_CONNECTION]
+        with Http2Client(self.front.port, headers=bearer(token("admin"))) as client:
+            client.connect().socket.settimeout(None)
+            client.socket.sendall(_LARGE_WINDOWS)
+            streams = {n: client.open("GET", f"{QUIET}?watch=true&resourceVersion=0") for n in numbers}
+            for number, stream in itertools.cycle(streams.items()):
+                stream.reading = False
+                client.wait(lambda stream=stream: stream.over or stream.body.endswith(b"\n"))
+                if stream.over or stream.status != 200:
+                    raise Unexpected(f"a watch with status {stream.status} ended: {stream.body[-200:]}")
+                event = json.loads(stream.body.splitlines()[-1])
+                stream.body.clear()
                 if event["type"] != "ERROR":
                     self.beacons_seen[number] = event["object"]["spec"]["replicas"]
-        finally:
-            writer.transport.abort()
-        raise Unexpected("a watch ended")
 
     def _read_slowly(self):
         """Takes a trickle of a watch on every write, until it hangs up with the rest unread."""

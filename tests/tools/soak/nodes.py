@@ -14,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from sidecar.config.memory import DEFAULT_LIMIT, MIB
-from tests.nodes.rig.cluster import NODES, Cluster
+from tests.nodes.rig.cluster import DEADLINE, NODES, Cluster
 from tests.nodes.rig.servers import NAMESPACE, all_images, stand_in
 from tests.nodes.rig.setup import load, running_cluster
 from tests.nodes.rig.site import site_on
@@ -60,7 +60,7 @@ def disturb(steps, callers, seconds):
     record, began = steps.record, time.monotonic()
     rounds = zip(*map(itertools.cycle, [CROWDS, FLOODS, steps.cycle]), strict=True)
     for number, (kind, flood, step) in enumerate(rounds):
-        callers.await_watches()
+        callers.await_watches(DEADLINE)
         if number >= len(CROWDS) and time.monotonic() > began + seconds:
             return
         with Strangers(steps.site) as strangers:
