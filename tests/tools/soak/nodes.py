@@ -14,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from sidecar.config.memory import DEFAULT_LIMIT, MIB
+from tests.install.bases import pod_of
 from tests.nodes.rig.cluster import DEADLINE, NODES, Cluster
 from tests.nodes.rig.servers import NAMESPACE, all_images, stand_in
 from tests.nodes.rig.setup import load, running_cluster
@@ -44,14 +45,19 @@ def soak(directory, record, seconds, watches):
             cluster = stack.enter_context(running_cluster(directory / "cluster", images))
         stack.enter_context(redirect_stdout(stack.enter_context((directory / "site.txt").open("w"))))
         site = stack.enter_context(site_on(cluster, directory))
-        site.install(stand_in(cluster))
+        server = stand_in(cluster)
+        pod_of(server)["containers"][0]["args"].append("--watch-cache=true")  # or each watch goes to etcd
+        site.install(server)
         cluster.enter_network()  # and with this thread, all that it starts
         [service] = cluster.items(f"/api/v1/namespaces/{NAMESPACE}/services")
 
         steps = Steps(site, record)
         callers = Load(cluster, record, watches, _PORT, service["spec"]["clusterIP"])
         with callers.running((steps.read, 5, steps.collector_down), (steps.watch_memory, 0.5, Outages())):
-            disturb(steps, callers, seconds)
+            try:
+                disturb(steps, callers, seconds)
+            except TimeoutError as error:  # the trail can still be judged
+                record.faults.insert(0, f"the disturbances ended early: {error}")
         examine(site, record)
 
 
@@ -59,9 +65,9 @@ def disturb(steps, callers, seconds):
     """Each disturbance comes while a crowd holds on to the sidecar, and after a flood."""
     record, began = steps.record, time.monotonic()
     rounds = zip(*map(itertools.cycle, [CROWDS, FLOODS, steps.cycle]), strict=True)
-    for number, (kind, flood, step) in enumerate(rounds):
+    for kind, flood, step in rounds:
         callers.await_watches(DEADLINE)
-        if number >= len(CROWDS) and time.monotonic() > began + seconds:
+        if time.monotonic() > began + seconds:
             return
         with Strangers(steps.site) as strangers:
             with suppress(OSError):  # the sidecar may drop such a caller
