@@ -34,6 +34,8 @@ FOOTER_BYTES: Final = _FOOTER.size
 _FRAME_HEAD: Final = struct.Struct("<II")
 _SKIPPABLE_MAGIC: Final = 0x184D2A50
 _POSTINGS_IN_BUCKET: Final = 256
+_YEAR_1: Final = -62_135_596_800
+_YEAR_10000: Final = 253_402_300_800
 
 _ANY_ID: Final = "*id"
 _ANY_OBJECT: Final = "*name"
@@ -140,6 +142,8 @@ class Index:
         fits_the_file = self._bucket_starts[-1] + len(end_of_file) == file_bytes
         if not (self._buckets and fits_the_file and zlib.crc32(packed) == _FOOTER.unpack(footer)[1]):
             raise BadIndex
+        if not all(_is_a_time(block.earliest) and _is_a_time(block.latest) for block in self.blocks):
+            raise BadIndex
 
     def bucket_span(self, key: str) -> Span:
         place = _hash(key) % len(self._buckets)
@@ -154,6 +158,11 @@ class Index:
         for (posting,) in struct.iter_unpack("<I", bucket):
             if 0 <= posting - high_bits < self.first_lines[-1]:
                 yield posting - high_bits
+
+
+def _is_a_time(seconds: float) -> bool:
+    """Infinity stands for a line without a time. Any other must fit a datetime."""
+    return math.isinf(seconds) or _YEAR_1 <= seconds < _YEAR_10000
 
 
 def _keys_of(entry: Entry) -> list[str]:

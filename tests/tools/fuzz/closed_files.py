@@ -52,7 +52,12 @@ def damaged(data):
 
 
 @target(
-    [msgspec.json.encode(BLOCKS), b"[[-5,1,0,2e9]]", b"[[4611686018427387904,1,0,2e9]]"],
+    [
+        msgspec.json.encode(BLOCKS),
+        b"[[-5,1,0,2e9]]",
+        b"[[4611686018427387904,1,0,2e9]]",
+        b"[[0,1,1e308,1e308]]",
+    ],
     b"-1|0|1e308|4294967296|9223372036854775807|[1,1,0,0],",
 )
 def forged(data):
@@ -67,5 +72,7 @@ def forged(data):
     except (ValueError, OverflowError):
         return
     footer = struct.pack("<II", len(contents), zlib.crc32(contents)) + FILE[8 - FOOTER_BYTES :]
-    for found, _ in _answers(FILE[:CONTENTS_START] + contents + footer):
+    for found, wanted in _answers(FILE[:CONTENTS_START] + contents + footer):
         assert set(found) <= set(LINES)
+        if any(abs(time) > 1e12 for block in listed for time in block[2:]):  # no index, and so a full scan
+            assert set(wanted) <= set(found)
