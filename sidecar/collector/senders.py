@@ -57,7 +57,7 @@ class SenderCheck:
         forwarders: Collection[str],
         keys: SharedKeys,
     ) -> None:
-        self._reactor, self._forwarders, self._keys = reactor, forwarders, keys
+        self._forwarders, self._keys = forwarders, keys
         self._authorities: Reloading[Certificates] | None = None
         self._tokens: Tokens | None = None
         if client_ca_file:
@@ -130,7 +130,8 @@ class SenderCheck:
 
     def _new_ticket(self, sender: Sender) -> bytes:
         """`CLAIM.MAC`, where the claim is the sender and the time at which the ticket expires."""
-        claim = base64.b64encode(msgspec.json.encode((sender, self._reactor.seconds() + GRACE_SECONDS)))
+        # Wall time, since the reactor's clock means nothing on another node or after a reboot.
+        claim = base64.b64encode(msgspec.json.encode((sender, time.time() + GRACE_SECONDS)))
         mac = self._keys.ticket_mac(claim)
         return claim + b"." + mac if mac else b""
 
@@ -139,7 +140,7 @@ class SenderCheck:
         if not (mac and hmac.compare_digest(mac, self._keys.ticket_mac(claim))):
             return None
         sender, expires = msgspec.json.decode(base64.b64decode(claim), type=tuple[Sender, float])
-        return sender if self._reactor.seconds() < expires else None
+        return sender if time.time() < expires else None
 
 
 def is_service_account(sender: Sender) -> bool:

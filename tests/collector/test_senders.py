@@ -1,11 +1,15 @@
 """How long a sender is believed, how long it is waited for, and where it goes after each answer."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 
 from sidecar.audit.annotations import OWN_EVENT, POD
 from sidecar.backends.webhook.destinations import FromCollector
+from sidecar.collector import senders
 from sidecar.collector.batches import BatchRefused
 from sidecar.collector.intake import POD_GRACE_SECONDS, StoppingPods
 from sidecar.collector.keys import SharedKeys
@@ -24,7 +28,7 @@ ACCOUNT = "system:serviceaccount:shop:server"
 
 
 @pytest.mark.parametrize(("lost", "status"), [("bound", 403), ("exists", 401), ("answers", 503)])
-def test_a_sender_that_was_accepted_is_accepted_for_a_while_longer(api, tmp_path, lost, status):
+def test_a_sender_that_was_accepted_is_accepted_for_a_while_longer(api, tmp_path, monkeypatch, lost, status):
     reactor, account = Reactor(), {"exists": True, "bound": True, "answers": True}
 
     def review(request):
@@ -46,13 +50,15 @@ def test_a_sender_that_was_accepted_is_accepted_for_a_while_longer(api, tmp_path
     sender, ticket = caller(None)
     assert sender == Sender(ACCOUNT, "shop/server-1")
     account[lost] = False
-    reactor.advance(GRACE_SECONDS - 1)
+    reactor.advance(86400)  # another node has been up for longer
+    issued = time.time()
+    monkeypatch.setattr(senders, "time", SimpleNamespace(time=lambda: issued + GRACE_SECONDS - 60))
     assert caller(ticket) == (sender, b"")
     claim = ticket.partition(b".")[0]
     assert {caller(wrong) for wrong in (None, claim, claim + b".", b"A" + ticket, b"\xff.\xff")} == {status}
     (other := tmp_path / "other").mkdir()
     assert caller(claim + b".", other, make=False) == caller(ticket, other) == status
-    reactor.advance(2)
+    monkeypatch.setattr(senders, "time", SimpleNamespace(time=lambda: issued + GRACE_SECONDS))
     assert caller(ticket) == status
 
 
