@@ -80,8 +80,8 @@ def own_event(kind, pod):
 def test_after_sigterm_it_outlasts_the_pods_that_are_ending(events, seconds):
     clock = Clock()
     pods, ended = StoppingPods(clock), []
-    for time, event in events.items():
-        clock.callLater(100 + time, pods.observe, own_event(*event))
+    for second, event in events.items():
+        clock.callLater(100 + second, pods.observe, own_event(*event))
     clock.pump([1] * 100)
     Deferred.fromCoroutine(pods.outlast(5)).addCallback(lambda _: ended.append(clock.seconds() - 100))
     clock.pump([0.25] * 800)
