@@ -18,7 +18,7 @@ CLOUD_INIT = "#cloud-config\n"
 
 
 def packed(text):
-    return base64.b64encode(gzip.compress(text.encode())).decode()
+    return base64.b64encode(gzip.compress(text.encode(), mtime=0)).decode()
 
 
 @pytest.mark.parametrize(
