@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import socket
 import socketserver
 import threading
@@ -20,6 +19,7 @@ from tests.rig.pki import Authority
 from tests.rig.receiver import Receiver, serving
 from tests.rig.server import Response
 from tests.rig.sinks import event, numbers
+from tests.rig.waiting import readable
 
 
 @pytest.fixture(autouse=True)
@@ -125,7 +125,7 @@ def proxy_to(receiver, tls=None, status=200):
                 # One thread for both directions, since a TLS socket cannot be shared by two.
                 with contextlib.suppress(OSError):
                     while True:
-                        [source, *_], _, _ = select.select([caller, upstream], [], [])
+                        source = readable([caller, upstream])[0]
                         if not (data := source.recv(1 << 16)):
                             return
                         (upstream if source is caller else caller).sendall(data)

@@ -1,6 +1,5 @@
 """TLS records on a real socket, however the network cuts them up."""
 
-import select
 import socket
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
@@ -12,6 +11,7 @@ from OpenSSL import SSL
 
 from sidecar.net.tls_socket import BATCH_BYTES, RECORD_BYTES, TlsSocket
 from tests.rig.pki import Authority
+from tests.rig.waiting import readable
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def connected(serving):
         server = TlsSocket(stack.enter_context(listener.accept()[0]), serving, is_client=False)
         client.begin_handshake()
         for end in server, client, server:
-            assert select.select([end.socket], [], [], 5)[0]
+            assert readable([end.socket], 5)
             end.receive(BATCH_BYTES)
         assert (client.established, server.established) == (True, True)
         yield client, server
@@ -42,7 +42,7 @@ def connected(serving):
 def read_all(sender, receiver, size, limits):
     """Reads only while the socket has bytes, as the loop does, so anything left inside OpenSSL is missed."""
     received = b""
-    while len(received) < size and select.select([receiver.socket], [], [], 5)[0]:
+    while len(received) < size and readable([receiver.socket], 5):
         received += receiver.receive(next(limits))
         sender.send_unsent()
     return received

@@ -2,7 +2,6 @@
 
 import os
 import queue
-import select
 import signal
 from pathlib import Path
 
@@ -30,7 +29,7 @@ from tests.recording.exchanges import (
     message,
     stored,
 )
-from tests.rig.waiting import wait_until
+from tests.rig.waiting import readable, wait_until
 
 RULES = "rules: [{resources: [carts], redact: [spec.pin]}]"
 COSTLY = ENCODINGS["yaml"](cart({"pin": 1, "lines": ["some text"] * 2000}))
@@ -168,7 +167,7 @@ def test_a_decoder_ends_after_a_while_without_work_and_returns_for_more(scene):
 
 def kill_during_a_job(decoder):
     with open(f"/proc/{decoder}/fd/0", "rb") as its_input:
-        assert select.select([its_input], [], [], 60)[0], "the job never reached the decoder"
+        assert readable([its_input], 60), "the job never reached the decoder"
     os.kill(decoder, signal.SIGKILL)
 
 

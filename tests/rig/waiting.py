@@ -1,6 +1,7 @@
 """Polling and ports."""
 
 import random
+import selectors
 import socket
 import time
 
@@ -31,3 +32,11 @@ def free_port():
         if port not in _handed_out:
             _handed_out.add(port)
             return port
+
+
+def readable(files, timeout=None):
+    """Those that can be read. Unlike select(), it takes the high descriptors of a long test run."""
+    with selectors.PollSelector() as selector:
+        for file in files:
+            selector.register(file, selectors.EVENT_READ)
+        return [key.fileobj for key, _ in selector.select(timeout)]
