@@ -35,6 +35,8 @@ _SIGNED_PREFIX: Final = b"audit-sidecar digest v1 "
 _STORED: Final = re.compile(rb'\{"digest":(.*),"signature":"([A-Za-z0-9+/=]{88})"\}\n')
 _NAME: Final = re.compile(rf"{DIRECTORY}/([0-9]{{8}})\.json")
 
+_FileSize = Annotated[int, Meta(ge=0, le=2**40)]
+
 
 class _Model(Struct, omit_defaults=True, rename="camel"):
     pass
@@ -62,7 +64,7 @@ class Closed(_Value, tag="closed", frozen=True):
     name: str
     series: Series
     time: Time
-    size: int
+    size: _FileSize
     sha256: str
     events: int
     first: Time  # the earliest and the latest of its events' times
@@ -132,7 +134,7 @@ class Progress(_Model):
     """What only a draft says."""
 
     open_file: str
-    size: int
+    size: _FileSize
     sha256: str
     events: int
     stopped: bool = False  # the collector has ended, so the file cannot be any longer

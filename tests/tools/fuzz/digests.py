@@ -14,10 +14,11 @@ from tests.tools.fuzz.target import scratch, target
 STORED = Path(__file__).parents[2] / "collector/stored-claims/digests-v1"
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
 DRAFT = (STORED / digests.DRAFT).read_bytes()
+SIGNED = DRAFT[len(b'{"digest":') : DRAFT.rindex(b',"signature"')]
 
 
 @target(
-    [DRAFT[len(b'{"digest":') : DRAFT.rindex(b',"signature"')]],
+    [SIGNED, SIGNED.replace(b'"audit.log","size":', b'"audit.log","size":-')],
     b'"type":"deleted"|"type":"closed"|"type":"limits"|"move":{"names":[]}|"reason":"age"|1e300|-1|null',
 )
 def draft(data):
