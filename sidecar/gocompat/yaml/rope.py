@@ -5,6 +5,7 @@ from typing import Any, Final
 from sidecar.gocompat.yaml.values import as_json
 
 _LONGEST_COPY: Final = 512
+_MOST_PIECES: Final = 256  # in one join, which takes 80 bytes for each
 
 
 class Rope:
@@ -54,7 +55,7 @@ def object_of(members: dict[str, Json]) -> Json:
     comma = b""
     for key, value in members.items():
         pieces.append(comma + as_json(key) + b":")
-        if isinstance(value, bytes):
+        if isinstance(value, bytes) and len(pieces) < _MOST_PIECES:
             pieces.append(value)
         else:
             rope.add(b"".join(pieces), value)
