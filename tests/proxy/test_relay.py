@@ -173,7 +173,8 @@ def test_kube_apiserver_is_verified(api, start_pod, proxy_ca, change, problem):
     with Client(port, headers=bearer("the-servers-token")) as client:
         assert client.get("/api").status == (503 if problem else 403)
     assert len(api.requests) == (0 if problem else 1)
-    assert not problem or problem in pod.sidecar.stderr()
+    if problem:
+        pod.sidecar.wait_for_stderr(problem)
 
 
 def test_the_servers_folder_has_both_cas_and_follows_the_token(tmp_path):

@@ -54,7 +54,10 @@ def test_at_the_limit_new_watches_get_429_and_everything_else_goes_on(start_pod)
         assert pod.sidecar.metric("audit_sidecar_refusals_total", reason="watches") == 1
         assert client.request("POST", FLUNDERS, flunder()).status == 201
         assert not any(watch.over for watch in watches)
-        client.cancel(watches[-1])
+        # The limit is in bytes, and the create's connection to the server has taken some too.
+        for watch in watches[-3:]:
+            client.cancel(watch)
+        wait_until(lambda: pod.sidecar.metric("audit_sidecar_watches") == len(watches) - 3)
         assert opened(client).status == 200
         assert pod.aggregator("bob").stream(WATCH).status == 200, "only the user who holds most is refused"
     wait_until(lambda: pod.sidecar.metric("audit_sidecar_watches") <= 1)

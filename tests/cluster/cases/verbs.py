@@ -51,8 +51,10 @@ def read(name, verb, code, target, headers=(), method="GET", allow=()):
 
 def leave_a_watch(c):
     with c.front.client("ana") as client:
-        response = client.stream(c.collection + "?watch=1")
-        assert json.loads(response.readline())["type"] == "ADDED"
+        # Without a version, a busy server's cache may give up on catching up, and send an error.
+        response = client.stream(c.collection + "?watch=1&resourceVersion=0")
+        first = json.loads(response.readline())
+        assert first["type"] == "ADDED", first
         response.close()
 
 
