@@ -196,9 +196,11 @@ def most_held_by(request: Request, prepared: PreparedRequest) -> int:
     """The bytes that a request can come to hold with the smallest buffers, apart from its connections."""
     info = prepared.info
     decoded = 3 * _bytes_of(info.path)  # it, its parts, and its name once more in the event
-    head = 2 * (len(prepared.head) + len(request.target)) + HEADER_BYTES * len(request.values) + decoded
+    kept = len(prepared.head) + 2 * len(request.target) + decoded  # what its events can take from the head
+    head = kept + len(prepared.head) + HEADER_BYTES * len(request.values)
     if isinstance(prepared.upstream, Http2Pool):
-        return _EXCHANGE_BYTES + head + WATCH_WINDOW
+        # The rest of the head is freed before the first byte of the window comes.
+        return _EXCHANGE_BYTES + max(head, kept + WATCH_WINDOW)
     # One TLS record waits for the caller, and OpenSSL has the beginning of the next.
     response = 2 * RECORD_BYTES + (FREE_BYTES if prepared.writes or not info.long_running else 0)
     # One window has come while the server was not reading, and the beginning is copied.

@@ -167,17 +167,17 @@ class Crowd(ExitStack):
             ]
             yield client, streams
 
-    def _get(self, user, count, target, reading=True):
+    def _get(self, user, count, target, reading=True, headers=()):
         statuses = Counter()
-        for client, streams in self._open(user, count, "GET", target, reading=reading):
+        for client, streams in self._open(user, count, "GET", target, headers, reading):
             client.wait(lambda streams=streams: all(stream.heads for stream in streams))
             statuses.update(stream.status for stream in streams)
             if "watch" in target:
                 self.watchers += [(client, stream) for stream in streams if stream.status == 200]
         return statuses
 
-    def idle_watches(self, count):
-        return self._get("watcher", count, WATCH)
+    def idle_watches(self, count, headers=()):
+        return self._get("watcher", count, WATCH, headers=headers)
 
     def blocked_watches(self, count):
         """The aggregator has no room for any of them when a large event comes."""

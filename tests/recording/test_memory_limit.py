@@ -131,7 +131,9 @@ def test_a_random_mix_of_callers_never_holds_more_than_it_is_charged(crowd):
 
 
 def test_ten_thousand_watches_fit_and_outlast_an_aggregator_that_pauses_and_then_reads_slowly(crowd):
-    assert crowd.idle_watches(10_000) == {200: 10_000}
+    # As many and as long as the aggregator sends for a pod's service account.
+    extras = [(f"X-Remote-Extra-authentication.kubernetes.io%2f{n}", "x" * 36) for n in range(16)]
+    assert crowd.idle_watches(10_000, extras) == {200: 10_000}
     print(f"idle {crowd.idle_mib:.0f} MiB, with the watches {memory_mib(crowd.pid):.0f} MiB")
     assert memory_mib(crowd.pid) < 160
     crowd.pod.server.broadcast(EVENT)
