@@ -4,9 +4,10 @@ import argparse
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from sidecar.gocompat import flags
+from sidecar.gocompat.flags import FlagSet
 from sidecar.install import layout, overlay
 from sidecar.install.objects import read_objects
 from sidecar.install.plan import destination
@@ -20,41 +21,37 @@ _DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add = FlagSet(parser).add
     add(
-        "manifests",
-        nargs="*",
-        metavar="FILE",
-        help="the server's workload, Service and APIService: files, folders, or - for standard input "
+        "manifests=FILE",
+        "the server's workload, Service and APIService: files, folders, or - for standard input "
         "(the default)",
+        type=str,
+        nargs="*",
     )
     add(
         "--format",
+        "a kustomize component, the patched manifests on standard output, or a folder for "
+        "`kubectl apply -k` that has kube-apiserver patch the server's pods",
         choices=("component", "manifests", "admission-policy"),
         default="component",
-        help="a kustomize component, the patched manifests on standard output, or a folder for "
-        "`kubectl apply -k` that has kube-apiserver patch the server's pods (default: %(default)s)",
     )
     add(
-        "-o",
-        "--output",
+        "-o --output=DIR",
+        "the folder to write; a policy.yaml and redaction.yaml that are there already are kept",
         type=Path,
-        metavar="DIR",
-        help="the folder to write; a policy.yaml and redaction.yaml that are there already are kept",
     )
-    add("--image", type=_matching(r"\S+", "an image"), help="the sidecar's image")
+    add("--image", "the sidecar's image", type=_matching(r"\S+", "an image"))
     add(
-        "--patch-file",
+        "--patch-file=FILE",
+        "a strategic merge patch for the pod, applied last; the sidecar's args in it are appended",
         type=Path,
-        metavar="FILE",
-        help="a strategic merge patch for the pod, applied last; the sidecar's args in it are appended",
     )
     add(
-        "--kubernetes-version",
+        "--kubernetes-version=VERSION",
+        "the cluster's, which matters for 1.29 and for an admission policy",
         type=_release,
         default="1.36",
-        metavar="VERSION",
-        help="the cluster's, which matters for 1.29 and for an admission policy (default: %(default)s)",
     )
     _add_event_flags(parser.add_argument_group("Events"))
     _add_server_flags(parser.add_argument_group("The server"))
@@ -117,76 +114,59 @@ def _choices(args: argparse.Namespace) -> Choices:
 
 
 def _add_event_flags(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
+    add = FlagSet(group).add
     add(
         "--destination",
+        f"where events go: webhook reads the Secret {destination.WEBHOOK_SECRET}, and pod keeps only "
+        "the log that ends with the pod",
         choices=destination.NAMES,
         default=Choices.destination,
-        help=f"where events go: webhook reads the Secret {destination.WEBHOOK_SECRET}, and pod keeps only "
-        "the log that ends with the pod (default: %(default)s)",
     )
     add(
-        "--collector",
+        "--collector=NAMESPACE/NAME",
+        "the collector to send to",
         type=_matching(f"{_DNS_LABEL}/{_DNS_LABEL}", "NAMESPACE/NAME"),
         default=Choices.collector,
-        metavar="NAMESPACE/NAME",
-        help="the collector to send to (default: %(default)s)",
     )
-    add(
-        "--with-collector", action="store_true", help="also install the collector, which a cluster needs once"
-    )
+    add("--with-collector", "also install the collector, which a cluster needs once", action="store_true")
     for config in layout.CONFIGS:
-        add(f"--audit-{config}-file", type=Path, metavar="FILE", help=f"your own {config}.yaml")
-    add(
-        "--audit-escrow-key-file",
-        type=Path,
-        metavar="FILE",
-        help="a public key for `serve`'s flag of this name",
-    )
+        add(f"--audit-{config}-file=FILE", f"your own {config}.yaml", type=Path)
+    add("--audit-escrow-key-file=FILE", "a public key for `serve`'s flag of this name", type=Path)
 
 
 def _add_server_flags(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
+    add = FlagSet(group).add
     add(
-        "--workload",
-        action="append",
-        metavar="[NAMESPACE/]NAME",
-        help="the server's Deployment, DaemonSet or StatefulSet, if several could be; "
+        "--workload=[NAMESPACE/]NAME",
+        "the server's Deployment, DaemonSet or StatefulSet, if several could be; "
         "with --format=manifests, repeat it for each server",
+        action="append",
     )
-    add("--container", metavar="NAME", help="the server's container, if its flags do not show which it is")
+    add("--container=NAME", "the server's container, if its flags do not show which it is")
     add(
-        "--relay-profile",
+        "--relay-profile=FILE",
+        "describes a server without trust flags that overlay does not know; see docs/relay.md",
         type=Path,
-        metavar="FILE",
-        help="describes a server without trust flags that overlay does not know; see docs/relay.md",
     )
     add(
-        "-n",
-        "--namespace",
+        "-n --namespace",
+        "the server's namespace, if the manifests name none or several",
         type=_matching(f"({_DNS_LABEL})?", "a namespace"),
         default="",
-        help="the server's namespace, if the manifests name none or several",
     )
-    add(
+    switch = partial(add, action="store_true")
+    switch(
         "--uid-header",
-        action="store_true",
-        help="tell the server each user's UID; one built on Kubernetes 1.32 or older would fail to start",
+        "tell the server each user's UID; one built on Kubernetes 1.32 or older would fail to start",
     )
-    add("--openshift", action="store_true", help="leave the user and group IDs for OpenShift to assign")
-    add(
-        "--unsealed",
-        action="store_true",
-        help="let the server go on accepting tokens and client certificates on its inner port",
-    )
-    add(
+    switch("--openshift", "leave the user and group IDs for OpenShift to assign")
+    switch("--unsealed", "let the server go on accepting tokens and client certificates on its inner port")
+    switch(
         "--allow-host-network",
-        action="store_true",
-        help="accept a hostNetwork pod that is not sealed, whose whole node can call the server unaudited",
+        "accept a hostNetwork pod that is not sealed, whose whole node can call the server unaudited",
     )
     for name, meaning in {"inner": "the server's new port", "admin": "the sidecar's admin port"}.items():
-        summary = f"{meaning} (default: one that the pod does not mention)"
-        add(f"--{name}-port", type=flags.port, default=0, metavar="PORT", help=summary)
+        add(f"--{name}-port=PORT", f"{meaning} (default: one that the pod does not mention)", default=0)
 
 
 def _matching(pattern: str, what: str) -> Callable[[str], str]:

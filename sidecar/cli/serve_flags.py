@@ -2,26 +2,15 @@
 
 import argparse
 import ipaddress
+from functools import partial
 from pathlib import Path
-from typing import Final
 from urllib.parse import urlsplit
 
 from sidecar.authn.model import RequestHeader
 from sidecar.cli import shared_flags
 from sidecar.config.memory import MIB, READ_EVENT_LIMIT, SMALLEST_LIMIT, MemoryBudget
 from sidecar.config.settings import AuthenticationSettings
-from sidecar.gocompat import flags
-
-_SMALLEST_READ_EVENT_LIMIT: Final = 16 << 10
-
-
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    _add_serving_flags(parser)
-    _add_certificate_flags(parser)
-    _add_authentication_flags(parser)
-    _add_relay_flags(parser)
-    add_recording_flags(parser)
-    shared_flags.add_output_flags(parser)
+from sidecar.gocompat.flags import FlagSet, quantity
 
 
 def authentication_settings(args: argparse.Namespace) -> AuthenticationSettings:
@@ -34,198 +23,140 @@ def authentication_settings(args: argparse.Namespace) -> AuthenticationSettings:
     )
 
 
-def _add_serving_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("serving")
-    add = group.add_argument
+    add = FlagSet(group).add
     add(
-        "--backend-url",
+        "--backend-url=URL",
+        "the aggregated server, on loopback, such as https://127.0.0.1:9441",
         type=_loopback_address,
         required=True,
-        metavar="URL",
-        help="the aggregated server, on loopback, such as https://127.0.0.1:9441",
     )
     shared_flags.add_listener_flags(group, secure_port=443)
     add(
-        "--disable-http2-serving",
-        **flags.SWITCH,
-        default=False,
-        help="speak only HTTP/1.1 to callers, which takes a connection for each watch",
+        "--disable-http2-serving=BOOL",
+        "speak only HTTP/1.1 to callers, which takes a connection for each watch",
     )
 
-
-def _add_certificate_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("certificates")
     shared_flags.add_tls_flags(group)
-    add = group.add_argument
+    add = partial(FlagSet(group).add, type=Path, required=True)
+    add("--pki-dir=DIR", "keeps the sidecar's own key across restarts; no other container may mount it")
     add(
-        "--pki-dir",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="keeps the sidecar's own key across restarts; no other container may mount it",
+        "--backend-pki-dir=DIR",
+        "receives the files for the server: ca.crt, tls.crt, tls.key and sealed.kubeconfig",
     )
-    add(
-        "--backend-pki-dir",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="receives the files for the server: ca.crt, tls.crt, tls.key and sealed.kubeconfig",
-    )
+
+    _add_authentication_flags(parser)
+    _add_relay_flags(parser)
+    add_recording_flags(parser)
+    shared_flags.add_output_flags(parser)
 
 
 def _add_authentication_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
+    group = parser.add_argument_group(
         "authentication",
         "As on an aggregated server. Without --requestheader-client-ca-file, the other --requestheader-* "
         "flags are ignored and all of it comes from kube-system/extension-apiserver-authentication.",
-    ).add_argument
-    add(
-        "--requestheader-client-ca-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="the CAs of front proxies, whose identity headers are believed; reloaded on change",
     )
-    for name, meaning in {
-        "allowed-names": "the common names that a front proxy may have (default: any)",
-        "username-headers": "the headers that carry the user's name (default: X-Remote-User)",
-        "uid-headers": "the headers that carry the user's UID; must include X-Remote-Uid (default: none)",
-        "group-headers": "the headers that carry the user's groups (default: X-Remote-Group)",
-        "extra-headers-prefix": "the prefixes of headers that carry extras (default: X-Remote-Extra-)",
-    }.items():
-        add(f"--requestheader-{name}", **flags.LIST, help=meaning)
+    add = FlagSet(group, "--requestheader-").add
     add(
-        "--client-ca-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="the CAs whose certificates name their holder; reloaded on change (default: the ConfigMap's)",
+        "client-ca-file=FILE",
+        "the CAs of front proxies, whose identity headers are believed; reloaded on change",
     )
+    add("allowed-names=A,B", "the common names that a front proxy may have (default: any)")
+    add("username-headers=A,B", "the headers that carry the user's name (default: X-Remote-User)")
+    add("uid-headers=A,B", "the headers that carry the user's UID; must include X-Remote-Uid (default: none)")
+    add("group-headers=A,B", "the headers that carry the user's groups (default: X-Remote-Group)")
+    add("extra-headers-prefix=A,B", "the prefixes of headers that carry extras (default: X-Remote-Extra-)")
+    FlagSet(group).add(
+        "--client-ca-file=FILE",
+        "the CAs whose certificates name their holder; reloaded on change (default: the ConfigMap's)",
+    )
+    add = FlagSet(group, "--authentication-").add
     add(
-        "--authentication-kubeconfig",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="the cluster to read the ConfigMap from and review tokens with (default: the pod's own)",
+        "kubeconfig=FILE",
+        "the cluster to read the ConfigMap from and review tokens with (default: the pod's own)",
     )
+    add("skip-lookup=BOOL", "do not read the ConfigMap; tokens are still reviewed")
     add(
-        "--authentication-skip-lookup",
-        **flags.SWITCH,
-        default=False,
-        help="do not read the ConfigMap; tokens are still reviewed",
+        "tolerate-lookup-failure=BOOL",
+        "become ready even if the ConfigMap cannot be read, believing no front proxy until it can",
     )
-    add(
-        "--authentication-tolerate-lookup-failure",
-        **flags.SWITCH,
-        default=False,
-        help="become ready even if the ConfigMap cannot be read, believing no front proxy until it can",
-    )
-    add(
-        "--authentication-token-webhook-cache-ttl",
-        type=flags.duration,
-        default="10s",
-        metavar="DURATION",
-        help="how long the answer to a TokenReview is reused (default: %(default)s)",
-    )
+    add("token-webhook-cache-ttl=DURATION", "how long the answer to a TokenReview is reused", default="10s")
 
 
 def _add_relay_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group(
+    group = parser.add_argument_group(
         "servers without trust flags",
         "With --api-relay-port or --proxy-client-cert-file, the server may keep its own serving certificate: "
         "give the same one as --tls-cert-file, which need not exist yet at start.",
-    ).add_argument
+    )
+    add = FlagSet(group).add
     add(
-        "--api-relay-port",
-        type=flags.port,
-        metavar="PORT",
-        help="relay the server's API traffic on 127.0.0.1, showing it the sidecar as the front proxy",
+        "--api-relay-port=PORT",
+        "relay the server's API traffic on 127.0.0.1, showing it the sidecar as the front proxy",
     )
     add(
-        "--tls-secret",
+        "--tls-secret=NAMESPACE/NAME",
+        "watch this Secret, and write the certificate's two files from the keys that have their names",
         type=shared_flags.config_map_name,
         default="",
-        metavar="NAMESPACE/NAME",
-        help="watch this Secret, and write the certificate's two files from the keys that have their names",
     )
     add(
-        "--proxy-client-cert-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="a front-proxy certificate to present to the server in place of the pod's own; "
+        "--proxy-client-cert-file=FILE",
+        "a front-proxy certificate to present to the server in place of the pod's own; "
         "reloaded on change. Its key can act as any user in the whole cluster",
     )
+    add("--proxy-client-key-file=FILE", "the key of --proxy-client-cert-file")
     add(
-        "--proxy-client-key-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="the key of --proxy-client-cert-file",
-    )
-    add(
-        "--front-proxy-only",
-        **flags.SWITCH,
-        default=False,
-        help="pass on no identity but the front proxy's, for a server that accepts no other caller",
+        "--front-proxy-only=BOOL",
+        "pass on no identity but the front proxy's, for a server that accepts no other caller",
     )
 
 
 def add_recording_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what is recorded").add_argument
+    add = FlagSet(parser.add_argument_group("what is recorded")).add
     add(
-        "--audit-policy-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="an audit.k8s.io/v1 Policy; reloaded on change (default: writes in full, reads at Metadata)",
+        "--audit-policy-file=FILE",
+        "an audit.k8s.io/v1 Policy; reloaded on change (default: writes in full, reads at Metadata)",
     )
+    add("--audit-redaction-file=FILE", "rules that add to or lift the built-in redaction; reloaded on change")
     add(
-        "--audit-redaction-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="rules that add to or lift the built-in redaction; reloaded on change",
-    )
-    add(
-        "--audit-key-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="an Ed25519 private key in PEM, which signs checkpoints and keys the fingerprints of secrets;"
+        "--audit-key-file=FILE",
+        "an Ed25519 private key in PEM, which signs checkpoints and keys the fingerprints of secrets;"
         " or a directory that holds one or is empty (default: a key that the pod keeps in --pki-dir)",
     )
     add(
-        "--audit-escrow-key-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="an X25519 public key in PEM, to which whatever is hidden or cut is encrypted",
+        "--audit-escrow-key-file=FILE",
+        "an X25519 public key in PEM, to which whatever is hidden or cut is encrypted",
     )
     add(
-        "--tolerate-invalid-config",
-        **flags.SWITCH,
-        default=False,
-        help="start despite an invalid policy or redaction file, and audit at Metadata until it is mended",
+        "--tolerate-invalid-config=BOOL",
+        "start despite an invalid policy or redaction file, and audit at Metadata until it is mended",
     )
 
-    add = parser.add_argument_group("limits").add_argument
+    add = FlagSet(parser.add_argument_group("limits")).add
     add(
-        "--memory-limit",
+        "--memory-limit=QUANTITY",
+        "the container's memory limit, from which the limits on watches, bodies and queues follow",
         dest="memory",
-        type=_memory_budget,
+        type=lambda text: MemoryBudget(_at_least(f"{SMALLEST_LIMIT // MIB}Mi", text)),
         default="512Mi",
-        metavar="QUANTITY",
-        help="the container's memory limit, from which the limits on watches, bodies and queues follow "
-        "(default: %(default)s)",
     )
     add(
-        "--audit-read-event-limit",
-        type=_read_event_limit,
-        default=READ_EVENT_LIMIT,
-        metavar="QUANTITY",
-        help="a read or a refused request keeps its bodies only while its event stays under this size "
-        "(default: 256Ki)",
+        "--audit-read-event-limit=QUANTITY",
+        "a read or a refused request keeps its bodies only while its event stays under this size",
+        type=partial(_at_least, "16Ki"),
+        default=f"{READ_EVENT_LIMIT >> 10}Ki",
     )
 
-    parser.add_argument_group("the trail").add_argument(
-        "--audit-annotation",
+    FlagSet(parser.add_argument_group("the trail")).add(
+        "--audit-annotation=KEY=VALUE",
+        "an annotation for every event, such as the cluster's name; may be repeated",
         type=_annotation,
         action="append",
         default=[],
-        metavar="KEY=VALUE",
-        help="an annotation for every event, such as the cluster's name; may be repeated",
     )
 
 
@@ -254,15 +185,7 @@ def _loopback_address(text: str) -> tuple[str, int]:
     )
 
 
-def _read_event_limit(text: str) -> int:
-    limit = flags.quantity(text)
-    if limit < _SMALLEST_READ_EVENT_LIMIT:
-        raise argparse.ArgumentTypeError(f"{text} is too little; the least is 16Ki")
-    return limit
-
-
-def _memory_budget(text: str) -> MemoryBudget:
-    limit = flags.quantity(text)
-    if limit < SMALLEST_LIMIT:
-        raise argparse.ArgumentTypeError(f"{text} is too little; the least is {SMALLEST_LIMIT // MIB}Mi")
-    return MemoryBudget(limit)
+def _at_least(least: str, text: str) -> int:
+    if quantity(text) < quantity(least):
+        raise argparse.ArgumentTypeError(f"{text} is too little; the least is {least}")
+    return quantity(text)

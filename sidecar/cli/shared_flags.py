@@ -3,10 +3,10 @@
 import argparse
 import ipaddress
 import re
+from collections.abc import Callable
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Final, TypeVar
 
 from sidecar.config.settings import (
     BORROWED_SPOOL_MIB,
@@ -20,7 +20,7 @@ from sidecar.config.settings import (
     WebhookSettings,
     spool_mib,
 )
-from sidecar.gocompat.flags import LIST, SWITCH, comma_list, count, duration, optional_path, port
+from sidecar.gocompat.flags import FlagSet, comma_list
 from sidecar.support.errors import ConfigError
 from sidecar.tls.suites import IGNORED_SUITES, TLS12_SUITES, TLS_VERSIONS
 
@@ -116,57 +116,39 @@ def _flag(name: str) -> str:
 
 
 def add_listener_flags(group: argparse._ArgumentGroup, secure_port: int) -> None:
-    add = group.add_argument
+    add = FlagSet(group).add
     add(
-        "--bind-address",
+        "--bind-address=IP",
+        "where both ports listen (default: every IPv4 and IPv6 address)",
         type=ipaddress.ip_address,
         default="0.0.0.0",
-        metavar="IP",
-        help="where both ports listen (default: every IPv4 and IPv6 address)",
     )
+    add("--secure-port=PORT", "the public port", default=secure_port)
+    add("--admin-port=PORT", "plain HTTP /livez, /readyz and /metrics", default=9440)
     add(
-        "--secure-port",
-        type=port,
-        default=secure_port,
-        metavar="PORT",
-        help="the public port (default: %(default)s)",
-    )
-    add(
-        "--admin-port",
-        type=port,
-        default=9440,
-        metavar="PORT",
-        help="plain HTTP /livez, /readyz and /metrics (default: %(default)s)",
-    )
-    add(
-        "--shutdown-timeout",
-        type=duration,
+        "--shutdown-timeout=DURATION",
+        "how long to finish requests and flush events after SIGTERM",
         default="20s",
-        metavar="DURATION",
-        help="how long to finish requests and flush events after SIGTERM (default: %(default)s)",
     )
 
 
 def add_tls_flags(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
+    add = FlagSet(group, "--tls-").add
     add(
-        "--tls-cert-file",
-        type=optional_path,
-        metavar="FILE",
-        help="the public listener's certificate, then its issuers; reloaded on change (default: self-signed)",
+        "cert-file=FILE",
+        "the public listener's certificate, then its issuers; reloaded on change (default: self-signed)",
     )
-    add("--tls-private-key-file", type=optional_path, metavar="FILE", help="the key of --tls-cert-file")
+    add("private-key-file=FILE", "the key of --tls-cert-file")
     add(
-        "--tls-min-version",
+        "min-version=VERSION",
+        "VersionTLS12 or VersionTLS13; older versions mean VersionTLS12",
         choices=TLS_VERSIONS,
         default="VersionTLS12",
-        metavar="VERSION",
-        help="VersionTLS12 or VersionTLS13; older versions mean VersionTLS12 (default: %(default)s)",
     )
     add(
-        "--tls-cipher-suites",
-        **LIST | {"type": _cipher_suites},
-        help="the TLS 1.2 suites to offer, by Go's names; insecure ones are never offered (default: Go's)",
+        "cipher-suites=A,B",
+        "the TLS 1.2 suites to offer, by Go's names; insecure ones are never offered (default: Go's)",
+        type=_cipher_suites,
     )
 
 
@@ -184,8 +166,8 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_log_flags(group: argparse._ArgumentGroup) -> None:
-    add = partial(_add, group, "log")
-    add("path", "write events to this file; - is stdout", metavar="FILE")
+    add = FlagSet(group, "--audit-log-").add
+    add("path=FILE", "write events to this file; - is stdout", type=str)
     add("format", "legacy is one line of text without bodies", choices=("json", "legacy"), default="json")
     add(
         "mode",
@@ -195,46 +177,50 @@ def _add_log_flags(group: argparse._ArgumentGroup) -> None:
         default="blocking",
     )
     add(
-        "maxsize",
+        "maxsize=MIB",
         "rotate the file at this size; 0 never rotates. "
         "The log takes at most maxsize x (maxbackup + 1), which is 500 MiB by default",
-        type=count,
         default=LOG_MIB,
-        metavar="MIB",
     )
-    add("maxbackup", "rotated files to keep; 0 keeps all", type=count, default=LOG_BACKUPS, metavar="N")
+    add("maxbackup=N", "rotated files to keep; 0 keeps all", default=LOG_BACKUPS)
+    add("maxage=DAYS", "delete rotated files after this long; 0 never does", default=366)
+    add("compress=BOOL", "gzip rotated files; needs room for one more file meanwhile")
     add(
-        "maxage",
-        "delete rotated files after this long; 0 never does",
-        type=count,
-        default=366,
-        metavar="DAYS",
-    )
-    add("compress", "gzip rotated files; needs room for one more file meanwhile", **SWITCH, default=False)
-    add(
-        "batch-buffer-size",
+        "batch-buffer-size=N",
         "events held in memory while the disk hangs or stdout is not read",
-        type=count,
         default=10000,
-        metavar="N",
     )
-    add("batch-max-size", _UNUSED, type=count, metavar="N")
-    add("batch-max-wait", _UNUSED, type=duration, metavar="DURATION")
-    add("batch-throttle-enable", _UNUSED, **SWITCH)
-    add("batch-throttle-qps", _UNUSED, type=float, metavar="QPS")
-    add("batch-throttle-burst", _UNUSED, type=count, metavar="N")
-    _add_common_flags(group, "log", "must be at least the event size; otherwise unused")
+    add("batch-max-size=N", _UNUSED)
+    add("batch-max-wait=DURATION", _UNUSED)
+    add("batch-throttle-enable=BOOL", _UNUSED)
+    add("batch-throttle-qps=QPS", _UNUSED)
+    add("batch-throttle-burst=N", _UNUSED)
+    _add_common_flags(add, "must be at least the event size; otherwise unused")
 
 
 def _add_webhook_flags(group: argparse._ArgumentGroup) -> None:
-    add = partial(_add, group, "webhook")
+    add = FlagSet(group, "--audit-webhook-").add
+    add("config-file=FILE", "POST events to the server that this kubeconfig names")
     add(
-        "config-file",
-        "POST events to the server that this kubeconfig names",
-        type=optional_path,
-        metavar="FILE",
+        "format",
+        "eventlist is kube-apiserver's, ndjson is one event to a line, and otlp is OTLP/HTTP with JSON",
+        choices=("eventlist", "ndjson", "otlp"),
+        default="eventlist",
     )
-    _add_receiver_flags(group)
+    add(
+        "headers-file=FILE",
+        "lines of `Name: value` to send with each POST, such as an API key; reloaded on change",
+    )
+    FlagSet(group).add(
+        "--audit-collector=NAMESPACE/NAME",
+        "POST events to the collector that announces itself in this ConfigMap, "
+        "in place of --audit-webhook-config-file",
+        type=config_map_name,
+    )
+    FlagSet(group).add(
+        "--audit-collector-token-file=FILE",
+        "a service account's token with the audience audit-collector; reloaded on change",
+    )
     add(
         "mode",
         "batch never waits for the receiver; blocking holds a write's response until the receiver has its "
@@ -242,90 +228,35 @@ def _add_webhook_flags(group: argparse._ArgumentGroup) -> None:
         choices=_MODES,
         default="batch",
     )
+    add("spool-dir=DIR", "where events wait on disk for the receiver (default: spool, inside --pki-dir)")
     add(
-        "spool-dir",
-        "where events wait on disk for the receiver (default: spool, inside --pki-dir)",
-        type=optional_path,
-        metavar="DIR",
-    )
-    add(
-        "spool-maxsize",
+        "spool-maxsize=MIB",
         "the most that the spool takes, an eighth of it for dead letters; when it is full, new events are "
         f"lost (default: {SPOOL_MIB}, or {BORROWED_SPOOL_MIB} inside --pki-dir)",
-        type=count,
-        metavar="MIB",
     )
-    group.add_argument(
-        "--audit-webhook-initial-backoff",
-        "--audit-webhook-batch-initial-backoff",
-        help="the wait before the first retry; it doubles up to 10s (default: 250ms)",
-        type=duration,
+    add(
+        "initial-backoff --audit-webhook-batch-initial-backoff=DURATION",
+        "the wait before the first retry; it doubles up to 10s",
         default="250ms",
-        metavar="DURATION",
     )
+    add("batch-buffer-size=N", "events held in memory while the spool's disk hangs", default=10000)
+    add("batch-max-size=N", "events in one POST", default=_BATCH_EVENTS)
+    add("batch-max-wait=DURATION", "how long an event waits for others", default="100ms")
     add(
-        "batch-buffer-size",
-        "events held in memory while the spool's disk hangs",
-        type=count,
-        default=10000,
-        metavar="N",
+        "batch-throttle-enable=BOOL",
+        "limit the rate of POSTs (default: only if qps or burst is given)",
+        default=None,
     )
-    add("batch-max-size", "events in one POST", type=count, default=_BATCH_EVENTS, metavar="N")
-    add(
-        "batch-max-wait",
-        "how long an event waits for others",
-        type=duration,
-        default="100ms",
-        metavar="DURATION",
-    )
-    add("batch-throttle-enable", "limit the rate of POSTs (default: only if qps or burst is given)", **SWITCH)
-    add("batch-throttle-qps", f"POSTs a second (default: {_THROTTLE_QPS:g})", type=float, metavar="QPS")
-    add("batch-throttle-burst", f"POSTs in a burst (default: {_THROTTLE_BURST})", type=count, metavar="N")
-    _add_common_flags(group, "webhook", "with truncation on, lowers the 4 MiB limit of one POST")
+    add("batch-throttle-qps=QPS", f"POSTs a second (default: {_THROTTLE_QPS:g})")
+    add("batch-throttle-burst=N", f"POSTs in a burst (default: {_THROTTLE_BURST})")
+    _add_common_flags(add, "with truncation on, lowers the 4 MiB limit of one POST")
 
 
-def _add_common_flags(group: argparse._ArgumentGroup, backend: str, batch_size_help: str) -> None:
-    add = partial(_add, group, backend)
-    add("truncate-enabled", "take the bodies out of an event that is too large", **SWITCH, default=False)
-    add("truncate-max-event-size", "the size that is too large", type=count, default=102400, metavar="BYTES")
-    add("truncate-max-batch-size", batch_size_help, type=count, default=10485760, metavar="BYTES")
+def _add_common_flags(add: Callable[..., None], batch_size_help: str) -> None:
+    add("truncate-enabled=BOOL", "take the bodies out of an event that is too large")
+    add("truncate-max-event-size=BYTES", "the size that is too large", default=102400)
+    add("truncate-max-batch-size=BYTES", batch_size_help, default=10485760)
     add("version", "the API version of events", choices=(_VERSION,), default=_VERSION)
-
-
-def _add(group: argparse._ArgumentGroup, backend: str, name: str, summary: str, **settings: Any) -> None:
-    default = f" (default: {settings['default']})" if settings.get("default") else ""
-    group.add_argument(f"--audit-{backend}-{name}", help=summary + default, **settings)
-
-
-def _add_receiver_flags(group: argparse._ArgumentGroup) -> None:
-    """The webhook's flags that kube-apiserver lacks."""
-    add = group.add_argument
-    add(
-        "--audit-webhook-format",
-        choices=("eventlist", "ndjson", "otlp"),
-        default="eventlist",
-        help="eventlist is kube-apiserver's, ndjson is one event to a line, and otlp is OTLP/HTTP with JSON "
-        "(default: %(default)s)",
-    )
-    add(
-        "--audit-webhook-headers-file",
-        type=optional_path,
-        metavar="FILE",
-        help="lines of `Name: value` to send with each POST, such as an API key; reloaded on change",
-    )
-    add(
-        "--audit-collector",
-        type=config_map_name,
-        metavar="NAMESPACE/NAME",
-        help="POST events to the collector that announces itself in this ConfigMap, "
-        "in place of --audit-webhook-config-file",
-    )
-    add(
-        "--audit-collector-token-file",
-        type=optional_path,
-        metavar="FILE",
-        help="a service account's token with the audience audit-collector; reloaded on change",
-    )
 
 
 def config_map_name(text: str) -> str:

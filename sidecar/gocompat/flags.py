@@ -67,3 +67,29 @@ def comma_list(text: str) -> list[str]:
 # Keyword sets for `add_argument`. A switch is `--flag` or `--flag=false`; repeated lists add up.
 SWITCH: Final[dict[str, Any]] = {"type": boolean, "nargs": "?", "const": True, "metavar": "BOOL"}
 LIST: Final[dict[str, Any]] = {"type": comma_list, "action": "extend", "metavar": "A,B"}
+
+# How a value is read, by the placeholder that stands for it in the help.
+_PLACEHOLDERS: Final[dict[str, dict[str, Any]]] = {
+    "BOOL": SWITCH | {"default": False},
+    "A,B": LIST,
+    "PORT": {"type": port},
+    "DURATION": {"type": duration},
+    "QPS": {"type": float},
+    **{name: {"type": optional_path} for name in ("FILE", "DIR")},
+    **{name: {"type": count} for name in ("N", "MIB", "BYTES", "DAYS")},
+}
+
+
+class FlagSet:
+    """Declares flags as the help shows them, such as `-o --output=DIR`. `prefix` begins each usage."""
+
+    def __init__(self, group: argparse._ActionsContainer, prefix: str = "") -> None:
+        self._group, self._prefix = group, prefix
+
+    def add(self, usage: str, summary: str, **given: Any) -> None:
+        """`given` is for `add_argument`. The help names the default, unless `summary` describes it."""
+        names, _, placeholder = usage.partition("=")
+        options = {"metavar": placeholder, **_PLACEHOLDERS.get(placeholder, {})} if placeholder else {}
+        if given.get("default") and "(default: " not in summary:
+            summary += " (default: %(default)s)"
+        self._group.add_argument(*(self._prefix + names).split(), help=summary, **options | given)
