@@ -323,6 +323,8 @@ class Exchange(InputHandler, BodyFlow):
             self.deadline = min(deadline, self._exchanges.clock.seconds() + REFUSING_SECONDS)
 
     def _refuse_as_unreachable(self) -> None:
+        if self._prepared.audit is not None:
+            self._prepared.audit.mark_never_sent()
         self._refuse(UNREACHABLE)
 
     def _give_up(self, refusal: Refusal, reason: str) -> None:

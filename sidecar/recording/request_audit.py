@@ -24,6 +24,7 @@ from sidecar.audit.annotations import (
     ESCROW,
     EVENT_ID,
     INCOMPLETE,
+    NEVER_SENT,
     NOT_FOUND,
     OUTCOME_UNKNOWN,
     READ_BACK,
@@ -40,7 +41,6 @@ from sidecar.authn.users import NOBODY, refuses_impersonation
 from sidecar.backends.journal import JournalEntry
 from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.codec.json_text import encode
-from sidecar.http.refusals import UNREACHABLE
 from sidecar.http.responses import ResponseHead
 from sidecar.recording.capture import FREE_BYTES, BodyFlow, Capture, Captures
 from sidecar.recording.findings import Findings, Job, Priority, name_in_json, ref_from_url
@@ -81,6 +81,7 @@ class Audit(Protocol):
     """A request's record, as the proxy sees it. RequestAudit describes the methods."""
 
     def add_request_body(self, piece: bytes, flow: BodyFlow) -> bool: ...
+    def mark_never_sent(self) -> None: ...
     def begin_response(self, head: ResponseHead) -> None: ...
     def add_response_body(self, piece: bytes, flow: BodyFlow) -> bool: ...
     def end(
@@ -121,6 +122,7 @@ class RequestAudit(Audit):
         self._journal_on_first_chunk = False
         self._waits_for_event = False
         self._incomplete = ""
+        self._never_sent = False
         self._outcome_unknown = ""  # why
         self._decoding: Job | None = None
         self._withheld: list[str] | None = None
@@ -187,6 +189,10 @@ class RequestAudit(Audit):
             self._add_to_journal(name_in_json(piece))
         return self._captures.add(self._captures.request, piece, flow)
 
+    def mark_never_sent(self) -> None:
+        """The server could not be reached, so a write has failed although its status is a 5xx."""
+        self._never_sent = True
+
     def begin_response(self, head: ResponseHead) -> None:
         self._code = code = head.code
         if code < 400 and self._info.long_running:
@@ -214,7 +220,7 @@ class RequestAudit(Audit):
         self._incomplete = incomplete
         user = self._caller.user.username
         self._decoding = job = self._job(request_whole, response_whole)
-        if self._writes and self._code >= 400 and request_whole:
+        if self._writes and self._code >= 400 and request_whole and not self._never_sent:
             self._outcome_unknown = _why_it_may_be_stored(job)
             job.outcome_unknown = bool(self._outcome_unknown)
         self._priority = priority = priority_of(self._writes, self._code)
@@ -293,6 +299,8 @@ class RequestAudit(Audit):
         annotate_omissions(findings, self._captures, self._withheld or [], self._priority)
         if self._incomplete:
             findings.annotations[INCOMPLETE] = self._incomplete
+        if self._never_sent:
+            findings.annotations[NEVER_SENT] = "true"
         if self._outcome_unknown:
             findings.annotations[OUTCOME_UNKNOWN] = self._outcome_unknown
 
@@ -409,8 +417,7 @@ def _why_it_may_be_stored(job: Job) -> str:
     # A server looks at the form in which the answer is wanted only once it has stored the object.
     if job.code == 406 or (job.code == 400 and "includeObject" in unquote(job.target)):
         return "the server could not answer in the form that was asked for"
-    was_sent = job.response is None or job.response.data != UNREACHABLE.status
-    return "an error or a timeout does not undo a write" if job.code >= 500 and was_sent else ""
+    return "an error or a timeout does not undo a write" if job.code >= 500 else ""
 
 
 def user_agent(header: bytes) -> str:

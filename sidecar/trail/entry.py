@@ -6,11 +6,10 @@ from typing import Any, Final
 import msgspec
 from msgspec import Raw, field
 
-from sidecar.audit.annotations import DAMAGED, EVENT_ID, OUTCOME_UNKNOWN, OWN_EVENT
+from sidecar.audit.annotations import DAMAGED, EVENT_ID, NEVER_SENT, OWN_EVENT
 from sidecar.audit.event import Event, ObjectRef, User
 from sidecar.audit.levels import Stage
 from sidecar.audit.request_info import WRITE_VERBS, parse_query
-from sidecar.http.refusals import UNREACHABLE
 
 # The values of the annotation that `join` adds.
 JOINED: Final = "joined"
@@ -82,16 +81,11 @@ class Entry(Event, kw_only=True):
         asked for only after the write, which can fail with 406, or with 400 for a Table's option.
         """
         code = self.code
-        if 0 < code < 400 or self.verb not in WRITE_VERBS or self._was_never_sent():
+        if 0 < code < 400 or self.verb not in WRITE_VERBS or NEVER_SENT in self.annotations:
             return False
         if code == 400:
             return "includeObject" in parse_query(self.request_uri.partition("?")[2])
         return code in (406, 499) or code >= 500 or (not code and DAMAGED in self.annotations)
-
-    def _was_never_sent(self) -> bool:
-        """Whether the sidecar answered in place of a server that it could not reach."""
-        message = self.response_status.message if self.response_status else ""
-        return message == UNREACHABLE.message and OUTCOME_UNKNOWN not in self.annotations
 
     @property
     def ref(self) -> ObjectRef:

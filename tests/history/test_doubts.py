@@ -8,7 +8,14 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sidecar.audit.annotations import CONTENT_HIDDEN, CONTINUES, ESCROW, OUTCOME_UNKNOWN, READ_BACK
+from sidecar.audit.annotations import (
+    CONTENT_HIDDEN,
+    CONTINUES,
+    ESCROW,
+    NEVER_SENT,
+    OUTCOME_UNKNOWN,
+    READ_BACK,
+)
 from sidecar.audit.chain import NO_DIGEST
 from sidecar.audit.escrow import differences, seal
 from sidecar.http.refusals import UNREACHABLE
@@ -222,11 +229,17 @@ def test_a_write_that_may_have_been_stored_is_not_called_failed(run, state, verb
 
 def test_a_write_that_never_reached_the_server_has_failed(run, state):
     status = {"code": 503, "message": UNREACHABLE.message}
-    log = [write(1, size=1), event("update", at=2, responseStatus=status)]
+    log = [write(1, size=1), event("update", at=2, responseStatus=status, annotations={NEVER_SENT: "true"})]
     assert run("show", log).lines[1].endswith(f"[failed: {UNREACHABLE.message}]")
     assert state(2, log) == ("exact", {"size": 1})
     echoed = event("update", responseStatus=status, annotations={OUTCOME_UNKNOWN: "it timed out"})
     assert run("show", [echoed]).lines[0].endswith("[outcome unknown: it timed out]")
+
+
+def test_a_message_alone_does_not_prove_that_a_write_failed(state):
+    """Release 0.2.0 has no annotation for it, and a server can answer with any words."""
+    status = {"code": 503, "message": UNREACHABLE.message}
+    assert state(2, [write(1, size=1), event("update", at=2, responseStatus=status)])[0] == "uncertain"
 
 
 def test_an_object_that_was_read_back_at_its_version_is_the_result(run, diffs, state):

@@ -100,6 +100,9 @@ class FakeAudit(Part):
         self.request += piece
         return self.has_memory
 
+    def mark_never_sent(self):
+        self.note("audit.mark_never_sent")
+
     def begin_response(self, head):
         self.note("audit.begin_response")
         self.code = head.code

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from sidecar.http.refusals import UNREACHABLE
 from tests.recording.exchanges import (
     CARTS,
     HIDDEN,
@@ -145,6 +146,13 @@ def test_a_write_that_was_refused_or_never_sent_has_a_known_outcome(pod):
     reply, notes, _, _ = write(pod, None, found)
     assert reply.status == 503
     assert not notes.keys() & {"outcome-unknown", "read-back"}
+    assert notes["never-sent"] == "true"
+
+
+def test_a_server_that_repeats_the_sidecars_refusal_may_have_stored_the_write(pod):
+    answer = Response(503, UNREACHABLE.status, [("Content-Type", "application/json")])
+    notes = write(pod, answer, found)[1]
+    assert notes.keys() & {"outcome-unknown", "never-sent"} == {"outcome-unknown"}
 
 
 @pytest.mark.parametrize("prefix", ["", "/direct", "/https/member.example:6443"])
