@@ -5,6 +5,7 @@ without running the C compiler.
 """
 
 import os
+import platform
 import resource
 import sys
 import tempfile
@@ -20,7 +21,8 @@ COMPILER_FLAGS = [
     # Otherwise each call, even from one of our functions to another, goes through the dynamic linker's table.
     *("-fvisibility=hidden", "-fno-plt"),
 ]
-INTERPRETED = {"admin", "cli", "collector", "demo", "history", "install", "trail"}
+# Compiled code takes several times the memory of bytecode, so only what requests pass through is compiled.
+INTERPRETED = {"admin", "cli", "collector", "demo", "history", "install", "kube", "tls", "trail"}
 
 
 def _is_compiled(source):
@@ -73,6 +75,13 @@ def mend_slices(source):
     return source.replace(faulty, "slice_len = Py_MAX(endn - startn, 0);")
 
 
+def _linker_flags():
+    """Packs the table of relocations, which would stay in memory. glibc reads that form from 2.36 on."""
+    library, release = platform.libc_ver()
+    can_unpack = library == "glibc" and tuple(map(int, release.split(".")[:2])) >= (2, 36)
+    return ["-Wl,-z,pack-relative-relocs"] if can_unpack else []
+
+
 class CompileHook(BuildHookInterface):
     """Builds outside the checkout, where a leftover extension would hide later edits to its source."""
 
@@ -87,6 +96,7 @@ class CompileHook(BuildHookInterface):
         for extension in extensions:
             extension.include_dirs.insert(0, self._scratch.name)
             extension.extra_compile_args = [*extension.extra_compile_args, *COMPILER_FLAGS]
+            extension.extra_link_args = [*extension.extra_link_args, *_linker_flags()]
         build = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
         build.build_lib, build.build_temp = f"{self._scratch.name}/lib", f"{self._scratch.name}/objects"
         build.parallel = 2  # the one large library, beside the small module that stands for each source file
