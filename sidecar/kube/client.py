@@ -152,8 +152,6 @@ class ApiClient:
         return rest.request(method, url, headers, body, None, (self._timeout, silence)).response
 
     def _load(self) -> Any:
-        import yaml
-
         config_error = kubernetes_module("config.config_exception").ConfigException
         settings = kubernetes_module("client.configuration").Configuration()
         settings.retries = False  # which also keeps the credentials from following a redirect
@@ -172,10 +170,7 @@ class ApiClient:
         except (config_error, ConfigError, OSError) as error:
             # The package names an entry by printing it whole, credentials included.
             raise ApiError(f"{source}: {str(error).partition('/{')[0]}") from None
-        except yaml.MarkedYAMLError as error:
-            line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            raise ApiError(f"{source}: invalid YAML{line}") from None
-        except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             raise ApiError(f"{source}: not a valid kubeconfig") from None
         return rest
 

@@ -1,9 +1,12 @@
+import base64
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from sidecar.kube.client import ApiClient, ApiError, default_kubeconfig
 from tests.rig.server import Response
@@ -135,3 +138,31 @@ print(type(kubernetes_module("config.kube_config").new_client_from_config(sys.ar
 """
     said = subprocess.check_output([sys.executable, "-c", program, api.kubeconfig], text=True)
     assert said.split() == ["False", "kubernetes.client.api_client"]
+
+
+def test_an_expired_oidc_token_is_refreshed_and_saved(api, tmp_path):
+    def answer(request):
+        if request.target == "/.well-known/openid-configuration":
+            return Response(200, {"token_endpoint": f"{issuer}/token"})
+        if request.target == "/token":
+            return Response(200, {"access_token": "a", "id_token": "new-id", "refresh_token": "new-refresh"})
+        return Response(200, request.values("Authorization"))
+
+    issuer, api.handler = f"https://127.0.0.1:{api.port}", answer
+    expired = base64.urlsafe_b64encode(b'{"exp":1}').decode()
+    config = {
+        "idp-issuer-url": issuer,
+        "idp-certificate-authority": str(tmp_path / "api" / "tls" / "ca.crt"),
+        "client-id": "kubectl",
+        "client-secret": "",
+        "id-token": f"header.{expired}.signature",
+        "refresh-token": "old-refresh",
+    }
+    api.write_kubeconfig(**{"auth-provider": {"name": "oidc", "config": config}})
+    # A process of its own, which has imported none of the libraries that a refresh needs.
+    program = "import sys, sidecar.kube.client as k; print(*k.ApiClient(sys.argv[1]).get('/api'))"
+    environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    said = subprocess.check_output([sys.executable, "-c", program, api.kubeconfig], env=environment)
+    assert said == b"Bearer new-id\n"
+    [user] = yaml.safe_load(api.kubeconfig.read_text())["users"]
+    assert user["user"]["auth-provider"]["config"]["refresh-token"] == "new-refresh"
