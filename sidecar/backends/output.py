@@ -74,7 +74,6 @@ class StoreReader(Protocol):
 
     def add(self, done: Done | None) -> None: ...
     def make_room(self) -> None: ...
-    def has_backlog(self) -> bool: ...
     async def drain(self) -> None: ...
     def close(self) -> int: ...
 
@@ -129,9 +128,6 @@ class Output:
     @property
     def stalled(self) -> bool:
         return self.state is OutputState.STALLED
-
-    def has_backlog(self) -> bool:
-        return self._reader is not None and self._reader.has_backlog()
 
     def put(
         self,

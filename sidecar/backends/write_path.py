@@ -79,10 +79,6 @@ class WritePath:
     def stalled(self) -> bool:
         return any(output.stalled for output in self._outputs)
 
-    def has_backlog(self) -> bool:
-        """Whether so many events have yet to be sent that sending should have more of the loop's time."""
-        return any(output.has_backlog() for output in self._outputs)
-
     def start(self, annotations: dict[str, str]) -> None:
         """Writes the start event, with these further annotations, and the events that a kill left undone."""
         for own_events in self._own_events:

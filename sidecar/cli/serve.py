@@ -22,7 +22,6 @@ from sidecar.audit.policy_file import DEFAULT_POLICY, EVERYTHING_AT_METADATA, pa
 from sidecar.authn.setup import build_authentication
 from sidecar.backends.own_events import settings_annotations
 from sidecar.backends.setup import open_write_path, pod_annotation
-from sidecar.backends.write_path import WritePath
 from sidecar.cli import drain
 from sidecar.cli.serve_flags import add_flags, authentication_settings
 from sidecar.cli.shared_flags import log_settings, webhook_settings
@@ -79,8 +78,8 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     audit_key = load_audit_key(args.audit_key_file, args.pki_dir)
     memory = MemoryAccounts(args.memory.ledger_bytes)
     exchanges = OpenExchanges(reactor)
-    loop = EventLoop(reactor, memory.connections, exchanges.should_batch, lambda: write_path.has_backlog())
-    write_path: WritePath = open_write_path(
+    loop = EventLoop(reactor, memory.connections, exchanges.should_batch)
+    write_path = open_write_path(
         log_settings(args),
         webhook_settings(args, args.pki_dir),
         loop=loop,
@@ -135,7 +134,7 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     server = ServerProbe(reactor, args.backend_url, lambda: authentication.as_sidecar.current)
     serve_admin(reactor, admin, lambda: None if authentication.trust.current.ready else _NO_TRUST, server)
     gc.freeze()  # what has been made so far lasts, and need not be searched for cycles again
-    reactor.run()
+    loop.run()
 
 
 def _from_file(

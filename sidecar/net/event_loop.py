@@ -1,4 +1,4 @@
-"""The loop that drives every TLS connection. To Twisted's reactor it is a single reader.
+"""The main loop. It drives every TLS connection, and gives Twisted's reactor a turn when that has work.
 
 One turn reads from a group of ready sockets, then handles what was read, then sends what that produced.
 Doing each step for many connections in a row keeps its code in the processor's caches. For the same
@@ -8,10 +8,11 @@ reason a turn serves either callers or servers, so that it handles only requests
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector, SelectorKey
 from typing import Final, Literal, Protocol
 
-from sidecar.net.reactor import Reactor
+from sidecar.net.reactor import Reactor, descriptor_of
 from sidecar.support.clock import repeat
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.ledger import Account
@@ -21,15 +22,9 @@ NEVER: Final = math.inf
 
 _CONNECTIONS_PER_TURN: Final = 32  # bounds the data that is held between the steps
 _LOW_PRIORITY_SECONDS: Final = 0.005
-# How long the reactor's other work may wait. Its turns are costly, but each writes only 128 KiB to a socket,
-# so a webhook that has a backlog needs many.
-_BUSY_SECONDS: Final = 0.004
-_BUSY_SECONDS_WITH_BACKLOG: Final = 0.001
 # Waking for each message costs several times what it costs to handle one more in the same turn. So a loop
 # that has run out of work, with many requests in progress, lets their messages gather for this long.
 _GATHERING_SECONDS: Final = 0.001
-# A working disk answers sooner than a trip through the reactor would. Any ready connection ends this wait.
-_WORKER_SECONDS: Final = 0.001
 
 _Ready = tuple[SelectorKey, int]
 
@@ -67,30 +62,44 @@ class EventLoop:
     """Serves ready connections, and checks their deadlines once a second so that setting one is free.
 
     `now` is the monotonic time of the latest check. A bug in one connection closes only that connection.
-    `should_batch` says that much input is coming, and `has_backlog` that the reactor has much to send.
+    `should_batch` says that much input is coming.
     """
 
-    def __init__(
-        self,
-        reactor: Reactor,
-        memory: Account,
-        should_batch: Callable[[], bool],
-        has_backlog: Callable[[], bool],
-    ) -> None:
+    def __init__(self, reactor: Reactor, memory: Account, should_batch: Callable[[], bool]) -> None:
         self.reactor = reactor
         self.memory = memory  # to which each connection charges itself
         self.connections: set[Connection] = set()
         self.now = reactor.seconds()
         self._should_batch = should_batch
-        self._has_backlog = has_backlog
         self._selector = DefaultSelector()
         self._unflushed: list[Connection] = []
         self._before_flush: list[Callable[[], object]] = []
         self._workers: list[Worker] = []
+        self._readers: dict[int, Callable[[], object]] = {}  # by descriptor: what is not a connection
         self._flush_is_due = False
         self._passed_over: Literal["callers", "servers"] | None = None
         repeat(reactor, 1, self._check_deadlines)
-        watch_readable(reactor, self._selector.fileno(), self.serve_ready)
+
+    def run(self) -> None:
+        """Returns when the reactor has stopped.
+
+        A trip through the reactor for each wake-up would cost a quiet request a tenth of its CPU. So this
+        loop does the waiting, wherever one descriptor can stand for all of the reactor's.
+        """
+        reactor, fd = self.reactor, descriptor_of(self.reactor)
+        if fd is None:
+            self.let_reactor_wait()
+            reactor.run()
+            return
+        self._watch_reader(fd, partial(reactor.doIteration, 0))
+        reactor.startRunning()
+        while reactor.running:
+            self.serve_ready(reactor.timeout())
+            reactor.runUntilCurrent()
+
+    def let_reactor_wait(self) -> None:
+        """The other way round: to the reactor, which someone else runs, this loop is one more reader."""
+        watch_readable(self.reactor, self._selector.fileno(), self.serve_ready)
 
     def watch(self, connection: Connection, fd: int, old_events: int, events: int) -> None:
         if not old_events:
@@ -103,11 +112,16 @@ class EventLoop:
     def addReader(self, worker: Worker) -> None:
         """Takes a worker's results between turns, so that the responses that wait for them go at once."""
         self._workers.append(worker)
-        self._selector.register(worker.fileno(), EVENT_READ, worker)
+        self._watch_reader(worker.fileno(), worker.doRead)
 
     def removeReader(self, worker: Worker) -> None:
         self._workers.remove(worker)
+        del self._readers[worker.fileno()]
         self._selector.unregister(worker.fileno())
+
+    def _watch_reader(self, fd: int, read: Callable[[], object]) -> None:
+        self._readers[fd] = read
+        self._selector.register(fd, EVENT_READ)
 
     def flush_soon(self, connection: Connection) -> None:
         """Flushes it at the end of this turn or, outside a turn, as soon as the reactor is free."""
@@ -124,32 +138,19 @@ class EventLoop:
             self._flush_is_due = True
             self.reactor.callLater(0, self._flush)
 
-    def serve_ready(self) -> None:
-        """Serves connections until none is ready, or the reactor's other work has waited long enough."""
-        seconds = _BUSY_SECONDS_WITH_BACKLOG if self._has_backlog() else _BUSY_SECONDS
-        until = time.monotonic() + seconds
-        ready = self._selector.select(0)
-        while ready:
-            if not self._serve_round(ready):
-                return
-            working = any(worker.unfinished for worker in self._workers)
-            ready = self._selector.select(_WORKER_SECONDS if working else 0)
-            if ready and time.monotonic() > until:
-                return
-        if self._should_batch():
-            time.sleep(_GATHERING_SECONDS)
-
-    def _serve_round(self, ready: list[_Ready]) -> bool:
-        """Serves one side's connections, then those of low priority for a while. False if there are any."""
+    def serve_ready(self, timeout: float | None = 0.0) -> None:
+        """Waits for input, and serves one side's connections, then those of low priority for a while."""
         callers: list[_Ready] = []
         servers: list[_Ready] = []
         low: list[_Ready] = []
-        for each in ready:
-            if type(worker := each[0].data) is Worker:  # isinstance is slow if a base is a Protocol
-                self._before_flush.append(worker.doRead)
-                continue
-            connection: Connection = each[0].data
-            (low if connection.low_priority else servers if connection.is_client else callers).append(each)
+        for each in self._wait(timeout):
+            connection: Connection | None = each[0].data
+            if connection is None:
+                self._before_flush.append(self._readers[each[0].fd])
+            elif connection.low_priority:
+                low.append(each)
+            else:
+                (servers if connection.is_client else callers).append(each)
         if self._before_flush:
             self._flush()
         chosen = self._choose_side(callers, servers)
@@ -157,7 +158,14 @@ class EventLoop:
             self._turn(chosen[start : start + _CONNECTIONS_PER_TURN])
         if low:
             self._serve_quietest_first(low)
-        return not low
+
+    def _wait(self, timeout: float | None) -> list[_Ready]:
+        # Responses that wait for the disk are not held up any further.
+        if self._should_batch() and not any(worker.unfinished for worker in self._workers):
+            if ready := self._selector.select(0):
+                return ready
+            time.sleep(_GATHERING_SECONDS)
+        return self._selector.select(timeout)
 
     def _choose_side(self, callers: list[_Ready], servers: list[_Ready]) -> list[_Ready]:
         """The larger, unless one was passed over last time. The other side grows meanwhile."""

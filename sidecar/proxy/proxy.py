@@ -5,8 +5,6 @@ import socket
 from functools import partial
 from typing import Any, Final
 
-from twisted.internet.defer import Deferred
-
 from sidecar.authn.setup import Authentication
 from sidecar.config.memory import MemoryAccounts
 from sidecar.net.event_loop import EventLoop
@@ -18,6 +16,7 @@ from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import Input
 from sidecar.proxy.prepare import Preparer, Upstreams
 from sidecar.recording.recorder import Recorder
+from sidecar.support.threads import sleep
 
 log: Final = logging.getLogger(__name__)
 
@@ -83,6 +82,4 @@ class Proxy:
             busy = busy or any(each.has_output() for each in self._loop.connections)
             if not busy or clock.seconds() >= deadline:
                 return
-            pause: Deferred[None] = Deferred()
-            clock.callLater(_POLL_SECONDS, pause.callback, None)
-            await pause
+            await sleep(clock, _POLL_SECONDS)

@@ -60,16 +60,6 @@ def test_a_batch_leaves_when_it_is_full_or_has_waited(rig, receiver, start):
     assert [numbers(post.events) for post in receiver.posts] == [[0, 1, 2], [3, 4]]
 
 
-def test_a_full_batch_is_a_backlog_until_it_is_delivered(rig, start):
-    backends = start("batch-max-size=3", "batch-max-wait=1h")
-    record(rig, backends, [0, 1])
-    assert not backends.has_backlog()
-    record(rig, backends, [2])
-    assert backends.has_backlog()
-    rig.run_until(drained(rig))
-    assert not backends.has_backlog()
-
-
 def test_a_pasted_rate_turns_the_throttle_on(rig, receiver, start):
     began = rig.reactor.seconds()
     record(rig, start("batch-max-size=1", "batch-throttle-qps=0.01", "batch-throttle-burst=2"), range(3))

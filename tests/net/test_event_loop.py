@@ -1,15 +1,19 @@
 """The order in which ready connections are served."""
 
 import socket
+import threading
 import time
 from functools import partial
 from selectors import EVENT_READ
 from types import SimpleNamespace
 
 import pytest
+from twisted.internet.epollreactor import EPollReactor
+from twisted.internet.pollreactor import PollReactor
 from twisted.internet.testing import MemoryReactorClock
 
-from sidecar.net.event_loop import EventLoop
+from sidecar.net.event_loop import EventLoop, watch_readable
+from sidecar.net.reactor import descriptor_of
 from sidecar.support.ledger import Account, Ledger
 
 
@@ -40,12 +44,12 @@ class Talker:
 
 @pytest.fixture
 def load():
-    return SimpleNamespace(busy=False, backlog=False)
+    return SimpleNamespace(busy=False)
 
 
 @pytest.fixture
 def loop(load):
-    loop = EventLoop(MemoryReactorClock(), Account(Ledger(1 << 20)), lambda: load.busy, lambda: load.backlog)
+    loop = EventLoop(MemoryReactorClock(), Account(Ledger(1 << 20)), lambda: load.busy)
     yield loop
     for talker in loop.connections:
         for each in talker.sockets:
@@ -86,17 +90,33 @@ def test_only_a_loop_with_many_requests_in_progress_lets_input_gather(loop, load
     monkeypatch.setattr(time, "sleep", pauses.append)
     load.busy = busy
     assert serve_once(loop, (0, lambda: None)) == [0]
+    loop.serve_ready()
     assert pauses == ([0.001] if busy else [])
 
 
-@pytest.mark.parametrize(("backlog", "turns"), [(False, 6), (True, 2)])
-def test_a_busy_loop_returns_sooner_to_a_reactor_that_has_a_backlog(loop, load, monkeypatch, backlog, turns):
-    served = []
-    monkeypatch.setattr(time, "monotonic", lambda: len(served) * 0.0007)
-    load.backlog = backlog
-    Talker(loop, served, 0, lambda: None).sockets[1].send(b"x" * 50)
-    loop.serve_ready()
-    assert len(served) == turns
+@pytest.mark.parametrize("reactor_class", [EPollReactor, PollReactor])
+def test_a_connection_that_never_rests_holds_up_no_socket_timer_or_thread_of_the_reactor(reactor_class):
+    reactor, seen = reactor_class(), []
+    reactor.startRunning = partial(reactor.startRunning, installSignalHandlers=False)
+    reactor.run = lambda: (reactor.startRunning(), reactor.mainLoop())
+    loop = EventLoop(reactor, Account(Ledger(1 << 20)), lambda: False)
+    talker = Talker(loop, [], 0, lambda: talker.sockets[1].send(b"x"))
+    ours, theirs = socket.socketpair()
+
+    def on_timer():
+        seen.append("timer")
+        theirs.send(b"x")
+
+    def on_readable():
+        seen.append(ours.recv(1))
+        threading.Thread(target=reactor.callFromThread, args=[reactor.stop]).start()
+
+    watch_readable(reactor, ours.fileno(), on_readable)
+    reactor.callLater(0.01, on_timer)
+    with ours, theirs, talker.sockets[0], talker.sockets[1]:
+        loop.run()
+    assert seen == ["timer", b"x"]
+    assert (descriptor_of(reactor) is not None) == (reactor_class is EPollReactor)
 
 
 @pytest.mark.parametrize("busier", ["caller", "server"])

@@ -33,7 +33,7 @@ class Visit:
 
     def __init__(self):
         self.clock, self.received = MemoryReactorClock(), b""
-        self.loop = EventLoop(self.clock, Account(Ledger(1 << 20)), lambda: False, lambda: False)
+        self.loop = EventLoop(self.clock, Account(Ledger(1 << 20)), lambda: False)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.socket = socket.create_connection(listener.getsockname())
             accepted, _ = listener.accept()

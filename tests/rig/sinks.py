@@ -149,7 +149,8 @@ class Rig:
         self.directory = directory
         self.reactor = _Reactor()
         self.reactor.startRunning(installSignalHandlers=False)
-        self.loop = EventLoop(self.reactor, Account(Ledger(1 << 20)), lambda: False, lambda: False)
+        self.loop = EventLoop(self.reactor, Account(Ledger(1 << 20)), lambda: False)
+        self.loop.let_reactor_wait()
         self.memory = Account(Ledger(156 << 20))  # of which one user may hold half
         self._open = []
         self._counted_before = {

@@ -84,17 +84,13 @@ class WebhookSender(StoreReader):
         if self._due == _NEVER:
             self._due = self._clock.seconds() + self._max_wait
             self._wake()
-        elif self._due != _NOW and self.has_backlog():
+        elif self._due != _NOW and self._has_full_batch():
             self._due = _NOW
             self._wake()
         if done and self._waiters:
             self._waiters.wait_for(self._spooled, done)
         else:
             tell(done, True)
-
-    def has_backlog(self) -> bool:
-        """Whether so many events wait that they should go without delay."""
-        return self._unsent() >= self._max_events or self._spool.has_full_segment()
 
     def make_room(self) -> None:
         """A full spool must still take the end of the trail."""
@@ -117,6 +113,9 @@ class WebhookSender(StoreReader):
 
     def _unsent(self) -> int:
         return self._spooled - self._sent
+
+    def _has_full_batch(self) -> bool:
+        return self._unsent() >= self._max_events or self._spool.has_full_segment()
 
     async def _send(self) -> None:
         with contextlib.suppress(CancelledError):
@@ -144,7 +143,7 @@ class WebhookSender(StoreReader):
             return _NEVER
         if self._last_lines_stored:
             return min(self._retry_at, self._failed_at + _RETRY_SECONDS_WHILE_CLOSING)
-        due = _NOW if self.has_backlog() else self._due
+        due = _NOW if self._has_full_batch() else self._due
         return max(due, self._retry_at, self._throttle.ready_at)
 
     async def _send_batch(self) -> None:
