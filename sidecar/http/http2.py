@@ -6,6 +6,7 @@ other, and is written for the server by the same code.
 """
 
 import re
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any, Final, Protocol
 
@@ -24,6 +25,7 @@ DEFAULT_WINDOW: Final = 65_535
 _CONNECTION_WINDOW: Final = 1 << 30
 _FIELD_OVERHEAD: Final = 32  # what RFC 9113 adds to each header's size
 # A peer can close a stream or the session at any time, and we learn of it only with the next events.
+# What every request calls catches these with `try`, which costs less than `suppress`.
 _ALREADY_CLOSED: Final = (ngh2.StreamProtocolError, ngh2.ConnectionStateError)
 # The events that every request has are looked up once.
 _DATA_RECEIVED: Final[object] = ngh2.DataReceived
@@ -129,10 +131,8 @@ class Http2Session:
         return stream_id
 
     def send_interim(self, stream_id: int, fields: Fields) -> None:
-        try:
+        with suppress(*_ALREADY_CLOSED):
             self._session.send_informational_response(stream_id, fields)
-        except _ALREADY_CLOSED:
-            return
 
     def send(self, stream_id: int, fields: Fields | None, body: bytes, last: bool) -> None:
         """Sends part of a response. The body waits in a queue for the peer's window."""
@@ -158,41 +158,30 @@ class Http2Session:
 
     def widen(self, stream_id: int, window: int) -> None:
         """Lets the peer have that much on its way on the stream, from now on."""
-        try:
+        with suppress(*_ALREADY_CLOSED):
             self._session.set_local_window_size(window, stream_id=stream_id)
-        except _ALREADY_CLOSED:
-            return
 
     def allow_streams(self, streams: int) -> None:
-        try:
+        with suppress(*_ALREADY_CLOSED):
             self._session.update_settings({ngh2.Setting.MAX_CONCURRENT_STREAMS: streams})
-        except _ALREADY_CLOSED:
-            return
 
     def reset(self, stream_id: int, *, failed: bool) -> None:
-        try:
-            self._session.reset_stream(
-                stream_id, ngh2.ErrorCode.INTERNAL_ERROR if failed else ngh2.ErrorCode.CANCEL
-            )
-        except _ALREADY_CLOSED:
-            return
+        code = ngh2.ErrorCode.INTERNAL_ERROR if failed else ngh2.ErrorCode.CANCEL
+        with suppress(*_ALREADY_CLOSED):
+            self._session.reset_stream(stream_id, code)
 
     def announce_shutdown(self) -> None:
         """Asks the client to open no more streams, but serves those on their way: Go cannot retry a write."""
         if not self.going_away:
             self.going_away = True
-            try:
+            with suppress(*_ALREADY_CLOSED):
                 self._session.send_shutdown_notice()
-            except _ALREADY_CLOSED:
-                return
 
     def end(self) -> None:
         """Tells the peer which streams we have seen. The session closes when those are done."""
         self.going_away = True
-        try:
+        with suppress(*_ALREADY_CLOSED):
             self._session.send_goaway()
-        except _ALREADY_CLOSED:
-            return
 
     def _dispatch(self, listener: Http2Listener) -> None:
         events: list[Any] = self._session.events()
@@ -221,20 +210,24 @@ def read_request(fields: tuple[tuple[bytes, bytes], ...], has_body: bool) -> tup
     """The request, and the length that it gives its body or -1."""
     method = target = b""
     authority: bytes | None = None
+    pseudo_headers = 0  # nghttp2 has checked that they come first
+    for name, value in fields:
+        if name == b":method":
+            method = value
+        elif name == b":path":
+            target = value
+        elif name == b":authority":
+            authority = value
+        elif not name.startswith(b":"):
+            break
+        pseudo_headers += 1
+
     length = -1
     names: list[bytes] = []
     values: list[bytes] = []
     # Go sends headers in random order, and each order would need a layout of its own. The sort is stable.
-    for field in sorted(fields, key=_NAME):
-        name, value = field
-        if name.startswith(b":"):
-            if name == b":method":
-                method = value
-            elif name == b":path":
-                target = value
-            elif name == b":authority":
-                authority = value
-        elif name == b"cookie" and names[-1:] == [name]:
+    for name, value in sorted(fields[pseudo_headers:], key=_NAME):
+        if name == b"cookie" and names[-1:] == [name]:
             values[-1] += b"; " + value  # RFC 9113, 8.2.3
         elif name != b"host" or value != authority:
             names.append(name)

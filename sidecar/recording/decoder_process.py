@@ -10,6 +10,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from typing import Any, Final
 
@@ -36,17 +37,19 @@ class DecoderDied(Exception):
 
 
 class DecoderProcess:
-    """Starts its process when there is work, and again after a death. Its calls block: use one thread."""
+    """Starts its process when there is work, and again after a death. It takes one job at a time."""
 
     def __init__(self, memory_bytes: int, nanoseconds_per_job: float) -> None:
         self._command = [sys.executable, "-c", _PROGRAM, str(memory_bytes), str(nanoseconds_per_job)]
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
+        self._starting = threading.Lock()
 
     def decode(self, job: Job, redaction: Redaction) -> Findings | None:
-        """None if the job needs more time than this decoder allows. Raises DecoderDied."""
+        """Blocks. None if the job needs more time than this decoder allows. Raises DecoderDied."""
         try:
-            process = self._running()
+            with self._starting:
+                process = self._running()
             assert process.stdin
             assert process.stdout
             pickle.dump((job, redaction), process.stdin)
@@ -62,7 +65,7 @@ class DecoderProcess:
         return found
 
     def stop(self) -> int | None:
-        """Ends the process, and gives its exit status."""
+        """Ends the process between jobs, and gives its exit status."""
         process, self._process = self._process, None
         if process is None:
             return None
@@ -70,13 +73,17 @@ class DecoderProcess:
             process.kill()
         return process.wait()
 
-    def interrupt(self) -> None:
+    def close(self) -> None:
         """Fails the job in hand and all later ones. Any thread may call this."""
-        self._closed = True
-        if process := self._process:
-            process.kill()
+        with self._starting:
+            self._closed = True
+            if process := self._process:
+                process.kill()
+                process.wait()
 
     def _running(self) -> "subprocess.Popen[bytes]":
+        if self._closed:
+            raise EOFError
         if self._process is None or self._process.poll() is not None:
             self.stop()
             self._process = subprocess.Popen(
@@ -89,8 +96,6 @@ class DecoderProcess:
             )
             _enlarge(self._process.stdin)
             _enlarge(self._process.stdout)
-        if self._closed:
-            raise EOFError
         return self._process
 
 

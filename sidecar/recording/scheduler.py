@@ -11,8 +11,10 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Final, Generic, TypeVar
+
+from twisted.python.failure import Failure
 
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
 from sidecar.codec.document import Cause, Problem
@@ -31,6 +33,7 @@ from sidecar.redaction.model import Redaction
 from sidecar.support.clock import Clock, Timer
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.ledger import Account, Charge
+from sidecar.support.threads import in_thread
 
 T = TypeVar("T")
 
@@ -111,11 +114,10 @@ class _Task:
 
 
 class _Lane:
-    """A decoder process, the thread that talks to it, and its queue."""
+    """A decoder process, the one task that it is working on, and its queue."""
 
     def __init__(self, memory_bytes: int, nanoseconds_per_job: float) -> None:
         self.process = DecoderProcess(memory_bytes, nanoseconds_per_job)
-        self.thread = ThreadPoolExecutor(1, "decoder")
         self.queue: FairQueue[_Task] = FairQueue()
         self.task: _Task | None = None
         self.idle_timer: Timer | None = None
@@ -176,9 +178,7 @@ class DecodeScheduler:
         self._closed = True
         for lane in self._quick, self._slow:
             lane.cancel_idle_timer()
-            lane.process.interrupt()
-            lane.thread.submit(lane.process.stop)
-            lane.thread.shutdown()
+            lane.process.close()
             task, lane.task = lane.task, None
             while task is not None:
                 task.end(self._decode_here(task.job, task.priority, _STOPPED))
@@ -206,29 +206,27 @@ class DecodeScheduler:
         lane.cancel_idle_timer()
         lane.task = task = lane.queue.take()
         if task is None:
-            # On the lane's thread, so that it cannot end the process in the middle of a later job.
-            lane.idle_timer = self._reactor.callLater(IDLE_SECONDS, lane.thread.submit, lane.process.stop)
+            lane.idle_timer = self._reactor.callLater(IDLE_SECONDS, lane.process.stop)
         else:
-            work = lane.thread.submit(lane.process.decode, task.job, self._redaction.current)
-            work.add_done_callback(lambda ended: self._reactor.callFromThread(self._finish, lane, ended))
+            work = in_thread(self._reactor, partial(lane.process.decode, task.job, self._redaction.current))
+            work.addBoth(self._finish, lane)
 
-    def _finish(self, lane: _Lane, work: "Future[Findings | None]") -> None:
+    def _finish(self, outcome: Findings | Failure | None, lane: _Lane) -> None:
         task, lane.task = lane.task, None
         if task is None:  # `close` has dealt with it
             return
         self._start_next(lane)
         if task.ended:
             return
-        error = work.exception()
-        found = None if error else work.result()
-        if lane is self._quick and (found is None or _ran_out_of_memory(found)):
+        if isinstance(outcome, Findings) and not (lane is self._quick and _ran_out_of_memory(outcome)):
+            task.end(outcome)
+        elif lane is self._quick:
             self._slow.queue.put(task.priority, task.user, task)
             self._start_next(self._slow)
-        elif found is None:
-            log.warning("the process that decodes large bodies stopped: %s", error)
-            task.end(self._decode_here(task.job, task.priority, _STOPPED))
         else:
-            task.end(found)
+            cause = outcome.value if isinstance(outcome, Failure) else "it ran out of time"
+            log.warning("the process that decodes large bodies stopped: %s", cause)
+            task.end(self._decode_here(task.job, task.priority, _STOPPED))
 
 
 def _ran_out_of_memory(found: Findings) -> bool:

@@ -2,7 +2,6 @@
 
 import binascii
 import re
-from string import ascii_letters, digits
 from typing import Final
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -28,7 +27,7 @@ _NANOSECONDS_EACH: Final = 50_000
 _NANOSECONDS_PER_BYTE: Final = 500
 _LONGEST_WORD: Final = 12
 
-_NEVER_ESCAPED: Final = f"{ascii_letters}{digits}_.~-".encode()
+_NEVER_ESCAPED: Final = re.compile(rb"[\w.~-]*")
 _ORDINARY_WORDS: Final = frozenset({b"password", b"secret", b"default"})
 _REST_OF_NAME: Final = re.compile(rb"[_./-][A-Za-z]|:v?\d|:latest")
 _START_OF_NAME: Final = re.compile(rb"[a-z][_.-]")
@@ -189,7 +188,7 @@ def _secrets_within(value: bytes, rules: Finder) -> list[bytes]:
 
 
 def _may_be_escaped(secret: bytes) -> bool:
-    return bool(secret.translate(None, _NEVER_ESCAPED))
+    return _NEVER_ESCAPED.fullmatch(secret) is None
 
 
 def _escaped(secret: bytes) -> list[bytes]:
