@@ -9,8 +9,7 @@ import sys
 from functools import partial
 
 from sidecar.gocompat.flags import duration
-from sidecar.install.checks.cluster import PERMISSIONS
-from sidecar.install.checks.findings import Severity
+from sidecar.install.checks.findings import PERMISSIONS, Severity
 from sidecar.install.checks.report import Question, ServerReport, check_all, check_one, wait_for
 from sidecar.install.model import ApiService
 from sidecar.kube.client import ApiClient, ApiError, default_kubeconfig

@@ -1,19 +1,26 @@
-"""`audit-sidecar overlay`: its flags, as the settings of sidecar/install/overlay.py."""
+"""`audit-sidecar overlay`: plan the patch for an aggregated server, and write it in one of three forms."""
 
 import argparse
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from sidecar.audit.escrow import parse_public_key
+from sidecar.cli.shared_flags import from_flags
 from sidecar.gocompat.flags import FlagSet
-from sidecar.install import layout, overlay
+from sidecar.gocompat.yaml_writing import dump_yaml
+from sidecar.install import layout
+from sidecar.install.forms import admission, component, manifests
 from sidecar.install.objects import read_objects
 from sidecar.install.plan import destination
-from sidecar.install.plan.choices import Choices, read_escrow_key, read_rules
+from sidecar.install.plan.choices import RULE_PARSERS, Choices, read_text
 from sidecar.install.plan.patch import read_patch
+from sidecar.install.plan.planner import make_plan
 from sidecar.install.relay.profiles import read_profile
+from sidecar.install.server import find_server
 from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
 
@@ -59,20 +66,38 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_flags(args)
-    choices, objects = _choices(args), read_objects(args.manifests or ["-"])
-    profile = read_profile(args.relay_profile) if args.relay_profile else None
-    targets = [
-        overlay.Target(name, args.container, args.namespace, profile)
-        for name in dict.fromkeys(args.workload or [None])
-    ]
-    if args.format == "manifests":
-        manifests, notes = overlay.patch_manifests(objects, targets, choices)
-        sys.stdout.write(manifests)
-    else:
-        write = overlay.write_component if args.format == "component" else overlay.write_admission_policy
-        notes = write(objects, targets[0], choices, args.output)
-    print(*map(printable, notes), sep="\n", file=sys.stderr if args.format == "manifests" else sys.stdout)
+    try:
+        text, notes = _overlay(args, _choices(args))
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}") from None
+    sys.stdout.write(text)
+    print(*map(printable, notes), sep="\n", file=sys.stderr if text else sys.stdout)
     return 0
+
+
+def _overlay(args: argparse.Namespace, choices: Choices) -> tuple[str, list[str]]:
+    """The patched manifests, unless a folder was written, and what to tell the operator."""
+    objects = read_objects(args.manifests or ["-"])
+    profile = read_profile(args.relay_profile) if args.relay_profile else None
+    documents, notes = objects.documents, []
+    for name in dict.fromkeys(args.workload or [""]):
+        server = find_server(objects, name, args.container, args.namespace, profile)
+        if args.format == "admission-policy":
+            return "", admission.write(make_plan(server, choices), args.output)
+        if manager := server.workload.manager:
+            raise ConfigError(
+                f"{server.workload} is managed by {manager}, which would undo the patch; "
+                "use --format=admission-policy"
+            )
+        plan = make_plan(server, choices)
+        if args.format == "component":
+            return "", component.write(plan, args.output, bool(args.namespace) or "/" in name)
+        documents = manifests.patched(documents, plan)
+        notes += [f"Patched {server}.", *plan.notes]
+        choices = replace(choices, with_collector=False)
+    if choices.image == layout.SIDECAR:
+        notes.append(f"Replace the image {layout.SIDECAR} with yours, or give --image.")
+    return dump_yaml(*documents), notes
 
 
 def _check_flags(args: argparse.Namespace) -> None:
@@ -95,21 +120,13 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 def _choices(args: argparse.Namespace) -> Choices:
     paths = {config: getattr(args, f"audit_{config}_file") for config in layout.CONFIGS}
-    return Choices(
+    return from_flags(
+        Choices,
+        args,
         image=args.image or Choices.image,
-        destination=args.destination,
-        collector=args.collector,
-        with_collector=args.with_collector,
-        rules={config: read_rules(config, path) for config, path in paths.items() if path},
-        escrow_key=read_escrow_key(args.audit_escrow_key_file) if args.audit_escrow_key_file else "",
+        rules={config: read_text(path, RULE_PARSERS[config]) for config, path in paths.items() if path},
+        escrow_key=read_text(key, parse_public_key) if (key := args.audit_escrow_key_file) else "",
         patch=read_patch(args.patch_file) if args.patch_file else {},
-        release=args.kubernetes_version,
-        seal=not args.unsealed,
-        allow_host_network=args.allow_host_network,
-        uid_header=args.uid_header,
-        openshift=args.openshift,
-        inner_port=args.inner_port,
-        admin_port=args.admin_port,
     )
 
 

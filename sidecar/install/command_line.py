@@ -1,10 +1,8 @@
 """A container's long flags, read as Go's pflag reads them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sidecar.gocompat.flags import BOOLEANS
-from sidecar.install.model import Container
 
 # pflag never gives a boolean the next word. For flags of unknown type, a next word without a dash is taken.
 _BOOLEAN_FLAGS = (
@@ -24,11 +22,22 @@ class Flag:
         return f"--{self.name}={self.value}"
 
 
-def parse_flags(container: Container) -> list[Flag]:
-    given = [*container.command, *container.args]
-    places = [("command", i) for i in range(len(container.command))]
-    places += [("args", i) for i in range(len(container.args))]
-    flags = []
+class Flags(list[Flag]):
+    def values(self, name: str) -> list[str]:
+        """The value of every occurrence. Those of a list flag add up."""
+        return [flag.value for flag in self if flag.name == name]
+
+    def last(self, name: str) -> str:
+        """The value in force of a scalar flag. Empty means unset, as it does to the server."""
+        return ["", *self.values(name)][-1]
+
+    def is_on(self, name: str) -> bool:
+        return BOOLEANS.get(self.last(name), False)
+
+
+def parse_flags(command: list[str], args: list[str]) -> Flags:
+    given, flags = [*command, *args], Flags()
+    places = [("command", i) for i in range(len(command))] + [("args", i) for i in range(len(args))]
     for position, word in enumerate(given):
         if not word.startswith("--") or word == "--":
             continue
@@ -44,17 +53,3 @@ def parse_flags(container: Container) -> list[Flag]:
 
 def words(settings: dict[str, str]) -> list[str]:
     return [f"--{name}={value}" for name, value in settings.items()]
-
-
-def values(flags: Iterable[Flag], name: str) -> list[str]:
-    """The value of every occurrence. Those of a list flag add up."""
-    return [flag.value for flag in flags if flag.name == name]
-
-
-def is_on(flags: Iterable[Flag], name: str) -> bool:
-    return BOOLEANS.get(last(flags, name), False)
-
-
-def last(flags: Iterable[Flag], name: str) -> str:
-    """The value in force of a scalar flag. Empty means unset, as it does to the server."""
-    return ["", *values(flags, name)][-1]

@@ -6,11 +6,15 @@ from typing import Annotated, Any
 
 import msgspec
 
+from sidecar.install.command_line import Flags, parse_flags
+from sidecar.install.layout import SIDECAR
+
 # Names end up in file comments, patch paths and URLs. The core API has an APIService named "v1.".
 Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][-a-z0-9.]*\Z")]
 Json = dict[str, Any]
 
 WORKLOAD_KINDS = ("Deployment", "DaemonSet", "StatefulSet")
+PROBES = ("startupProbe", "livenessProbe", "readinessProbe")
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ def value_at(document: Any, path: FieldPath) -> Any:
         except (LookupError, TypeError):
             return None
     return document
+
+
+def new_object(api_version: str, kind: str, name: str, **fields: Any) -> Json:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
 
 
 class _Fields(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -98,19 +106,21 @@ class Container(_Fields):
     resources: Resources = msgspec.field(default_factory=Resources)
 
     @property
-    def probes(self) -> dict[str, Json]:
-        return {
-            "startupProbe": self.startup_probe,
-            "livenessProbe": self.liveness_probe,
-            "readinessProbe": self.readiness_probe,
-        }
+    def flags(self) -> Flags:
+        return parse_flags(self.command, self.args)
+
+    def tcp_probes(self, port: int) -> dict[str, Json]:
+        """Those that only connect to the port, by their field's name."""
+        probes = zip(PROBES, (self.startup_probe, self.liveness_probe, self.readiness_probe), strict=True)
+        return {kind: p for kind, p in probes if self.port_number(value_at(p, ("tcpSocket", "port"))) == port}
 
     def variable(self, name: str) -> Variable | None:
         return next((variable for variable in reversed(self.env) if variable.name == name), None)
 
-    def port_number(self, port: int | str) -> int:
+    def port_number(self, port: object) -> int:
         """A port given by number or by name. 0 if the container has none of that name."""
-        return port if isinstance(port, int) else {p.name: p.container_port for p in self.ports}.get(port, 0)
+        named = (each.container_port for each in reversed(self.ports) if each.name == port)
+        return port if isinstance(port, int) else next(named, 0)
 
     def mount_of(self, path: str) -> Mount | None:
         """The innermost mount that holds `path`."""
@@ -134,6 +144,10 @@ class PodSpec(_Fields):
     @property
     def all_containers(self) -> list[Container]:
         return [*self.containers, *self.init_containers]
+
+    @property
+    def sidecar(self) -> Container | None:
+        return next((container for container in self.init_containers if container.name == SIDECAR), None)
 
     @property
     def account(self) -> str:
@@ -169,13 +183,9 @@ class LabelSelector(_Fields):
         )
 
 
-class UpdateStrategy(_Fields):
-    type: str = ""
-
-
 class WorkloadSpec(_Fields):
     template: Pod
-    strategy: UpdateStrategy = msgspec.field(default_factory=UpdateStrategy)
+    strategy: Json = {}
     selector: LabelSelector = msgspec.field(default_factory=LabelSelector)
 
 
@@ -196,7 +206,14 @@ class Workload(_Fields):
     @property
     def waits_for_old_pod(self) -> bool:
         """Whether a pod's replacement starts only once that pod has ended."""
-        return self.kind != "Deployment" or self.spec.strategy.type == "Recreate"
+        return self.kind != "Deployment" or self.spec.strategy.get("type") == "Recreate"
+
+    @property
+    def manager(self) -> str:
+        """Whatever would undo a change to it. Empty if nothing is known to."""
+        if self.metadata.labels.get("addonmanager.kubernetes.io/mode") == "Reconcile":
+            return "the cluster's add-on manager"
+        return next((f"{owner.kind} {owner.name}" for owner in self.metadata.owner_references), "")
 
     def __str__(self) -> str:
         return f"{self.kind} {self.metadata.name}"

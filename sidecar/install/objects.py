@@ -53,11 +53,8 @@ class Objects:
 def read_objects(paths: Sequence[str]) -> Objects:
     """From files, the manifests directly inside folders, and `-` for standard input."""
     objects = Objects()
-    try:
-        for source, data in _contents(paths):
-            objects.add(read_documents(data, source), source)
-    except OSError as error:
-        raise ConfigError(f"{error.filename}: {error.strerror}") from None
+    for source, data in _contents(paths):
+        objects.add(read_documents(data, source), source)
     return objects
 
 

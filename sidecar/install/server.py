@@ -3,18 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from sidecar.install.command_line import Flag, last, parse_flags
-from sidecar.install.model import (
-    ApiService,
-    Container,
-    FieldPath,
-    Json,
-    Metadata,
-    Mount,
-    PodSpec,
-    Service,
-    Workload,
-)
+from sidecar.install.model import ApiService, Container, Json, Metadata, Mount, PodSpec, Service, Workload
 from sidecar.install.objects import Objects, convert, same_namespace
 from sidecar.install.relay.profiles import GENERIC, ServerProfile, profile_for
 from sidecar.support.errors import ConfigError
@@ -37,55 +26,30 @@ class Route:
     target_port: int | str
 
 
-@dataclass(frozen=True)
+@dataclass
 class AggregatedServer:
     objects: Objects  # everything that it was found among
     workload: Workload
     index: int  # in the pod's containers
     routes: list[Route]
     namespace: str  # empty if nothing says which it is
-    profile: ServerProfile | None = None  # for a server without trust flags
+    profile: ServerProfile | None  # for a server without trust flags
 
-    @property
-    def name(self) -> str:
-        return self.workload.metadata.name
-
-    @property
-    def pod(self) -> PodSpec:
-        return self.workload.pod
-
-    @property
-    def pod_metadata(self) -> Metadata:
-        return self.workload.spec.template.metadata
-
-    @property
-    def template(self) -> Json:
-        """The pod as it was given, to which the paths of edits and preconditions refer."""
-        template: Json = self.workload.document["spec"]["template"]
-        return template
-
-    @property
-    def groups(self) -> set[str]:
-        """Its API groups, which are all that a server is recognised by. Names and images prove nothing."""
-        return {route.api_service.spec.group for route in self.routes}
-
-    @property
-    def container(self) -> Container:
-        return self.pod.containers[self.index]
-
-    @property
-    def path(self) -> FieldPath:
-        """Of the container, within the pod."""
-        return "spec", "containers", self.index
-
-    @property
-    def flags(self) -> list[Flag]:
-        return parse_flags(self.container)
-
-    @property
-    def routed_ports(self) -> set[int]:
-        """The pod's ports that the APIServices lead to."""
-        return {c.port_number(route.target_port) for route in self.routes for c in self.pod.containers} - {0}
+    def __post_init__(self) -> None:
+        self.name = self.workload.metadata.name
+        self.pod = self.workload.pod
+        self.pod_metadata = self.workload.spec.template.metadata
+        # The pod as it was given, to which the paths of edits and preconditions refer.
+        self.template: Json = self.workload.document["spec"]["template"]
+        self.container = self.pod.containers[self.index]
+        self.path = "spec", "containers", self.index  # of the container, within the pod
+        self.flags = self.container.flags
+        # A server is recognised by its API groups alone. Names and images prove nothing.
+        self.groups = {route.api_service.spec.group for route in self.routes}
+        # The pod's ports that the APIServices lead to.
+        self.routed_ports = {
+            c.port_number(r.target_port) for r in self.routes for c in self.pod.containers
+        } - {0}
 
     @property
     def namespace_metadata(self) -> Metadata:
@@ -114,9 +78,8 @@ def find_server(
     profile = profile or _profile_of(workload, routes, container_name)
     # Metrics adapters share a library that has the flags, even where the manifests give none.
     is_adapter = any(route.api_service.spec.group in _ADAPTER_GROUPS for route in routes)
-    if not container_name and (profile or (is_adapter and len(workload.pod.containers) == 1)):
-        container_name = _behind_routes(workload, routes).name
-    index = _choose_container(workload, container_name, bool(routes))
+    by_port = bool(profile) or (is_adapter and len(workload.pod.containers) == 1)
+    index = workload.pod.containers.index(_choose_container(workload, container_name, routes, by_port))
     return AggregatedServer(objects, workload, index, routes, next(filter(None, known), ""), profile)
 
 
@@ -149,9 +112,11 @@ def _choose_workload(objects: Objects, name: str, namespace: str) -> Workload:
     if not candidates:
         wanted = (f" named {name}" if name else "") + (f" in namespace {namespace}" if namespace else "")
         raise ConfigError(f"found no Deployment, DaemonSet or StatefulSet{wanted}")
-    candidates = [workload for workload in candidates if routes_to(objects, workload)] or candidates
-    if not any(routes_to(objects, workload) for workload in candidates):
-        candidates = [w for w in candidates if any(map(_has_library_flags, w.pod.containers))] or candidates
+    candidates = (
+        [workload for workload in candidates if routes_to(objects, workload)]
+        or [workload for workload in candidates if any(map(_has_library_flags, workload.pod.containers))]
+        or candidates
+    )
     if len(candidates) > 1:
         names = (f"{w.metadata.namespace}/{w.metadata.name}".lstrip("/") for w in candidates)
         raise ConfigError(f"choose with --workload among: {', '.join(names)}")
@@ -167,7 +132,7 @@ def tls_secret_mounts(pod: PodSpec, container: Container) -> list[Mount]:
 def _profile_of(workload: Workload, routes: list[Route], container_name: str | None) -> ServerProfile | None:
     """None for a server that takes the flags of k8s.io/apiserver, or of which too little is known."""
     pod = workload.pod
-    relayed = any(last(parse_flags(each), "api-relay-port") for each in pod.init_containers)
+    relayed = any(each.flags.last("api-relay-port") for each in pod.init_containers)
     if not relayed and any(map(_has_library_flags, pod.containers)):
         return None
     if known := profile_for([route.api_service.spec.group for route in routes]):
@@ -177,28 +142,20 @@ def _profile_of(workload: Workload, routes: list[Route], container_name: str | N
     return GENERIC if relayed or any(tls_secret_mounts(pod, each) for each in pod.containers) else None
 
 
-def _behind_routes(workload: Workload, routes: list[Route]) -> Container:
-    containers = workload.pod.containers
-    declaring = [
-        container
-        for container in containers
-        if any(route.target_port in (p.name, p.container_port) for route in routes for p in container.ports)
-    ]
-    if len(candidates := declaring or containers) != 1:
-        raise ConfigError(f"choose with --container among: {', '.join(each.name for each in candidates)}")
-    return candidates[0]
-
-
-def _choose_container(workload: Workload, name: str | None, is_routed: bool) -> int:
-    containers = workload.pod.containers
-    if name and name not in (container.name for container in containers):
-        raise ConfigError(f"{workload} has no container named {name}")
-    chosen = [i for i, c in enumerate(containers) if (c.name == name if name else _has_library_flags(c))]
-    if is_routed and not chosen:
-        chosen = [i for i, container in enumerate(containers) if _has_certificate_flags(container)]
-    if len(chosen) > 1:
-        raise ConfigError(f"choose with --container among: {', '.join(containers[i].name for i in chosen)}")
-    for container in [containers[i] for i in chosen] or containers:
+def _choose_container(workload: Workload, name: str | None, routes: list[Route], by_port: bool) -> Container:
+    """The one with that name, or else the one that the routes lead to `by_port`, or whose flags show it."""
+    containers, targets = workload.pod.containers, {route.target_port for route in routes}
+    if name:
+        if not (chosen := [each for each in containers if each.name == name]):
+            raise ConfigError(f"{workload} has no container named {name}")
+    elif by_port:
+        declaring = [c for c in containers if any(targets & {p.name, p.container_port} for p in c.ports)]
+        chosen = declaring or containers
+    elif not (chosen := list(filter(_has_library_flags, containers))) and routes:
+        chosen = list(filter(_has_certificate_flags, containers))
+    if len(chosen) > 1 or (by_port and not chosen):
+        raise ConfigError(f"choose with --container among: {', '.join(each.name for each in chosen)}")
+    for container in chosen or containers:
         if any(re.fullmatch(SHELL, word) for word in container.command):
             raise ConfigError(
                 f"container {container.name} of {workload} is started by a shell, which hides its flags; "
@@ -214,13 +171,12 @@ def _choose_container(workload: Workload, name: str | None, is_routed: bool) -> 
 
 
 def _has_library_flags(container: Container) -> bool:
-    return any(_LIBRARY_FLAG.fullmatch(flag.name) for flag in parse_flags(container))
+    return any(_LIBRARY_FLAG.fullmatch(flag.name) for flag in container.flags)
 
 
 def _has_certificate_flags(container: Container) -> bool:
     """Behind an APIService, this pair of names is evidence enough of k8s.io/apiserver."""
-    flags = parse_flags(container)
-    return bool(last(flags, "tls-cert-file") and last(flags, "tls-private-key-file"))
+    return all(map(container.flags.last, ("tls-cert-file", "tls-private-key-file")))
 
 
 def _target_port(service: Service, number: int) -> int | str:

@@ -10,7 +10,6 @@ from sidecar.cli import main as cli
 from sidecar.install.checks.findings import Severity
 from sidecar.install.checks.report import CheckResult, Question, check_one, wait_for
 from sidecar.install.objects import is_named, read_objects
-from sidecar.install.plan.planner import manager_of
 from sidecar.install.server import find_server
 from sidecar.kube.client import ApiClient
 from tests.install import relayed
@@ -231,7 +230,7 @@ def test_real_servers_get_the_same_accepted_pod_in_every_form(cluster, tmp_path)
     for source in sorted(Path(hand_built("SERVER_MANIFESTS")).glob("*.yaml")):
         (directory := tmp_path / source.stem).mkdir()
         found = find_server(read_objects([str(source)]))
-        if manager_of(found):
+        if found.workload.manager:
             assert overlay(directory, load(source.read_text()), *FORM) == 0
             continue
         base = load(source.read_text())

@@ -1,15 +1,13 @@
 """Whether anything gets past an installed sidecar."""
 
 from collections.abc import Iterator
-from urllib.parse import quote
 
 from sidecar.install import layout
-from sidecar.install.checks import cluster
 from sidecar.install.checks.findings import Finding, failed, ok, refused, warning
 from sidecar.install.checks.live import Installation
-from sidecar.install.command_line import Flag, last
+from sidecar.install.command_line import Flags
 from sidecar.install.model import value_at
-from sidecar.install.plan import network_policy, probes, trust_flags
+from sidecar.install.plan import trust_flags
 from sidecar.install.plan.handover import variable_value
 from sidecar.install.relay.handover import ACCOUNT_MOUNT, LISTENER_ANNOTATION, relay_variables
 from sidecar.install.relay.server_config import COPIED_FROM, digest
@@ -21,11 +19,11 @@ _REWRITE = "run `audit-sidecar overlay` again on the server's own manifests, whi
 
 def boundary(installation: Installation) -> Iterator[Finding]:
     server, flags = installation.server, installation.public_flags
-    inner_port = last(flags, "backend-url").rstrip("/").rpartition(":")[2]
+    inner_port = flags.last("backend-url").rstrip("/").rpartition(":")[2]
     gaps = [
         *(
             _relay_gaps(installation, inner_port)
-            if last(flags, "api-relay-port")
+            if flags.last("api-relay-port")
             else _handover_gaps(server, flags, inner_port)
         ),
         *_public_port_gaps(server, flags),
@@ -34,11 +32,11 @@ def boundary(installation: Installation) -> Iterator[Finding]:
     yield from gaps or [ok("the server believes the sidecar alone")]
 
 
-def _handover_gaps(server: AggregatedServer, sidecar_flags: list[Flag], inner_port: str) -> Iterator[Finding]:
+def _handover_gaps(server: AggregatedServer, sidecar_flags: Flags, inner_port: str) -> Iterator[Finding]:
     """What `by_flags` did to the server, and has been undone."""
     for name, wanted in layout.server_flags(inner_port).items():
         # Allowed names add up, and the pod's CA has signed no other client.
-        if name != "requestheader-allowed-names" and (given := last(server.flags, name)) != wanted:
+        if name != "requestheader-allowed-names" and (given := server.flags.last(name)) != wanted:
             yield failed(f"the server's --{name} is {given or 'unset'}, not {wanted}", _REWRITE)
     for flag in trust_flags.foreign_header_flags(server.flags):
         yield failed(f"the server's {flag} makes it believe a header that the sidecar passes on", _REWRITE)
@@ -46,7 +44,7 @@ def _handover_gaps(server: AggregatedServer, sidecar_flags: list[Flag], inner_po
 
     sealing = layout.SEALING_FLAGS | layout.NO_CLIENT_CA
     cannot_be_sealed = trust_flags.overrides_authentication_kubeconfig(server)
-    if cannot_be_sealed or any(last(server.flags, name) != value for name, value in sealing.items()):
+    if cannot_be_sealed or any(server.flags.last(name) != value for name, value in sealing.items()):
         way = "on the node, through hostNetwork," if server.pod.host_network else "who may port-forward"
         yield warning(
             f"the server is not sealed, so a token holder {way} can call 127.0.0.1:{inner_port} unaudited",
@@ -54,10 +52,10 @@ def _handover_gaps(server: AggregatedServer, sidecar_flags: list[Flag], inner_po
         )
 
 
-def _wider_trust(server: AggregatedServer, sidecar_flags: list[Flag]) -> Iterator[Finding]:
+def _wider_trust(server: AggregatedServer, sidecar_flags: Flags) -> Iterator[Finding]:
     """A setting that the server got after the plan was made never reached the sidecar."""
     appended = layout.server_flags(0) | layout.UID_FLAG | layout.SEALING_FLAGS | layout.NO_CLIENT_CA
-    own_flags = [flag for flag in server.flags if appended.get(flag.name) != flag.value]
+    own_flags = Flags(flag for flag in server.flags if appended.get(flag.name) != flag.value)
     try:
         own = trust_flags.carried_settings(server, own_flags)
     except ConfigError as error:
@@ -74,33 +72,30 @@ def _wider_trust(server: AggregatedServer, sidecar_flags: list[Flag]) -> Iterato
             )
 
 
-def _public_port_gaps(server: AggregatedServer, sidecar_flags: list[Flag]) -> Iterator[Finding]:
-    public_port = last(sidecar_flags, "secure-port")
+def _public_port_gaps(server: AggregatedServer, sidecar_flags: Flags) -> Iterator[Finding]:
+    public_port = sidecar_flags.last("secure-port")
     for port in server.routed_ports:
         if str(port) != public_port:
             yield failed(
                 f"the Service leads to port {port}", f"point it at the sidecar's port, {public_port}"
             )
-        for kind, probe in server.container.probes.items():
-            if probes.is_tcp_probe_of(server, probe, port):
-                yield warning(f"the server's {kind} is a tcpSocket, which tests only the sidecar", _REWRITE)
+        for kind in server.container.tcp_probes(port):
+            yield warning(f"the server's {kind} is a tcpSocket, which tests only the sidecar", _REWRITE)
 
 
 def _ways_to_the_key(installation: Installation) -> Iterator[Finding]:
-    pod, sidecar = installation.server.pod, installation.public_container
-    key_mount = sidecar.mount_of(last(installation.public_flags, "pki-dir"))
-    for container in pod.all_containers:
-        if container != sidecar and key_mount and key_mount.name in (m.name for m in container.volume_mounts):
+    if mount := installation.public_container.mount_of(installation.public_flags.last("pki-dir")):
+        for name in installation.other_mounters(mount):
             yield failed(
-                f"container {container.name} mounts the sidecar's key, with which it can pose as any user",
-                f"remove its mount of {key_mount.name}",
+                f"container {name} mounts the sidecar's key, with which it can pose as any user",
+                f"remove its mount of {mount.name}",
             )
 
 
 def _relay_gaps(installation: Installation, inner_port: str) -> Iterator[Finding]:
     """What `relay.handover` did and has been undone, and the ways around that it could not close."""
     server = installation.server
-    for name, wanted in relay_variables(last(installation.public_flags, "api-relay-port")).items():
+    for name, wanted in relay_variables(installation.public_flags.last("api-relay-port")).items():
         if variable_value(server, name) != wanted:
             yield failed(f"the server's {name} is not {wanted}, so it does not use the relay", _REWRITE)
     if ACCOUNT_MOUNT not in server.container.volume_mounts:
@@ -114,8 +109,7 @@ def _stale_copy(installation: Installation) -> Iterator[Finding]:
     origin = installation.server.pod_metadata.annotations.get(COPIED_FROM, "").split("/")
     if len(origin) == 3:
         name, key, copied = origin
-        path = f"/api/v1/namespaces/{installation.namespace}/configmaps/{quote(name, safe='')}"
-        text = value_at(cluster.get_if_visible(installation.client, path), ("data", key))
+        text = value_at(installation.get_if_visible("configmaps", name), ("data", key))
         if text is not None and digest(text) != copied:
             yield warning(f"ConfigMap {name} has changed since the server's copy of it was made", _REWRITE)
 
@@ -127,14 +121,12 @@ def _way_around(installation: Installation, port: int) -> Finding:
             f"a way around remains: the server answers on the node's port {port}, unaudited",
             "close that port to the network in the node's firewall",
         )
-    if server.pod_metadata.annotations.get(LISTENER_ANNOTATION) != "loopback":
-        server = cluster.with_network_policies(installation.client, server)
-        isolators = network_policy.isolating(server, "ingress")
-        if not isolators or network_policy.admitting_rules(isolators, "ingress", port):
-            return failed(
-                f"a way around remains: other pods can call the server on port {port}, unaudited",
-                "close that port in every NetworkPolicy that selects the pod",
-            )
+    on_network = server.pod_metadata.annotations.get(LISTENER_ANNOTATION) != "loopback"
+    if on_network and not installation.isolation("ingress").closes(port):
+        return failed(
+            f"a way around remains: other pods can call the server on port {port}, unaudited",
+            "close that port in every NetworkPolicy that selects the pod",
+        )
     return warning(
         f"the server cannot be sealed, so whoever may port-forward can call its port {port} unaudited",
         "limit who can reach into the pod",

@@ -3,19 +3,17 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sidecar.config.settings import LOG_BACKUPS, LOG_MIB, spool_mib
 from sidecar.gocompat.flags import quantity
 from sidecar.install import layout
-from sidecar.install.checks import cluster
-from sidecar.install.checks.findings import Finding, Severity, failed, ok, unknown, warning
-from sidecar.install.checks.live import Installation
-from sidecar.install.command_line import Flag, is_on, last
+from sidecar.install.checks.findings import PERMISSIONS, Finding, Severity, failed, ok, unknown, warning
+from sidecar.install.checks.live import Installation, get_if_present, get_if_visible
+from sidecar.install.command_line import Flags
 from sidecar.install.model import value_at
 from sidecar.install.plan import network_policy
-from sidecar.install.plan.container import find_sidecar
 from sidecar.kube import collector
 from sidecar.kube.client import ApiClient, ApiError
 
@@ -29,7 +27,7 @@ def events(installation: Installation) -> Iterator[Finding]:
         return
     others = [ok(f"events {way}") for way in _other_ways_out(installation)]
     yield from others
-    if name := last(installation.public_flags, "audit-collector"):
+    if name := installation.public_flags.last("audit-collector"):
         finding = _collector(installation, name)
         yield replace(finding, severity=Severity.WARNING) if others and finding.remedy else finding
     elif not others:
@@ -39,13 +37,13 @@ def events(installation: Installation) -> Iterator[Finding]:
 def storage(installation: Installation) -> Iterator[Finding]:
     """Whether a collector that does not run yet can get its volume."""
     client = installation.client
-    name = last(installation.public_flags, "audit-collector") if installation.sidecar else layout.COLLECTOR
-    found = name and cluster.get_if_visible(client, _stateful_set_path(name))
+    name = installation.public_flags.last("audit-collector") if installation.sidecar else layout.COLLECTOR
+    found = name and get_if_visible(client, _stateful_set_path(name))
     claim_class = ("spec", "volumeClaimTemplates", 0, "spec", "storageClassName")
     if not name or value_at(found, ("status", "readyReplicas")) or value_at(found, claim_class) is not None:
         return
-    if (classes := cluster.get_if_visible(client, "/apis/storage.k8s.io/v1/storageclasses")) is None:
-        yield warning("the storage classes were not examined", cluster.PERMISSIONS)
+    if (classes := get_if_visible(client, "/apis/storage.k8s.io/v1/storageclasses")) is None:
+        yield warning("the storage classes were not examined", PERMISSIONS)
     elif any(value_at(each, ("metadata", "annotations", _IS_DEFAULT)) == "true" for each in classes["items"]):
         yield ok("the cluster has a default storage class for the collector's claim")
     else:
@@ -58,10 +56,10 @@ def storage(installation: Installation) -> Iterator[Finding]:
 def losses(installation: Installation) -> Iterator[Finding]:
     """What the running sidecars count as lost, and the gaps that the collector sees where pods have ended."""
     client, flags = installation.client, installation.public_flags
-    port = last(flags, "admin-port") or layout.ADMIN_PORT
+    port = flags.last("admin-port") or layout.ADMIN_PORT
     try:
-        for pod in cluster.serving_pods(client, installation.server):
-            if find_sidecar(pod.spec) and pod.status.get("podIP"):
+        for pod in installation.serving_pods():
+            if pod.spec.sidecar and pod.status.get("podIP"):
                 name, namespace = pod.metadata.name, pod.metadata.namespace
                 lost = _counts(client, namespace, f"{name}:{port}", _LOST)
                 remedy = f"mend what `kubectl -n {namespace} logs {name} -c {layout.SIDECAR}` shows"
@@ -71,10 +69,8 @@ def losses(installation: Installation) -> Iterator[Finding]:
                     )
                 if not lost:
                     yield ok(f"the sidecar of pod {name} has lost no event")
-        name = last(flags, "audit-collector")
-        if name and value_at(
-            cluster.get_if_visible(client, _stateful_set_path(name)), ("status", "readyReplicas")
-        ):
+        name = flags.last("audit-collector")
+        if name and value_at(get_if_visible(client, _stateful_set_path(name)), ("status", "readyReplicas")):
             namespace, _, short_name = name.partition("/")
             # They stay in the trail, so a failure would never pass again.
             for kind, count in _counts(
@@ -98,29 +94,27 @@ def _counts(client: ApiClient, namespace: str, pod_and_port: str, metric: str) -
 
 
 def network(installation: Installation) -> Iterator[Finding]:
-    server = cluster.with_network_policies(installation.client, installation.server)
-    flags = installation.public_flags
+    server, flags = installation.server, installation.public_flags
     names = {p.container_port: p.name for c in server.pod.all_containers for p in c.ports}
     needs = [("ingress", port, "the API", failed) for port in server.routed_ports]
-    if (admin_port := last(flags, "admin-port") or str(layout.ADMIN_PORT)).isdecimal():
+    if (admin_port := flags.last("admin-port") or str(layout.ADMIN_PORT)).isdecimal():
         needs.append(("ingress", int(admin_port), "the sidecar's metrics", warning))
-    if last(flags, "audit-collector"):
+    if flags.last("audit-collector"):
         needs.append(("egress", network_policy.COLLECTOR_PORT, "the collector", failed))
     closed = [
         report(
-            f"NetworkPolicy {isolators[0].metadata.name} closes port {port}, and with it the way to {what}",
+            f"NetworkPolicy {isolation.by[0]} closes port {port}, and with it the way to {what}",
             f"allow that {direction}, as `audit-sidecar overlay` does when it is given the policy",
         )
         for direction, port, what, report in needs
-        if (isolators := network_policy.isolating(server, direction))
-        and not network_policy.admitting_rules(isolators, direction, port, names.get(port, ""))
+        if (isolation := installation.isolation(direction)).closes(port, names.get(port, ""))
     ]
     yield from closed or [ok("no NetworkPolicy closes a port that the sidecar needs")]
 
 
 def _missing_kubeconfig(installation: Installation) -> str:
     try:
-        installation.read_file(last(installation.public_flags, "audit-webhook-config-file"))
+        installation.read_file(installation.public_flags.last("audit-webhook-config-file"))
     except FileNotFoundError as error:
         return str(error)
     except ApiError as error:
@@ -131,27 +125,26 @@ def _missing_kubeconfig(installation: Installation) -> str:
 
 def _other_ways_out(installation: Installation) -> Iterator[str]:
     flags, pod, sidecar = installation.public_flags, installation.server.pod, installation.public_container
-    if path := last(flags, "audit-webhook-config-file"):
+    if path := flags.last("audit-webhook-config-file"):
         yield f"go to the webhook in {path}"
-    if (path := last(flags, "audit-log-path")) == "-":
+    if (path := flags.last("audit-log-path")) == "-":
         yield "go to standard output, for the node's log agent"
     elif path and (mount := sidecar.mount_of(path)):
         if not pod.volume(mount.name).keys() & {"emptyDir", "ephemeral"}:
             yield f"are on the volume {mount.name}, which outlives the pod"
-        for container in pod.all_containers:
-            if container != sidecar and mount.name in (each.name for each in container.volume_mounts):
-                yield f"are on a volume that container {container.name} reads"
+        for name in installation.other_mounters(mount):
+            yield f"are on a volume that container {name} reads"
 
 
 def _collector(installation: Installation, name: str) -> Finding:
     client, (namespace, _, short_name) = installation.client, name.partition("/")
-    stateful_set = cluster.get_if_present(client, _stateful_set_path(name))
+    stateful_set = get_if_present(client, _stateful_set_path(name))
     if not stateful_set:
         return failed(
             f"events end with the pod, because the collector {name} is not installed",
             "add kustomize/collector, or choose another destination",
         )
-    config_map = cluster.get_if_present(client, collector.object_path("configmaps", name))
+    config_map = get_if_present(client, collector.object_path("configmaps", name))
     keys = collector.COLLECTOR
     announced = all(value_at(config_map, ("data", key)) for key in (keys.server_key, keys.ca_key))
     if not (announced and value_at(stateful_set, ("status", "readyReplicas"))):
@@ -160,7 +153,7 @@ def _collector(installation: Installation, name: str) -> Finding:
             f"read `kubectl -n {namespace} describe pod {short_name}-0`",
         )
     sending = {"nonResourceAttributes": {"verb": "post", "path": collector.SENDER_PATH}}
-    if not cluster.account_may(client, installation.server, sending, groups=False):
+    if not installation.account_may(sending, groups=False):
         return failed(
             f"the collector {name} refuses ServiceAccount {installation.server.pod.account}",
             f"bind it to the ClusterRole {short_name}-sender",
@@ -192,18 +185,18 @@ def disk(installation: Installation) -> Iterator[Finding]:
             yield ok(fact) if need * 2**20 <= quantity(limit) else failed(fact, remedy)
 
 
-def _largest_sizes(flags: Sequence[Flag]) -> Iterator[tuple[str, float]]:
+def _largest_sizes(flags: Flags) -> Iterator[tuple[str, float]]:
     """Each place that events are written to, and the most MiB that they take there."""
 
     def number(name: str, default: int) -> int:
-        if not (text := last(flags, name) or str(default)).isdecimal():
+        if not (text := flags.last(name) or str(default)).isdecimal():
             raise ValueError(f"--{name} is {text!r}, which is not a whole number")
         return int(text)
 
-    if path := last(flags, "audit-log-path"):
+    if path := flags.last("audit-log-path"):
         backups = number("audit-log-maxbackup", LOG_BACKUPS) or math.inf
-        files = 1 + backups + is_on(flags, "audit-log-compress")
+        files = 1 + backups + flags.is_on("audit-log-compress")
         yield path, (number("audit-log-maxsize", LOG_MIB) or math.inf) * files
-    if last(flags, "audit-webhook-config-file") or last(flags, "audit-collector"):
-        own = last(flags, "audit-webhook-spool-dir")
-        yield own or last(flags, "pki-dir"), spool_mib(number("audit-webhook-spool-maxsize", 0), bool(own))
+    if flags.last("audit-webhook-config-file") or flags.last("audit-collector"):
+        own = flags.last("audit-webhook-spool-dir")
+        yield own or flags.last("pki-dir"), spool_mib(number("audit-webhook-spool-maxsize", 0), bool(own))

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 
 from sidecar.support.errors import ConfigError
+
+PERMISSIONS = "ask for the permissions in manifests/check-role.yaml"
 
 
 class Severity(Enum):
@@ -23,20 +26,10 @@ class Finding:
         return f"{self.fact}. Remedy: {self.remedy}." if self.remedy else self.fact
 
 
-def ok(fact: str) -> Finding:
-    return Finding(Severity.OK, fact)
-
-
-def warning(fact: str, remedy: str) -> Finding:
-    return Finding(Severity.WARNING, fact, remedy)
-
-
-def unknown(fact: str, remedy: str) -> Finding:
-    return Finding(Severity.UNKNOWN, fact, remedy)
-
-
-def failed(fact: str, remedy: str) -> Finding:
-    return Finding(Severity.FAILED, fact, remedy)
+ok = partial(Finding, Severity.OK)
+warning = partial(Finding, Severity.WARNING)
+unknown = partial(Finding, Severity.UNKNOWN)
+failed = partial(Finding, Severity.FAILED)
 
 
 def refused(error: ConfigError) -> Finding:

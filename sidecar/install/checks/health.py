@@ -5,20 +5,17 @@ from collections.abc import Iterator
 from sidecar.audit.levels import Level
 from sidecar.audit.policy import Policy
 from sidecar.install import layout
-from sidecar.install.checks import cluster
 from sidecar.install.checks.findings import Finding, failed, ok, unknown, warning
 from sidecar.install.checks.live import Installation
-from sidecar.install.command_line import last
 from sidecar.install.forms.admission import REVISION
 from sidecar.install.model import Json, Pod
 from sidecar.install.plan.choices import RULE_PARSERS
-from sidecar.install.plan.container import find_sidecar
 from sidecar.support.errors import ConfigError
 
 
 def pods(installation: Installation, before_restart: bool = False) -> Iterator[Finding]:
     """`before_restart` excuses the pods that an admission policy has not met, which no waiting would mend."""
-    found = cluster.serving_pods(installation.client, installation.server)
+    found = installation.serving_pods()
     if not found:
         yield failed("the Service selects no pod", "see the events of the server's workload")
     revision = installation.server.pod_metadata.annotations.get(REVISION)
@@ -26,7 +23,7 @@ def pods(installation: Installation, before_restart: bool = False) -> Iterator[F
         name = pod.metadata.name
         if before_restart and pod.metadata.annotations.get(REVISION) != revision:
             yield warning(f"pod {name} is older than the admission policy", "restart the server's pods")
-        elif not find_sidecar(pod.spec):
+        elif not pod.spec.sidecar:
             yield failed(
                 f"pod {name} serves the API without the sidecar", "finish the rollout, or delete the pod"
             )
@@ -54,7 +51,7 @@ def _pod_finding(pod: Pod) -> Finding:
 def rules(installation: Installation) -> Iterator[Finding]:
     """Validates the policy and the redaction rules. No probe shows an invalid one: the sidecar serves on."""
     for config in layout.CONFIGS:
-        if not (path := last(installation.public_flags, f"audit-{config}-file")):
+        if not (path := installation.public_flags.last(f"audit-{config}-file")):
             continue
         try:
             if (content := installation.read_file(path)) is None:

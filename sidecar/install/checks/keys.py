@@ -7,10 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 from sidecar.audit.key import AuditKey, key_among
 from sidecar.install import layout
-from sidecar.install.checks.cluster import get_if_visible
 from sidecar.install.checks.findings import Finding, failed, ok, unknown, warning
 from sidecar.install.checks.live import Installation
-from sidecar.install.command_line import last
 from sidecar.install.plan.trust_flags import certificate_in_cert_dir
 from sidecar.install.relay.certificate import shared_certificate
 from sidecar.install.server import AggregatedServer, Route
@@ -22,7 +20,7 @@ _SOON = timedelta(days=7)
 
 
 def certificate(installation: Installation) -> Iterator[Finding]:
-    path = last(installation.public_flags, "tls-cert-file")
+    path = installation.public_flags.last("tls-cert-file")
     if not (path or installation.sidecar):
         path = _own_certificate(installation.server)
     for route in installation.server.routes:
@@ -74,8 +72,7 @@ def audit_key(installation: Installation) -> Iterator[Finding]:
     """Says nothing unless there is such a Secret and the user may read it, as few should."""
     if installation.sidecar and not installation.server.pod.volume(layout.KEY_SECRET):
         return
-    path = f"/api/v1/namespaces/{installation.namespace}/secrets/{layout.KEY_SECRET}"
-    data = (get_if_visible(installation.client, path) or {}).get("data") or {}
+    data = (installation.get_if_visible("secrets", layout.KEY_SECRET) or {}).get("data") or {}
     source = f"Secret {layout.KEY_SECRET}"
     try:
         key = key_among({name: base64.b64decode(text or "") for name, text in data.items()}, source)

@@ -1,14 +1,12 @@
 """What the sidecar needs of a cluster, whether or not it is installed yet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from sidecar.authn import configmap
-from sidecar.install.checks.cluster import account_may, get_if_present, list_all
 from sidecar.install.checks.findings import Finding, failed, ok, unknown, warning
-from sidecar.install.checks.live import Installation
-from sidecar.install.command_line import is_on, last
+from sidecar.install.checks.live import Installation, get_if_present, list_all
 from sidecar.install.model import Json
 from sidecar.kube.client import ApiError
 from sidecar.support.errors import ConfigError
@@ -49,10 +47,10 @@ def nodes(installation: Installation) -> Iterator[Finding]:
 
 def trust(installation: Installation) -> Iterator[Finding]:
     flags = installation.public_flags
-    if path := last(flags, "requestheader-client-ca-file"):
+    if path := flags.last("requestheader-client-ca-file"):
         yield ok(f"the aggregator is recognised by the CA in {path}")
         return
-    if is_on(flags, "authentication-skip-lookup"):
+    if flags.is_on("authentication-skip-lookup"):
         yield failed(
             "with --authentication-skip-lookup and no CA file, the aggregator is not believed",
             "give --requestheader-client-ca-file",
@@ -79,36 +77,30 @@ def trust(installation: Installation) -> Iterator[Finding]:
 
 def permissions(installation: Installation) -> Iterator[Finding]:
     flags, namespace = installation.public_flags, installation.namespace
-    if path := last(flags, "authentication-kubeconfig"):
+    if path := flags.last("authentication-kubeconfig"):
         yield unknown(
             f"the sidecar calls the cluster as the user in {path}",
             f"see that this user may create TokenReviews and watch {_CONFIGMAP}",
         )
         return
-    account = installation.server.pod.account
+    subject = f"ServiceAccount {namespace}/{installation.server.pod.account}"
 
-    def may(**attributes: str) -> bool:
-        return account_may(installation.client, installation.server, {"resourceAttributes": attributes})
+    def finding(action: str, role: str, verbs: Sequence[str] = ("list", "watch"), **where: str) -> Finding:
+        if all(installation.account_may({"resourceAttributes": {"verb": verb, **where}}) for verb in verbs):
+            return ok(f"{subject} may {action}")
+        return failed(f"{subject} may not {action}", f"bind it to {role}")
 
-    def finding(allowed: bool, action: str, role: str) -> Finding:
-        subject = f"ServiceAccount {namespace}/{account}"
-        return (
-            ok(f"{subject} may {action}")
-            if allowed
-            else failed(f"{subject} may not {action}", f"bind it to {role}")
+    has_both_files = flags.last("requestheader-client-ca-file") and flags.last("client-ca-file")
+    if not (has_both_files or flags.is_on("authentication-skip-lookup")):
+        role = f"the Role {configmap.NAME}-reader in kube-system"
+        yield finding(
+            f"watch {_CONFIGMAP}", role, resource="configmaps", namespace="kube-system", name=configmap.NAME
         )
-
-    has_both_files = last(flags, "requestheader-client-ca-file") and last(flags, "client-ca-file")
-    if not (has_both_files or is_on(flags, "authentication-skip-lookup")):
-        where = {"resource": "configmaps", "namespace": "kube-system", "name": configmap.NAME}
-        allowed = all(may(verb=verb, **where) for verb in ("list", "watch"))
-        yield finding(allowed, f"watch {_CONFIGMAP}", f"the Role {configmap.NAME}-reader in kube-system")
-    if secret := last(flags, "tls-secret").rpartition("/")[2]:
-        where = {"resource": "secrets", "namespace": namespace, "name": secret}
-        allowed = all(may(verb=verb, **where) for verb in ("list", "watch"))
-        yield finding(allowed, f"watch Secret {secret}", "a Role that may list and watch it")
-    allowed = may(verb="create", group="authentication.k8s.io", resource="tokenreviews")
-    yield finding(allowed, "review tokens", "the ClusterRole system:auth-delegator")
+    if secret := flags.last("tls-secret").rpartition("/")[2]:
+        role = "a Role that may list and watch it"
+        yield finding(f"watch Secret {secret}", role, resource="secrets", namespace=namespace, name=secret)
+    role = "the ClusterRole system:auth-delegator"
+    yield finding("review tokens", role, ["create"], group="authentication.k8s.io", resource="tokenreviews")
 
 
 def availability(installation: Installation) -> Iterator[Finding]:

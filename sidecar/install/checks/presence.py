@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from sidecar.install.checks import cluster
 from sidecar.install.checks.findings import Finding, failed, ok, refused, warning
 from sidecar.install.checks.live import Installation
 from sidecar.install.checks.prerequisites import release_of
 from sidecar.install.plan.choices import Choices
-from sidecar.install.plan.planner import Plan, make_plan, manager_of
+from sidecar.install.plan.plan import Plan
+from sidecar.install.plan.planner import make_plan
 from sidecar.kube.client import ApiError
 from sidecar.support.errors import ConfigError
 
@@ -32,10 +32,10 @@ def presence(installation: Installation, expected: bool) -> Iterator[Finding]:
     except ConfigError as error:
         yield refused(error)
         return
-    manager = manager_of(server)
+    manager = server.workload.manager
     way = f" by --format=admission-policy, since {manager} manages it" if manager else ""
     yield ok(f"can be installed in front of {server}{way}")
-    if server.pod.host_network and not plan.handover.sealed:
+    if server.pod.host_network and not plan.sealed:
         yield warning(
             "with hostNetwork, a token holder on the node could call the server unaudited",
             "turn hostNetwork off, or accept that with `overlay --allow-host-network`",
@@ -46,7 +46,7 @@ def admission(installation: Installation) -> Iterator[Finding]:
     """A dry run meets the LimitRanges, quotas and admission policies that the next pod will."""
     try:
         edits = [] if installation.sidecar else _plan(installation).edits
-        cluster.dry_run_pod(installation.client, installation.server, edits)
+        installation.dry_run_pod(edits)
     except ConfigError:
         return  # `presence` has said why there is no such pod
     except ApiError as error:
@@ -75,6 +75,6 @@ def _plan(installation: Installation) -> Plan:
     # The operator's image is unknown. The server's own passes any rule about registries.
     major, minor, _ = release_of(installation.client.get("/version")["gitVersion"])
     choices = Choices(
-        image=installation.server.container.image, release=(major, minor), allow_host_network=True
+        image=installation.server.container.image, kubernetes_version=(major, minor), allow_host_network=True
     )
     return make_plan(installation.server, choices)

@@ -7,10 +7,8 @@ from enum import Enum
 from functools import partial
 
 from sidecar.install.checks import boundary, delivery, health, keys, prerequisites, presence
-from sidecar.install.checks.cluster import PERMISSIONS
-from sidecar.install.checks.findings import Finding, Severity, unknown
+from sidecar.install.checks.findings import PERMISSIONS, Finding, Severity, unknown
 from sidecar.install.checks.live import Installation, aggregated_apis, find_installation, installation_behind
-from sidecar.install.command_line import last
 from sidecar.install.model import ApiService, ServiceReference
 from sidecar.kube.client import ApiClient, ApiError
 from sidecar.support.errors import ConfigError
@@ -142,14 +140,14 @@ def _report(installation: Installation, findings: list[tuple[str, Finding]]) -> 
         return str(next(found, ""))
 
     flags = installation.server.flags
-    own_backend = last(flags, "audit-log-path") or last(flags, "audit-webhook-config-file")
+    own_backend = flags.last("audit-log-path") or flags.last("audit-webhook-config-file")
     if installation.sidecar or installation.admission_policy:
         reasons = {
             AuditState.UNHEALTHY: first(Severity.FAILED),
             AuditState.UNKNOWN: first(Severity.UNKNOWN),
             AuditState.AUDITED: first(Severity.OK, "events"),
         }
-    elif own_backend and (policy := last(flags, "audit-policy-file")):
+    elif own_backend and (policy := flags.last("audit-policy-file")):
         reasons = {AuditState.SELF_AUDITED: f"it has --audit-policy-file={policy}"}
     else:
         reasons = {

@@ -1,17 +1,17 @@
 """A plan as a MutatingAdmissionPolicy, with which kube-apiserver patches each new pod of the server."""
 
 import hashlib
-from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
 from sidecar.install import layout
 from sidecar.install.forms import cel
-from sidecar.install.forms.files import config_map_generators, generated
-from sidecar.install.model import Json, value_at
+from sidecar.install.forms.files import config_map_generators, generated, new_objects, write_folder
+from sidecar.install.model import Json, new_object, value_at
 from sidecar.install.plan import mesh
 from sidecar.install.plan.edits import Put
-from sidecar.install.plan.planner import Plan
+from sidecar.install.plan.plan import Plan
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
@@ -31,41 +31,39 @@ def api_version(release: tuple[int, int]) -> str:
     raise ConfigError("MutatingAdmissionPolicy needs Kubernetes 1.32 or later; use another --format")
 
 
-def files(plan: Plan, release: tuple[int, int]) -> dict[str, str]:
+def write(plan: Plan, folder: Path) -> list[str]:
+    server = plan.server
+    api = server.routes[0].api_service.metadata.name if server.routes else "APISERVICE"
+    next_step = (
+        f"Run `kubectl apply -k {folder}`, `audit-sidecar check --wait=5m {api}`, and then "
+        f"`kubectl -n {server.namespace} rollout restart {server.workload.kind.lower()}/{server.name}`."
+    )
+    return write_folder(plan, folder, _files(plan), next_step)
+
+
+def _files(plan: Plan) -> dict[str, str]:
     server = plan.server
     if not server.namespace:
         raise ConfigError(f"{server.workload} names no namespace; give --namespace")
-    if others := plan.handover.object_edits:
+    if services := list(plan.service_edits):
         raise ConfigError(
-            f"{server} needs a change to {others[0].kind} {others[0].name}, which a policy for pods cannot "
+            f"{server} needs a change to Service {services[0]}, which a policy for pods cannot "
             "make; use another --format, or first give the port a name and make that the Service's "
             "targetPort, as docs/relay.md shows"
         )
-    metadata = msgspec.structs.replace(server.workload.metadata, namespace=server.namespace)
-    workload = msgspec.structs.replace(server.workload, metadata=metadata)
-    plan = replace(plan, server=replace(server, workload=workload))
-
     revision = hashlib.sha256(msgspec.json.encode(_policy(plan))).hexdigest()[:16]
-    plan = replace(plan, edits=[*plan.edits, Put(("metadata", "annotations", REVISION), revision)])
-    version, name = api_version(release), policy_name(server)
-    policy = {
-        "apiVersion": version,
-        "kind": "MutatingAdmissionPolicy",
-        "metadata": {"name": name, "annotations": {REVISION: revision}},
-        "spec": _policy(plan),
-    }
-    binding = {
-        "apiVersion": version,
-        "kind": "MutatingAdmissionPolicyBinding",
-        "metadata": {"name": name},
-        "spec": {"policyName": name},
-    }
+    edits = [*plan.edits, Put(("metadata", "annotations", REVISION), revision)]
+    plan = msgspec.structs.replace(plan, namespace=server.namespace, edits=edits)
+    version, name = api_version(plan.choices.kubernetes_version), policy_name(server)
+    policy = new_object(version, "MutatingAdmissionPolicy", name, spec=_policy(plan))
+    policy["metadata"]["annotations"] = {REVISION: revision}
+    binding = new_object(version, "MutatingAdmissionPolicyBinding", name, spec={"policyName": name})
     parts = {
         "admission.yaml": (
             "Adds the sidecar to each new pod of the server. A pod that fails a condition starts without it.",
             [policy, binding],
         ),
-        "resources.yaml": ("What else the sidecar needs.", plan.new_objects(standalone=True)),
+        "resources.yaml": ("What else the sidecar needs.", new_objects(plan, standalone=True)),
         "collector.yaml": ("The collector, which other servers may send to as well.", plan.collector),
     }
     written = {file: generated(comment, *objects) for file, (comment, objects) in parts.items() if objects}

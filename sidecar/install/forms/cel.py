@@ -51,9 +51,8 @@ def _search(root: str, steps: PathPattern, pattern: str, times: int = 1) -> str:
             return " || ".join(_search(root, (*before, key, *after), pattern) for key in step)
         if step == EACH:
             item, items = f"item{len(after)}", f"{field(before, root)}.orValue([])"
-            if (
-                before[-1] == "volumeMounts"
-            ):  # kube-apiserver has added its own by now, unless the pod has one
+            # kube-apiserver has added its own mount by now, unless the pod has one.
+            if before[-1] == "volumeMounts":
                 items += ".filter(each, !each.name.startsWith('kube-api-access-'))"
             return f"size({items}.filter({item}, {_search(item, after, pattern)})) >= {times}"
     matches = f".matches({literal(f'(?s)^(?:{pattern})$')})"
@@ -115,9 +114,9 @@ def _terms(edit: Edit) -> Iterator[str]:
             put = _operation("add", edit.path, str(edit.value))
             yield f"({present}.orValue(0) < {edit.value} ? [{put}] : [])"
         case Append():
-            yield from (f"[{_operation('add', (*edit.path, '-'), literal(item))}]" for item in edit.items)
+            yield from (f"[{_operation('add', (*edit.path, '-'), literal(item))}]" for item in edit.value)
         case Merge():
-            for item in edit.items:
+            for item in edit.value:
                 keys, key = f"{present}.orValue([]).map(each, each.{edit.key})", literal(item[edit.key])
                 yield (
                     f"[{keys}.indexOf({key})].map(i, JSONPatch{{\n"

@@ -1,25 +1,41 @@
 """A plan as the files of a kustomize component."""
 
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
 from sidecar.install.forms import guard
-from sidecar.install.forms.files import NOTICE, commented, config_map_generators, generated
-from sidecar.install.model import Json, value_at
+from sidecar.install.forms.files import (
+    NOTICE,
+    commented,
+    config_map_generators,
+    generated,
+    new_objects,
+    write_folder,
+)
+from sidecar.install.model import Json, new_object, value_at
 from sidecar.install.plan.collector import FILES as COLLECTOR_FILES
-from sidecar.install.plan.edits import Append, Edit, Remove, edited, last_edited_container, pointer
-from sidecar.install.plan.planner import Plan
+from sidecar.install.plan.edits import Append, Remove, edited, pointer
+from sidecar.install.plan.network_policy import Isolation
+from sidecar.install.plan.plan import Plan
 
 
-def files(plan: Plan, pinned: bool) -> dict[str, str]:
-    """A `pinned` component is for one namespace. Any other follows its workload to wherever that is."""
+def write(plan: Plan, folder: Path, namespace_was_named: bool) -> list[str]:
+    """It follows its workload to any namespace, unless that was named or a namesake is in another one."""
     server = plan.server
     target = {"kind": server.workload.kind, "name": server.name}
-    if pinned:
-        target["namespace"] = server.workload.metadata.namespace
-    objects = [_with_default_subject(each) for each in plan.new_objects()] + plan.collector
+    namesakes = sum(workload.metadata.name == server.name for workload in server.objects.workloads)
+    if plan.namespace and (namespace_was_named or namesakes > 1):
+        target["namespace"] = plan.namespace
+    next_step = "List the folder under `components:`"
+    if plan.choices.image == layout.SIDECAR:
+        next_step += f", and under `images:` replace {layout.SIDECAR} with your image"
+    return write_folder(plan, folder, _files(plan, target), f"{next_step}.")
+
+
+def _files(plan: Plan, target: dict[str, str]) -> dict[str, str]:
+    objects = [_with_default_subject(each) for each in new_objects(plan)] + plan.collector
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1alpha1",
         "kind": "Component",
@@ -31,9 +47,8 @@ def files(plan: Plan, pinned: bool) -> dict[str, str]:
     if plan.collector:
         kustomization["configurations"] = ["renaming.yaml"]
         optional["renaming.yaml"] = f"# {NOTICE}\n" + (COLLECTOR_FILES / "renaming.yaml").read_text()
-    steps = [commented(comment, step) for comment, step in _steps(plan, target)]
     return {
-        "kustomization.yaml": generated(f"Puts audit-sidecar in front of {server}.", kustomization),
+        "kustomization.yaml": generated(f"Puts audit-sidecar in front of {plan.server}.", kustomization),
         "sidecar.yaml": generated("The sidecar and its volumes.", _merge_patch(plan)),
         "server.yaml": generated(
             "Makes the sidecar the last init container, where the merge made it the first, and moves the\n"
@@ -43,7 +58,8 @@ def files(plan: Plan, pinned: bool) -> dict[str, str]:
         "guard.yaml": generated(
             "Scratch space for steps.yaml. It is not part of the build's output.", guard.scratch(plan)
         ),
-        "steps.yaml": f"# The component's steps, in order.\n# {NOTICE}\n#\n" + "---\n".join(steps),
+        "steps.yaml": f"# The component's steps, in order.\n# {NOTICE}\n#\n"
+        + "---\n".join(_steps(plan, target)),
     } | optional
 
 
@@ -51,8 +67,9 @@ def _merge_patch(plan: Plan) -> Json:
     """Needs no knowledge of the maps and lists that the base has or lacks."""
     server = plan.server
     # The merge puts the containers that it names first, so it names all up to the last that it changes.
-    names = [{"name": each.name} for each in server.pod.containers[: last_edited_container(plan.edits) + 1]]
-    template = edited({"metadata": {}, "spec": {"containers": names}}, filter(_merges, plan.edits))
+    names = [{"name": name} for name in plan.edited_containers]
+    merging = (edit for edit in plan.edits if not isinstance(edit, Append | Remove))
+    template = edited({"metadata": {}, "spec": {"containers": names}}, merging)
     return {
         "apiVersion": "apps/v1",
         "kind": server.workload.kind,
@@ -70,13 +87,9 @@ def _json_patch(plan: Plan) -> Iterator[Json]:
         if isinstance(edit, Remove):
             yield {"op": "remove", "path": path}
         elif isinstance(edit, Append) and value_at(plan.server.template, edit.path):
-            yield from ({"op": "add", "path": f"{path}/-", "value": item} for item in edit.items)
+            yield from ({"op": "add", "path": f"{path}/-", "value": item} for item in edit.value)
         elif isinstance(edit, Append):
-            yield {"op": "add", "path": path, "value": edit.items}
-
-
-def _merges(edit: Edit) -> bool:
-    return not isinstance(edit, Append | Remove)
+            yield {"op": "add", "path": path, "value": edit.value}
 
 
 def _with_default_subject(document: Json) -> Json:
@@ -86,58 +99,46 @@ def _with_default_subject(document: Json) -> Json:
     return document | {"subjects": [subject | {"name": "default"} for subject in document["subjects"]]}
 
 
-def _steps(plan: Plan, target: dict[str, str]) -> Iterator[tuple[str, Json]]:
-    yield (
-        "Fail if a component for all servers, such as the webhook, came before this one and so missed it.",
-        _patch("order", guard.EXTENDED, patch=dump_yaml(guard.WRONG_ORDER)),
+def _steps(plan: Plan, target: dict[str, str]) -> Iterator[str]:
+    comment = (
+        "Fail if a component for all servers, such as the webhook, came before this one and so missed it."
     )
-    yield (
-        "Remove the guard of any server before this one, so that later components find exactly one.",
-        _patch("replace-guard", guard.FINISHED, patch=dump_yaml(guard.DELETION)),
+    yield _patch(comment, "order", guard.EXTENDED, guard.WRONG_ORDER)
+    comment = "Remove the guard of any server before this one, so that later components find exactly one."
+    yield _patch(comment, "replace-guard", guard.FINISHED, guard.DELETION)
+    comment = (
+        "Change nothing, but have the workload written in the style of YAML that the patterns below read."
     )
-    yield (
-        "Change nothing, but have the workload written in the style of YAML that the patterns below read.",
-        _patch(
-            "normalize", target, patch=dump_yaml([{"op": "test", "path": "/kind", "value": target["kind"]}])
-        ),
-    )
-    for name, data in plan.handover.copied.items():
+    yield _patch(comment, "normalize", target, [{"op": "test", "path": "/kind", "value": target["kind"]}])
+    for name, data in plan.copied.items():
         # The value is not last, since kustomize trims a final newline off the patch.
         same = [{"value": text, "op": "test", "path": pointer(("data", key))} for key, text in data.items()]
-        yield (
-            "Fail if the server's configuration differs from the one that resources.yaml has a copy of.",
-            _patch("configuration", target | {"kind": "ConfigMap", "name": name}, patch=dump_yaml(same)),
-        )
+        comment = "Fail if the server's configuration differs from the one that resources.yaml has a copy of."
+        yield _patch(comment, "configuration", target | {"kind": "ConfigMap", "name": name}, same)
     skips_verification = [{"op": "test", "path": "/spec/insecureSkipTLSVerify", "value": True}]
-    for route in plan.server.routes if plan.handover.self_signed else []:
+    for route in plan.server.routes if plan.self_signed else []:
         name = route.api_service.metadata.name
-        yield (
-            "Fail if the aggregator verifies the certificate, because the sidecar signs its own.",
-            _patch(name, {"kind": "APIService", "name": name}, patch=dump_yaml(skips_verification)),
-        )
-    yield (
+        comment = "Fail if the aggregator verifies the certificate, because the sidecar signs its own."
+        yield _patch(comment, name, {"kind": "APIService", "name": name}, skips_verification)
+    inspection, verdict, followed_values = guard.steps(plan, target)
+    comment = (
         "Copy the pod into guard.yaml's first entry, and mark it with each pattern that it matches.\n"
-        "Every pattern matches the second entry, since kustomize refuses one that matches nothing.",
-        _replace("inspect", [*_required_objects(plan, target), *guard.inspection(plan, target)]),
+        "Every pattern matches the second entry, since kustomize refuses one that matches nothing."
     )
-    yield (
-        "Fail unless the marks show a base that this component fits.",
-        _patch("verdict", guard.SELECTOR, patch=dump_yaml(guard.verdict(plan))),
+    yield _replace(comment, "inspect", [*_required_objects(plan, target), *inspection])
+    yield _patch(
+        "Fail unless the marks show a base that this component fits.", "verdict", guard.SELECTOR, verdict
     )
-    yield "Add the sidecar.", _patch("sidecar", target, path="sidecar.yaml")
-    yield "Move the server behind it.", _patch("server", target, path="server.yaml")
-    for other in plan.handover.object_edits:
-        operations = [{"op": "add", "path": pointer(e.path), "value": e.value} for e in other.edits]
-        selector = target | {"kind": other.kind, "name": other.name}
-        name = f"{other.kind.lower()}-{other.name}"
-        yield (
-            f"Change {other.kind} {other.name} to match.",
-            _patch(name, selector, patch=dump_yaml(operations)),
-        )
-    yield (
-        "Follow the base's fsGroup, grace period, hook, strategy, QoS class, service account and namespace.",
-        _replace("keep", [*guard.followed_values(plan, target), *_namespace_copies(plan, target)]),
+    yield _patch("Add the sidecar.", "sidecar", target, "sidecar.yaml")
+    yield _patch("Move the server behind it.", "server", target, "server.yaml")
+    for name, edits in plan.service_edits.items():
+        operations = [{"op": "add", "path": pointer(edit.path), "value": edit.value} for edit in edits]
+        selector = target | {"kind": "Service", "name": name}
+        yield _patch(f"Change Service {name} to match.", f"service-{name}", selector, operations)
+    comment = (
+        "Follow the base's fsGroup, grace period, hook, strategy, QoS class, service account and namespace."
     )
+    yield _replace(comment, "keep", [*followed_values, *_namespace_copies(plan, target)])
 
 
 def _required_objects(plan: Plan, target: dict[str, str]) -> list[Json]:
@@ -145,8 +146,8 @@ def _required_objects(plan: Plan, target: dict[str, str]) -> list[Json]:
 
     Without the policies that it adds to, our NetworkPolicy would shut the aggregator out.
     """
-    required = [(other.kind, other.name) for other in plan.handover.object_edits]
-    required += [("NetworkPolicy", opening.isolators[0].metadata.name) for opening in plan.openings]
+    required = [("Service", name) for name in plan.service_edits]
+    required += [("NetworkPolicy", Isolation(plan.server, direction).by[0]) for direction in plan.openings]
     return [
         guard.copy(target | {"kind": kind, "name": name}, "kind", guard.SELECTOR, "found", create=True)
         for kind, name in required
@@ -154,24 +155,24 @@ def _required_objects(plan: Plan, target: dict[str, str]) -> list[Json]:
 
 
 def _namespace_copies(plan: Plan, target: dict[str, str]) -> list[Json]:
-    namespace, field = plan.server.workload.metadata.namespace, "metadata.namespace"
-    if "namespace" in target or not namespace:
+    if "namespace" in target or not plan.namespace:
         return []
+    field = "metadata.namespace"
     configs = [layout.config_map_name(plan.server.name, config) for config in layout.CONFIGS]
     copies = [(guard.SELECTOR, field), *(({"kind": "ConfigMap", "name": name}, field) for name in configs)]
-    for each in plan.new_objects():
+    for each in new_objects(plan):
         selector = {"kind": each["kind"], "name": each["metadata"]["name"]}
         copies.append((selector, "subjects.0.namespace" if "subjects" in each else field))
     return [guard.copy(target, field, selector, path, create=True) for selector, path in copies]
 
 
-def _patch(name: str, target: dict[str, str], **source: Any) -> Json:
-    return _step("PatchTransformer", name, target=target, **source)
+def _patch(comment: str, name: str, target: dict[str, str], patch: object) -> str:
+    """`patch` is the patch itself, or the name of its file."""
+    source = {"path": patch} if isinstance(patch, str) else {"patch": dump_yaml(patch)}
+    return commented(comment, new_object("builtin", "PatchTransformer", name, target=target, **source))
 
 
-def _replace(name: str, replacements: list[Json]) -> Json:
-    return _step("ReplacementTransformer", name, replacements=replacements)
-
-
-def _step(kind: str, name: str, **fields: Any) -> Json:
-    return {"apiVersion": "builtin", "kind": kind, "metadata": {"name": name}, **fields}
+def _replace(comment: str, name: str, replacements: list[Json]) -> str:
+    return commented(
+        comment, new_object("builtin", "ReplacementTransformer", name, replacements=replacements)
+    )

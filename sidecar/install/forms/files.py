@@ -1,12 +1,12 @@
-"""Writing YAML that Go reads as it was meant, and the folders that hold it."""
+"""What the forms share: the objects that they add, and the folders that hold their YAML."""
 
-from collections.abc import Container
 from pathlib import Path
 
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
 from sidecar.install.model import Json
-from sidecar.install.plan.planner import Plan
+from sidecar.install.plan.network_policy import opening_policy
+from sidecar.install.plan.plan import Plan
 from sidecar.support.errors import ConfigError
 
 NOTICE = "Written by `audit-sidecar overlay`, which overwrites this file."
@@ -19,6 +19,11 @@ def generated(comment: str, *documents: object) -> str:
 
 def commented(comment: str, *documents: object) -> str:
     return "".join(f"# {line}".rstrip() + "\n" for line in comment.split("\n")) + dump_yaml(*documents)
+
+
+def new_objects(plan: Plan, standalone: bool = False) -> list[Json]:
+    """The server's own, but for its ConfigMaps. For `standalone`, see `opening_policy`."""
+    return [plan.placed(each) for each in [*plan.resources, *opening_policy(plan, standalone)]]
 
 
 def config_map_generators(plan: Plan, namespace: str) -> list[Json]:
@@ -34,22 +39,18 @@ def config_map_generators(plan: Plan, namespace: str) -> list[Json]:
     ]
 
 
-def write_folder(folder: Path, files: dict[str, str], rules: dict[str, str], given: Container[str]) -> None:
-    """Replaces only generated files. Those of `rules` are the operator's, unless `given` anew."""
-    try:
-        for name, text in files.items():
-            path = folder / name
-            if NOTICE in text and path.exists() and NOTICE.encode() not in path.read_bytes():
-                raise ConfigError(
-                    f"{path} was not written by this command; give --output a folder of its own"
-                )
-        missing = {
-            f"{name}.yaml": text
-            for name, text in rules.items()
-            if name in given or not (folder / f"{name}.yaml").exists()
-        }
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in (missing | files).items():
-            (folder / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise ConfigError(f"{error.filename}: {error.strerror}") from None
+def write_folder(plan: Plan, folder: Path, files: dict[str, str], next_step: str) -> list[str]:
+    """Returns what to tell the operator. Their own rules are replaced only by rules that they gave anew."""
+    for name, text in files.items():
+        path = folder / name
+        if NOTICE in text and path.exists() and NOTICE.encode() not in path.read_bytes():
+            raise ConfigError(f"{path} was not written by this command; give --output a folder of its own")
+    rules = {
+        f"{name}.yaml": text
+        for name, text in plan.rules.items()
+        if name in plan.choices.rules or not (folder / f"{name}.yaml").exists()
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in (rules | files).items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return [f"Wrote {folder} for {plan.server}.", *plan.notes, next_step]

@@ -12,16 +12,17 @@ The same marks choose between a value of the base and one of ours, where the com
 """
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from sidecar.install import layout
 from sidecar.install.forms import yaml_patterns
-from sidecar.install.model import FieldPath, Item, Json
+from sidecar.install.model import FieldPath, Item, Json, value_at
 from sidecar.install.plan import sizing
 from sidecar.install.plan.edits import AtLeast, Default, Put, edited, pointer
-from sidecar.install.plan.planner import Plan
-from sidecar.install.plan.preconditions import Equals, HasWords, Matches, Precondition
+from sidecar.install.plan.patch import SIDECAR_PATH
+from sidecar.install.plan.plan import Plan
+from sidecar.install.plan.preconditions import Equals, HasWords, Matches
 
 # kustomize/webhook and the examples require a guard, and give it the label `extended`.
 SELECTOR = {"kind": "AuditSidecarGuard"}
@@ -34,27 +35,21 @@ TEMPLATE: FieldPath = ("spec", "template")
 
 _SIDECAR = f"spec.template.spec.initContainers.[name=^{layout.SIDECAR}$]"
 _MARK = "matched"
+_REMEDY = "write a component for this base with audit-sidecar overlay"
 
 
-@dataclass(frozen=True)
-class _Search:
-    field: str  # of an entry: workload, or a copy of its pod or of its server
-    pattern: str
-
-
-@dataclass(frozen=True)
-class _Followed:
+class _Followed(NamedTuple):
     """A value that comes from the base's entry if the search matches there, and else from the fallback."""
 
-    search: _Search
+    mark: str
+    search: str
     source: FieldPath  # within the entry
     target: dict[str, str]
     path: str  # within the target
 
 
 def scratch(plan: Plan) -> Json:
-    server = plan.server
-    name = f"{server.name}.{server.workload.metadata.namespace}".rstrip(".")
+    name = f"{plan.server.name}.{plan.namespace}".rstrip(".")
     ours = [Put(_split(plan, e.path), e.value) for e in plan.edits if isinstance(e, Default | AtLeast)]
     ours.append(Put(_split(plan, _account_path(plan)), "default"))
     parts = ("workload", "pod", "server")
@@ -75,48 +70,32 @@ def scratch(plan: Plan) -> Json:
     return plan.placed(guard)
 
 
-def inspection(plan: Plan, target: dict[str, str]) -> list[Json]:
-    """Replacements that copy the base's pod and mark it. The first fails if there is no such workload."""
-    copies = {
-        "pods.0.workload": ("spec",),
-        "pods.0.pod": TEMPLATE,
-        "pods.0.server": (*TEMPLATE, *plan.server.path),
-    }
-    searches = {mark: each.search for mark, each in _followed(plan, target).items()}
-    for message, each in _by_message(plan).items():
+def steps(plan: Plan, target: dict[str, str]) -> tuple[list[Json], list[Json], list[Json]]:
+    """Replacements that copy and mark the base's pod, a patch that tests it, and replacements that follow it.
+
+    The first replacement fails if there is no such workload.
+    """
+    copies = {"workload": ("spec",), "pod": TEMPLATE, "server": (*TEMPLATE, *plan.server.path)}
+    marks, tests, followed = [], [], []
+    for mark, search, source, holder, place in _followed(plan, target):
+        marks.append(f"{search}.{mark}")
+        followed.append(copy(SELECTOR, _dotted(("pods", Item(mark, _MARK), *source)), holder, place))
+    for number, each in enumerate(plan.preconditions, start=1):
+        message = "<" + re.sub(r"[^-\w ,']", " ", f"{number}, {each.complaint}") + f"; {_REMEDY}>"
         if isinstance(each, Equals):
-            copies[f"pods.0.{message}"] = (*TEMPLATE, *each.path[:-1])
+            copies[message] = (*TEMPLATE, *each.path[:-1])
+            tests.append(_test((message, each.path[-1]), each.value))
         else:
-            searches[message] = _search(plan, each)
-    marks = [
-        f"pods.[{s.field}=(?m){_protected(s.pattern)}|^fallback:].{mark}" for mark, s in searches.items()
-    ]
-    return [
-        *(copy(target, _dotted(source), SELECTOR, field, create=True) for field, source in copies.items()),
+            marks.append(f"{_search(plan, each)}.{message}")
+            tests.append(_test((message,), _MARK if isinstance(each, HasWords) or each.expected else None))
+    inspection = [
+        *(
+            copy(target, _dotted(source), SELECTOR, f"pods.0.{field}", create=True)
+            for field, source in copies.items()
+        ),
         copy(SELECTOR, "mark", SELECTOR, *marks, "metadata.labels.finished", create=True),
     ]
-
-
-def verdict(plan: Plan) -> list[Json]:
-    """A JSON patch for the scratch object."""
-
-    def test(path: FieldPath, value: object) -> Json:
-        return {"op": "test", "path": pointer(("pods", 0, *path)), "value": value}
-
-    return [
-        test((message, each.path[-1]), each.value)
-        if isinstance(each, Equals)
-        else test((message,), _MARK if isinstance(each, HasWords) or each.expected else None)
-        for message, each in _by_message(plan).items()
-    ]
-
-
-def followed_values(plan: Plan, target: dict[str, str]) -> list[Json]:
-    """Replacements to come after the patches."""
-    return [
-        copy(SELECTOR, _dotted(("pods", Item(mark, _MARK), *each.source)), each.target, each.path)
-        for mark, each in _followed(plan, target).items()
-    ]
+    return inspection, tests, followed
 
 
 def copy(
@@ -129,35 +108,28 @@ def copy(
     }
 
 
-def _by_message(plan: Plan) -> dict[str, Precondition]:
-    remedy = "write a component for this base with audit-sidecar overlay"
-    return {
-        "<" + re.sub(r"[^-\w ,']", " ", f"{number}, {each.complaint}") + f"; {remedy}>": each
-        for number, each in enumerate(plan.preconditions, start=1)
-    }
+def _test(path: FieldPath, value: object) -> Json:
+    return {"op": "test", "path": pointer(("pods", 0, *path)), "value": value}
 
 
-def _followed(plan: Plan, target: dict[str, str]) -> dict[str, _Followed]:
-    """By the name of its mark."""
+def _followed(plan: Plan, target: dict[str, str]) -> Iterator[_Followed]:
+    def own(mark: str, path: FieldPath, pattern: str, holder: dict[str, str], place: str) -> _Followed:
+        return _Followed(mark, _search(plan, Matches("", path, pattern)), _split(plan, path), holder, place)
 
-    def own(path: FieldPath, pattern: str, holder: dict[str, str], place: str) -> _Followed:
-        return _Followed(_search(plan, Matches("", path, pattern)), _split(plan, path), holder, place)
-
-    found = {}
     for edit in (each for each in plan.edits if isinstance(each, Default | AtLeast)):
         kept = yaml_patterns.at_least(edit.value) if isinstance(edit, AtLeast) else yaml_patterns.NOT_NULL
         name = str(edit.path[-1]).rpartition("/")[2]
-        found[f"has-{name}"] = own(edit.path, kept, target, _dotted((*TEMPLATE, *edit.path)))
+        yield own(f"has-{name}", edit.path, kept, target, _dotted((*TEMPLATE, *edit.path)))
     for binding in (each for each in plan.resources if "subjects" in each):
         selector = {"kind": binding["kind"], "name": binding["metadata"]["name"]}
-        found["has-account"] = own(_account_path(plan), ".+", selector, "subjects.0.name")
-    guaranteed = _Search("pod", yaml_patterns.guaranteed(plan.server.pod))
-    found["is-guaranteed"] = _Followed(guaranteed, ("resources",), target, f"{_SIDECAR}.resources")
+        yield own("has-account", _account_path(plan), ".+", selector, "subjects.0.name")
+    guaranteed = _entries("pod", yaml_patterns.guaranteed(plan.server.pod))
+    yield _Followed("is-guaranteed", guaranteed, ("resources",), target, f"{_SIDECAR}.resources")
     flag = _shutdown_flag(plan, plan.server.workload.waits_for_old_pod)
-    if plan.server.workload.kind == "Deployment" and flag in plan.sidecar["args"]:
-        recreated = _Search("workload", "^ {2}type: Recreate$")
-        found["is-recreated"] = _Followed(recreated, ("shutdown",), target, f"{_SIDECAR}.args.[=^{flag}$]")
-    return found
+    args = value_at(edited(plan.server.template, plan.edits), (*SIDECAR_PATH, "args"))
+    if plan.server.workload.kind == "Deployment" and flag in args:
+        recreated = _entries("workload", "^ {2}type: Recreate$")
+        yield _Followed("is-recreated", recreated, ("shutdown",), target, f"{_SIDECAR}.args.[=^{flag}$]")
 
 
 def _shutdown_flag(plan: Plan, delays_next_pod: bool) -> str:
@@ -183,13 +155,15 @@ def _dotted(path: FieldPath) -> str:
     return ".".join(steps)
 
 
-def _protected(pattern: str) -> str:
-    """In a path, kustomize ends a step at a dot after a bracket, and drops a backslash before a dot."""
-    return pattern.replace(r"\.", r"\x2e").replace("].", "](?:).")
-
-
-def _search(plan: Plan, precondition: Matches | HasWords) -> _Search:
+def _search(plan: Plan, precondition: Matches | HasWords) -> str:
     field, *steps = _split(plan, precondition.path)
     if isinstance(precondition, HasWords):
-        return _Search(field, yaml_patterns.having_words(tuple(steps), precondition.words))
-    return _Search(field, yaml_patterns.matching(tuple(steps), precondition.pattern, precondition.times))
+        return _entries(field, yaml_patterns.having_words(tuple(steps), precondition.words))
+    return _entries(field, yaml_patterns.matching(tuple(steps), precondition.pattern, precondition.times))
+
+
+def _entries(field: str, pattern: str) -> str:
+    """A replacement's path to the entries whose field matches: their workload, pod or server."""
+    # In a path, kustomize ends a step at a dot after a bracket, and drops a backslash before a dot.
+    protected = pattern.replace(r"\.", r"\x2e").replace("].", "](?:).")
+    return f"pods.[{field}=(?m){protected}|^fallback:]"

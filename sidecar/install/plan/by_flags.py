@@ -6,19 +6,12 @@ from collections.abc import Iterator
 import msgspec
 
 from sidecar.install import layout
-from sidecar.install.command_line import last, values, words
-from sidecar.install.model import Item, Mount, value_at
+from sidecar.install.command_line import words
+from sidecar.install.model import Item, value_at
 from sidecar.install.plan import trust_flags
-from sidecar.install.plan.choices import Choices
-from sidecar.install.plan.edits import Append, Edit, Merge, Remove
-from sidecar.install.plan.handover import (
-    Handover,
-    PortPicker,
-    cluster_mounts,
-    cluster_variables,
-    mount_for,
-    variables,
-)
+from sidecar.install.plan.edits import Append, Merge, Remove
+from sidecar.install.plan.handover import BACKEND_MOUNT, mount_for, share, take_port
+from sidecar.install.plan.plan import Plan
 from sidecar.install.plan.preconditions import EACH, Equals, Precondition, lacks, no_further
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
@@ -29,72 +22,50 @@ _PROBE_FLAGS = ("anonymous-auth", "authorization-always-allow-paths")  # with th
 _BEFORE_UID_HEADERS = r".*metrics-server:v0.[0-7]\b.*"
 
 
-def hand_over(server: AggregatedServer, choices: Choices) -> Handover:
+def hand_over(plan: Plan) -> None:
+    server = plan.server
     _refuse_unreadable_words(server)
     _refuse_second_listener(server)
-    settings = trust_flags.carried_settings(server, server.flags) | _bind_address(server)
-    _refuse_unshared_certificate(server, settings)
-    needed = [
+    plan.settings = trust_flags.carried_settings(server, server.flags) | _bind_address(server)
+    _refuse_unshared_certificate(plan)
+    mounts = [
         mount_for(server, f"--{name}={path}", path, private=name in trust_flags.PRIVATE_FILES)
-        for name, path in settings.items()
+        for name, path in plan.settings.items()
         if name in trust_flags.FILES
     ]
-    needed += cluster_mounts(server)
-    names = {variable.name for variable in cluster_variables(server)}
-    names.update(re.findall(r"\$\((.+)\)", settings.get("bind-address", "")))
-
-    public_port = _public_port(server)
-    ports = PortPicker(server, public_port, choices)
-
-    uid_header = choices.uid_header or bool(values(server.flags, "requestheader-uid-headers"))
-    appended = layout.server_flags(ports.inner) | (layout.UID_FLAG if uid_header else {})
-    if choices.seal:
-        appended |= layout.SEALING_FLAGS | (layout.NO_CLIENT_CA if "client-ca-file" in settings else {})
-    return Handover(
-        public_port=public_port,
-        inner_port=ports.inner,
-        admin_port=ports.admin,
-        added_ports=ports.picked,
-        sealed=choices.seal and not trust_flags.overrides_authentication_kubeconfig(server),
-        settings=settings,
-        mounts=[mount for mount in server.container.volume_mounts if mount in needed],
-        env=variables(server, names),
-        edits=_server_edits(server, appended),
-        preconditions=list(_preconditions(server, settings, uid_header)),
-        uid_header=uid_header,
-        probe_path="" if any(values(server.flags, name) for name in _PROBE_FLAGS) else "/livez",
-        notes=[
-            f"The sidecar takes port {public_port}; the server moves to 127.0.0.1:{ports.inner}.",
-            *(f"The sidecar takes over {word}" for word in words(settings)),
-            *(
-                f"The server loses {flag}, because the sidecar sends it the standard headers."
-                for flag in trust_flags.foreign_header_flags(server.flags)
-            ),
-        ],
+    share(plan, mounts, re.findall(r"\$\((.+)\)", plan.settings.get("bind-address", "")))
+    take_port(plan, _public_port(server))
+    plan.probe_path = "" if any(map(server.flags.values, _PROBE_FLAGS)) else "/livez"
+    plan.notes.append(
+        f"The sidecar takes port {plan.public_port}; the server moves to 127.0.0.1:{plan.inner_port}."
     )
+    plan.notes += [f"The sidecar takes over {word}" for word in words(plan.settings)]
+    _edit_flags(plan)
+    if plan.self_signed:
+        plan.preconditions += _no_certificate(server)
 
 
-def _server_edits(server: AggregatedServer, appended: dict[str, str]) -> list[Edit]:
+def _edit_flags(plan: Plan) -> None:
     """Its own args stay, since the last occurrence of a flag wins. Lists add up, so those are removed."""
-    foreign = [place for flag in trust_flags.foreign_header_flags(server.flags) for place in flag.places]
-    backend_pki = Mount(layout.BACKEND_VOLUME, layout.BACKEND_DIR, read_only=True)
-    return [
-        *(
-            Remove((*server.path, field, index), getattr(server.container, field)[index])
-            for field, index in reversed(foreign)
-        ),
-        Append((*server.path, "args"), words(appended)),
-        Merge((*server.path, "volumeMounts"), [msgspec.to_builtins(backend_pki)]),
-    ]
+    server, appended = plan.server, layout.server_flags(plan.inner_port)
+    if plan.choices.uid_header or server.flags.values("requestheader-uid-headers"):
+        appended |= layout.UID_FLAG
+        complaint = "the server is too old to take users' UIDs"
+        plan.preconditions.append(lacks(complaint, (*server.path, "image"), _BEFORE_UID_HEADERS))
+    if not plan.choices.unsealed:
+        appended |= layout.SEALING_FLAGS | (layout.NO_CLIENT_CA if "client-ca-file" in plan.settings else {})
+        plan.sealed = not trust_flags.overrides_authentication_kubeconfig(server)
+    for flag in trust_flags.foreign_header_flags(server.flags):
+        plan.notes.append(f"The server loses {flag}, because the sidecar sends it the standard headers.")
+        for path in ((*server.path, *place) for place in flag.places):
+            plan.edits.insert(0, Remove(path, value_at(server.template, path)))  # the last word goes first
+    plan.edits.append(Append((*server.path, "args"), words(appended)))
+    plan.edits.append(Merge((*server.path, "volumeMounts"), [msgspec.to_builtins(BACKEND_MOUNT)]))
 
 
-def _preconditions(
-    server: AggregatedServer, settings: dict[str, str], uid_header: bool
-) -> Iterator[Precondition]:
-    if uid_header:
-        yield lacks("the server is too old to take users' UIDs", (*server.path, "image"), _BEFORE_UID_HEADERS)
+def _no_certificate(server: AggregatedServer) -> Iterator[Precondition]:
     # A certificate that appears in --cert-dir is one that the aggregator may verify. None is put in /tmp.
-    if "tls-cert-file" not in settings and (folder := trust_flags.cert_dir(server)) != "/tmp":
+    if (folder := trust_flags.cert_dir(server)) != "/tmp":
         complaint, pattern = "a certificate is mounted in --cert-dir", rf"(\S*/)?{re.escape(folder)}/?"
         yield no_further(
             complaint, server.template, (*server.path, "volumeMounts", EACH, "mountPath"), pattern
@@ -137,19 +108,19 @@ def _refuse_unreadable_words(server: AggregatedServer) -> None:
                 raise ConfigError(f"{server} has the argument {word}, which could be any flag; write it out")
 
 
-def _refuse_unshared_certificate(server: AggregatedServer, settings: dict[str, str]) -> None:
-    for route in server.routes:
-        if not (route.api_service.spec.skips_verification or "tls-cert-file" in settings):
+def _refuse_unshared_certificate(plan: Plan) -> None:
+    for route in plan.server.routes:
+        if plan.self_signed and not route.api_service.spec.skips_verification:
             raise ConfigError(
-                f"APIService {route.api_service.metadata.name} verifies the certificate of {server}, which "
-                "has none mounted for the sidecar to serve; mount one from a Secret and name it in "
+                f"APIService {route.api_service.metadata.name} verifies the certificate of {plan.server}, "
+                "which has none mounted for the sidecar to serve; mount one from a Secret and name it in "
                 "--tls-cert-file"
             )
 
 
 def _bind_address(server: AggregatedServer) -> dict[str, str]:
     """The sidecar listens where the server did, which must be where the kubelet probes it."""
-    address = last(server.flags, "bind-address")
+    address = server.flags.last("bind-address")
     if address in ("", "0.0.0.0", "::"):
         return {}
     reference = re.fullmatch(r"\$\((.+)\)", address)
@@ -164,7 +135,7 @@ def _bind_address(server: AggregatedServer) -> dict[str, str]:
 
 
 def _public_port(server: AggregatedServer) -> int:
-    flag, routed = last(server.flags, "secure-port"), server.routed_ports
+    flag, routed = server.flags.last("secure-port"), server.routed_ports
     if flag and not (re.fullmatch("[1-9][0-9]{0,4}", flag) and int(flag) < 65536):
         raise ConfigError(f"{server} has --secure-port={flag}, which is not a port")
     # Without the flag, the program's own default is in force, which need not be the library's.

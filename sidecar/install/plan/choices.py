@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sidecar.audit.escrow import parse_public_key
 from sidecar.audit.policy_file import parse_policy
 from sidecar.install import layout
 from sidecar.install.model import Json
@@ -19,6 +18,8 @@ RULE_PARSERS: dict[str, Callable[[bytes, str], object]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Choices:
+    """The fields are named after the flags of `overlay`."""
+
     image: str = layout.SIDECAR
     destination: str = "collector"  # one of destination.NAMES
     collector: str = layout.COLLECTOR  # NAMESPACE/NAME
@@ -26,8 +27,8 @@ class Choices:
     rules: dict[str, str] = field(default_factory=dict)  # the text of any of layout.CONFIGS
     escrow_key: str = ""  # a public key in PEM
     patch: Json = field(default_factory=dict)  # of the pod, as patch.py reads it
-    release: tuple[int, int] = (1, 36)  # of Kubernetes
-    seal: bool = True
+    kubernetes_version: tuple[int, int] = (1, 36)
+    unsealed: bool = False
     allow_host_network: bool = False
     uid_header: bool = False
     openshift: bool = False
@@ -35,23 +36,11 @@ class Choices:
     admin_port: int = 0
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, validate: Callable[[bytes, str], object] = lambda _data, _source: None) -> str:
+    """`validate` is a parser, which raises ConfigError."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError(f"{path}: save it as UTF-8") from None
-
-
-def read_rules(config: str, path: Path) -> str:
-    """The text of a valid file. `config` is one of layout.CONFIGS."""
-    text = read_text(path)
-    RULE_PARSERS[config](text.encode(), str(path))
-    return text
-
-
-def read_escrow_key(path: Path) -> str:
-    text = read_text(path)
-    parse_public_key(text.encode(), str(path))
+    validate(text.encode(), str(path))
     return text

@@ -5,7 +5,7 @@ Maps and lists that are missing on the way are created.
 """
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,67 +21,37 @@ MERGE_KEYS = {
 
 
 @dataclass(frozen=True)
-class Put:
+class Edit:
+    path: FieldPath
+    value: Any
+
+
+class Put(Edit):
     """Sets a field."""
 
-    path: FieldPath
-    value: Any
 
-
-@dataclass(frozen=True)
-class Default:
+class Default(Edit):
     """Sets a field, unless it has a value."""
 
-    path: FieldPath
-    value: Any
+
+class AtLeast(Edit):
+    """Sets a number in the pod's spec, unless that is greater."""
 
 
-@dataclass(frozen=True)
-class AtLeast:
-    """Sets a field of the pod's spec, unless it has a greater value."""
-
-    path: FieldPath
-    value: int
-
-
-@dataclass(frozen=True)
-class Append:
+class Append(Edit):
     """Adds items to the end of a list that Kubernetes does not merge, such as args."""
 
-    path: FieldPath
-    items: Sequence[Any]
 
-
-@dataclass(frozen=True)
-class Merge:
+class Merge(Edit):
     """Adds items to a list that has a merge key, such as env. Each replaces an item with the same key."""
-
-    path: FieldPath
-    items: Sequence[Json]
 
     @property
     def key(self) -> str:
         return MERGE_KEYS[str(self.path[-1])]
 
 
-@dataclass(frozen=True)
-class Remove:
+class Remove(Edit):
     """Removes a field or a list item, which the plan found to be `value`."""
-
-    path: FieldPath
-    value: Any
-
-
-Edit = Put | Default | AtLeast | Append | Merge | Remove
-
-
-@dataclass(frozen=True)
-class ObjectEdits:
-    """Changes to another object in the server's namespace, such as its Service."""
-
-    kind: str
-    name: str
-    edits: Sequence[Put]
 
 
 def edited(document: Json, edits: Iterable[Edit]) -> Json:
@@ -112,17 +82,10 @@ def _edit_field(parent: Any, name: Any, edit: Edit) -> None:
         case AtLeast():
             parent[name] = max(edit.value, present or 0)
         case Append():
-            parent[name] = [*(present or []), *edit.items]
+            parent[name] = [*(present or []), *edit.value]
         case Merge():
-            new = {item[edit.key]: item for item in edit.items}
+            new = {item[edit.key]: item for item in edit.value}
             kept = [new.pop(item.get(edit.key), item) for item in present or []]
             parent[name] = [*kept, *new.values()]
         case Remove():
             del parent[name]
-
-
-def last_edited_container(edits: Iterable[Edit]) -> int:
-    """Its index in the pod's containers."""
-    return max(
-        e.path[2] for e in edits if e.path[:2] == ("spec", "containers") and isinstance(e.path[2], int)
-    )

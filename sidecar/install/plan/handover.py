@@ -1,22 +1,19 @@
 """How the sidecar takes a server's place, with its port, its files and its variables.
 
-`by_flags` and the relay each return a Handover, and the planner adds the rest.
+`by_flags` and the relay each begin a plan with these parts, and the planner adds the rest.
 """
 
 import itertools
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from sidecar.install import layout
-from sidecar.install.command_line import last
-from sidecar.install.model import Item, Json, Mount, Variable, value_at
-from sidecar.install.plan.choices import Choices
-from sidecar.install.plan.edits import Edit, ObjectEdits
+from sidecar.install.model import Item, Mount, Variable, value_at
+from sidecar.install.plan.plan import Plan
 from sidecar.install.plan.preconditions import (
     ALL_CONTAINERS,
     EACH,
@@ -41,86 +38,51 @@ _WATCHED_FLAGS = f"{TRUST_FLAGS}|kubeconfig|master|anonymous.auth|authorization.
 _WATCHED_VARIABLES = r"KUBERNETES_SERVICE_\w*|TLS_MIN_VERSION|TLS_CIPHER_SUITES|KUBECONFIG"
 _ACCOUNT_MOUNT = r"(/var)?/run/secrets(/kubernetes.io(/serviceaccount(/\S*)?)?)?/?"
 
+BACKEND_MOUNT = Mount(layout.BACKEND_VOLUME, layout.BACKEND_DIR, read_only=True)  # as the server has it
+
 # The kubelet does not give these to the pod's fsGroup.
 _UNOWNED_VOLUMES = ("hostPath", "nfs")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Handover:
-    public_port: int  # the sidecar's
-    inner_port: int  # the server's
-    admin_port: int
-    added_ports: list[int]  # all that the pod did not use before
-    sealed: bool  # whether the server refuses every caller but the sidecar
-
-    # For the sidecar's container.
-    settings: dict[str, str]  # its flags, by name
-    mounts: list[Mount]  # of the server's volumes
-    env: list[Variable]
-
-    # For the rest of the pod, and beyond.
-    edits: list[Edit]
-    object_edits: list[ObjectEdits] = field(default_factory=list)
-    resources: list[Json] = field(default_factory=list)  # new objects; the plan gives them their namespace
-
-    preconditions: list[Precondition] = field(default_factory=list)  # besides those of `assumptions`
-    copied: dict[str, dict[str, str]] = field(default_factory=dict)  # the data that it read, by ConfigMap
-    user: int = layout.USER  # the sidecar's
-    uid_header: bool = False
-    probe_path: str = "/livez"  # answers without credentials; empty if nothing is known to
-    first_rules: str = ""  # the text of audit rules that come before the usual ones
-    notes: list[str] = field(default_factory=list)  # whole sentences for the operator
-
-    @property
-    def self_signed(self) -> bool:
-        return "tls-cert-file" not in self.settings
+def take_port(plan: Plan, port: int) -> None:
+    """Gives the server's port to the sidecar, and finds the two that the pod then needs besides."""
+    plan.public_port = port
+    plan.admin_port = add_port(plan, plan.choices.admin_port, "--admin-port")
+    plan.inner_port = add_port(plan, plan.choices.inner_port, "--inner-port")
 
 
-class PortPicker:
-    """Hands out ports that nothing in the pod uses, beginning with `admin` and `inner`. `picked` has all."""
+def add_port(plan: Plan, wanted: int = 0, flag: str = "") -> int:
+    """The port `wanted`, which the operator gave with `flag`, or else the first that nothing uses."""
+    # Any number in the pod may be a port: not every listener is declared.
+    mentioned = re.findall(r"\b[0-9]{1,5}\b", msgspec.json.encode(plan.server.pod).decode())
+    taken = {plan.public_port, *plan.added_ports, *map(int, mentioned)}
+    if wanted and (wanted < 1024 or wanted in taken):
+        raise ConfigError(f"{flag}={wanted}: choose a port from 1024 up that the pod does not use")
+    # Servers that share a node have different public ports, so these differ too.
+    on_node = _FIRST_NODE_PORT + _BLOCK_SIZE * (plan.public_port % _NODE_BLOCKS)
+    ports = itertools.count(on_node if plan.server.pod.host_network else layout.ADMIN_PORT)
+    port = wanted or next(port for port in ports if port not in taken and port != plan.choices.inner_port)
+    plan.added_ports.append(port)
+    return port
 
-    def __init__(self, server: AggregatedServer, public_port: int, choices: Choices) -> None:
-        # Any number in the pod may be a port: not every listener is declared.
-        mentioned = re.findall(r"\b[0-9]{1,5}\b", msgspec.json.encode(server.pod).decode())
-        self._taken = {public_port, *map(int, mentioned)}
-        self._reserved = {choices.inner_port}
-        # Servers that share a node have different public ports, so these differ too.
-        on_node = _FIRST_NODE_PORT + _BLOCK_SIZE * (public_port % _NODE_BLOCKS)
-        self._first = on_node if server.pod.host_network else layout.ADMIN_PORT
-        self.picked: list[int] = []
-        self.admin = self.pick(choices.admin_port, "--admin-port")
-        self.inner = self.pick(choices.inner_port, "--inner-port")
 
-    def pick(self, wanted: int = 0, flag: str = "") -> int:
-        """The port `wanted`, which the operator gave with `flag`, or else the first free one."""
-        if wanted and (wanted < 1024 or wanted in self._taken):
-            raise ConfigError(f"{flag}={wanted}: choose a port from 1024 up that the pod does not use")
-        unavailable = self._taken | self._reserved
-        port = wanted or next(port for port in itertools.count(self._first) if port not in unavailable)
-        self._taken.add(port)
-        self.picked.append(port)
-        return port
+def share(plan: Plan, mounts: list[Mount | None], variables: Iterable[str] = ()) -> None:
+    """Gives the sidecar these of the server's, and whatever leads the server to kube-apiserver."""
+    container, mounts = plan.server.container, [*mounts, *cluster_mounts(plan.server)]
+    plan.mounts = [mount for mount in container.volume_mounts if mount in mounts]
+    needed = {
+        *variables,
+        *(each.name for each in container.env if each.name.startswith("KUBERNETES_SERVICE_")),
+    }
+    for variable in reversed(container.env):  # since a value may refer to the variables before it
+        if variable.name in needed and variable is container.variable(variable.name):
+            needed.update(re.findall(r"\$\(([^)]+)\)", variable.value))
+            plan.env.insert(0, variable)
 
 
 def cluster_mounts(server: AggregatedServer) -> list[Mount]:
     """The server's service-account token, if it is mounted by hand."""
     return [m for m in server.container.volume_mounts if re.fullmatch(_ACCOUNT_MOUNT, m.mount_path)]
-
-
-def cluster_variables(server: AggregatedServer) -> list[Variable]:
-    """The server's own idea of where kube-apiserver is."""
-    names = {variable.name for variable in server.container.env}
-    return variables(server, {name for name in names if name.startswith("KUBERNETES_SERVICE_")})
-
-
-def variables(server: AggregatedServer, names: set[str]) -> list[Variable]:
-    """Those named and those that their values refer to, in the server's order."""
-    needed, found = set(names), list[Variable]()
-    for variable in reversed(server.container.env):
-        if variable.name in needed and variable is server.container.variable(variable.name):
-            needed.update(re.findall(r"\$\(([^)]+)\)", variable.value))
-            found.insert(0, variable)
-    return found
 
 
 def variable_value(server: AggregatedServer, name: str) -> str | None:
@@ -165,11 +127,12 @@ def mount_for(server: AggregatedServer, what: str, path: str, private: bool = Fa
     return mount
 
 
-def assumptions(server: AggregatedServer, handover: Handover) -> Iterator[Precondition]:
+def assumptions(plan: Plan) -> Iterator[Precondition]:
     """That everything which bears on trust, and on the ports, is as the handover found it."""
+    server = plan.server
     yield from _same_flags(server)
-    yield from _same_variables(server, handover.env)
-    for mount in handover.mounts:
+    yield from _same_variables(server, plan.env)
+    for mount in plan.mounts:
         yield from same_mount(server, mount)
     mount_paths = (*server.path, "volumeMounts", EACH, "mountPath")
     yield no_further(
@@ -178,8 +141,7 @@ def assumptions(server: AggregatedServer, handover: Handover) -> Iterator[Precon
     automount = server.pod.automount_service_account_token
     complaint = f"the service-account token is {'not ' if automount else ''}mounted automatically"
     yield Matches(complaint, ("spec", "automountServiceAccountToken"), "false", expected=not automount)
-    yield from _same_ports(server, handover)
-    yield from handover.preconditions
+    yield from _same_ports(server, plan)
 
 
 def same_mount(server: AggregatedServer, mount: Mount) -> Iterator[Precondition]:
@@ -225,19 +187,19 @@ def _same_variables(server: AggregatedServer, shared: list[Variable]) -> Iterato
     yield no_further("the server has further envFrom sources", pod, sources)
 
 
-def _same_ports(server: AggregatedServer, handover: Handover) -> Iterator[Precondition]:
-    mention = rf".*\b({'|'.join(map(str, handover.added_ports))})\b.*"
+def _same_ports(server: AggregatedServer, plan: Plan) -> Iterator[Precondition]:
+    mention = rf".*\b({'|'.join(map(str, plan.added_ports))})\b.*"
     for place in [(("command", "args"), EACH), (("env", "ports"), EACH, ("value", "containerPort"))]:
         yield lacks("the sidecar's ports are taken", (*ALL_CONTAINERS, *place), mention)
     on_node = server.pod.host_network
     yield Matches(
         f"the pod {'has left' if on_node else 'uses'} hostNetwork", ("spec", "hostNetwork"), "true", on_node
     )
-    if last(server.flags, "secure-port"):
+    if server.flags.last("secure-port"):
         return
     # Without the flag, only the declared ports would show that the program's default has changed.
     complaint, ports = "the server's ports have changed", (*server.path, "ports")
-    in_use = (handover.public_port, handover.inner_port)
+    in_use = (plan.public_port, plan.inner_port)
     declared = [port for port in server.container.ports if port.container_port in in_use]
     for port in declared:
         if port.name:

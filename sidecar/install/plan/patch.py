@@ -111,21 +111,21 @@ def _position(container: Json, pod: Json) -> int:
 
 
 def _with_item(edits: list[Edit], change: Merge, pod: Json) -> list[Edit]:
-    [item], key = change.items, change.key
+    [item], key = change.value, change.key
     for index, edit in enumerate(edits):
         if (
             isinstance(edit, Merge)
             and edit.path == change.path
-            and any(i[key] == item[key] for i in edit.items)
+            and any(i[key] == item[key] for i in edit.value)
         ):
-            merged = replace(edit, items=_merged(list(edit.items), [item], str(edit.path[-1])))
+            merged = replace(edit, value=_merged(list(edit.value), [item], str(edit.path[-1])))
             return [*edits[:index], merged, *edits[index + 1 :]]
     if change.path[-1] == "initContainers":
         raise ConfigError(
             f"--patch-file can change no init container but {layout.SIDECAR}, so not {item[key]}"
         )
     present = value_at(pod, (*change.path, Item(key, item[key])))
-    return [*edits, replace(change, items=[_merged(present, item)])]
+    return [*edits, replace(change, value=[_merged(present, item)])]
 
 
 def _merged(present: Any, patch: Any, name: str = "") -> Any:

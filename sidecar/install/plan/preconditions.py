@@ -73,7 +73,7 @@ def implied_by(edits: Iterable[Edit], pod: Json) -> Iterator[Precondition]:
         if isinstance(edit, Remove) and isinstance(edit.value, str):
             yield Equals(f"the server's {edit.path[3]} have moved", edit.path, edit.value)
         elif isinstance(edit, Append):
-            key = list(edit.items[0])[:1] if isinstance(edit.items[0], dict) else []
+            key = list(edit.value[0])[:1] if isinstance(edit.value[0], dict) else []
             has_items = bool(value_at(pod, edit.path))
             complaint = f"the pod has {'no ' if has_items else ''}{edit.path[-1]}"
             yield Matches(complaint, (*edit.path, EACH, *key), expected=has_items)

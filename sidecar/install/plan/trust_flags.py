@@ -7,7 +7,7 @@ import posixpath
 import re
 
 from sidecar.install import layout
-from sidecar.install.command_line import Flag, last, values
+from sidecar.install.command_line import Flag, Flags
 from sidecar.install.plan.handover import TRUST_FLAGS, variable_value
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
@@ -36,7 +36,7 @@ _DEFAULT_CERT_DIR = "apiserver.local.config/certificates"
 _TLS_VERSIONS = {"1.2": "VersionTLS12", "1.3": "VersionTLS13"}
 
 
-def carried_settings(server: AggregatedServer, flags: list[Flag]) -> dict[str, str]:
+def carried_settings(server: AggregatedServer, flags: Flags) -> dict[str, str]:
     """The sidecar's flags for the server's own `flags`, which leave out any that a plan has appended."""
     for flag in flags:
         if re.match(TRUST_FLAGS, flag.name) and flag.name not in _UNDERSTOOD:
@@ -51,15 +51,13 @@ def carried_settings(server: AggregatedServer, flags: list[Flag]) -> dict[str, s
     return {name: value for name, value in settings.items() if value}
 
 
-def trust_settings(flags: list[Flag]) -> dict[str, str]:
+def trust_settings(flags: Flags) -> dict[str, str]:
     """The certificate and trust flags in force, each with one value."""
-    scalars = {name: value for name in _SCALARS if (value := last(flags, name))}
-    return scalars | {
-        name: ",".join(filter(None, given)) for name in _LISTS if (given := values(flags, name))
-    }
+    scalars = {name: value for name in _SCALARS if (value := flags.last(name))}
+    return scalars | {name: ",".join(filter(None, given)) for name in _LISTS if (given := flags.values(name))}
 
 
-def foreign_header_flags(flags: list[Flag]) -> list[Flag]:
+def foreign_header_flags(flags: Flags) -> list[Flag]:
     """Those that would make the server believe, over the sidecar's certificate, a header it did not write.
 
     Without --requestheader-client-ca-file they have been ignored so far, and the patch adds that flag.
@@ -70,7 +68,7 @@ def foreign_header_flags(flags: list[Flag]) -> list[Flag]:
 
 
 def cert_dir(server: AggregatedServer) -> str:
-    return posixpath.normpath(last(server.flags, "cert-dir") or _DEFAULT_CERT_DIR)
+    return posixpath.normpath(server.flags.last("cert-dir") or _DEFAULT_CERT_DIR)
 
 
 def certificate_in_cert_dir(server: AggregatedServer) -> dict[str, str]:
@@ -90,11 +88,11 @@ def overrides_authentication_kubeconfig(server: AggregatedServer) -> bool:
     return "porch.kpt.dev" in server.groups
 
 
-def _authentication_cluster(server: AggregatedServer, flags: list[Flag]) -> dict[str, str]:
-    kubeconfig = last(flags, "kubeconfig")
+def _authentication_cluster(server: AggregatedServer, flags: Flags) -> dict[str, str]:
+    kubeconfig = flags.last("kubeconfig")
     if overrides_authentication_kubeconfig(server):
         return {"authentication-kubeconfig": kubeconfig}
-    if kubeconfig and not values(flags, "authentication-kubeconfig"):
+    if kubeconfig and not flags.values("authentication-kubeconfig"):
         raise ConfigError(
             f"{server} has --kubeconfig, which in some servers also chooses the cluster that authenticates "
             "callers; add --authentication-kubeconfig with that cluster's file, or empty for the pod's own"
@@ -116,6 +114,6 @@ def _from_environment(server: AggregatedServer) -> dict[str, str]:
             settings[flag] = _TLS_VERSIONS.get(value, value.replace(" ", ""))
     if not re.fullmatch("VersionTLS1[0-3]", version := settings.get("tls-min-version", "VersionTLS12")):
         raise ConfigError(f"{server} has TLS_MIN_VERSION={version}; set it to 1.2 or 1.3")
-    if last(server.flags, "tls-min-version") > version:  # other programs ignore the variable
+    if server.flags.last("tls-min-version") > version:  # other programs ignore the variable
         settings.pop("tls-min-version", None)
     return settings

@@ -1,12 +1,14 @@
 """Finding the certificate that a server keeps for itself, so that the sidecar can serve it too."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from sidecar.install import layout
 from sidecar.install.model import FieldPath, Mount, value_at
 from sidecar.install.plan.handover import mount_for
-from sidecar.install.plan.preconditions import Precondition, unchanged
+from sidecar.install.plan.plan import Plan
+from sidecar.install.plan.preconditions import unchanged
 from sidecar.install.relay.profiles import CertificateSource, ServerProfile
 from sidecar.install.server import AggregatedServer, tls_secret_mounts
 from sidecar.support.errors import ConfigError
@@ -15,7 +17,7 @@ from sidecar.support.errors import ConfigError
 @dataclass(frozen=True)
 class SharedCertificate:
     settings: dict[str, str]  # the sidecar's flags; none if the server will use the pod's certificate
-    mounts: list[Mount] = field(default_factory=list)  # of the server's volumes
+    mounts: Sequence[Mount | None] = ()  # of the server's volumes
     written_by_server: bool = False
 
 
@@ -37,11 +39,12 @@ def shared_certificate(server: AggregatedServer, profile: ServerProfile) -> Shar
         )
     cert, key = f"{folder}/{source.cert_name}", f"{folder}/{source.key_name}"
     needed = [mount_for(server, f"the file {path}", path, private=True) for path in (cert, key)]
-    return SharedCertificate(_flags(cert, key), list(filter(None, needed)))
+    return SharedCertificate(_flags(cert, key), needed)
 
 
-def owner_of_key(server: AggregatedServer) -> tuple[int, list[Precondition]]:
-    """The user to run the sidecar as, since a server writes its key for its own user alone."""
+def run_as_owner_of_key(plan: Plan) -> None:
+    """A server writes its key for its own user alone."""
+    server = plan.server
     contexts: list[FieldPath] = [(*server.path, "securityContext"), ("spec", "securityContext")]
 
     def setting(name: str) -> Any:
@@ -54,8 +57,9 @@ def owner_of_key(server: AggregatedServer) -> tuple[int, list[Precondition]]:
             f"{server} may write its key as root, and the sidecar could not read it; "
             "give it a runAsUser other than 0, or mount its certificate from a Secret"
         )
-    same = [unchanged("the server's user has changed", server.template, (*c, "runAsUser")) for c in contexts]
-    return user or layout.USER, same  # the user of distroless images is ours too
+    for path in ((*context, "runAsUser") for context in contexts):
+        plan.preconditions.append(unchanged("the server's user has changed", server.template, path))
+    plan.user = user or layout.USER  # the user of distroless images is ours too
 
 
 def _only_secret(server: AggregatedServer) -> str:

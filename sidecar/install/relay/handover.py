@@ -1,27 +1,19 @@
 """The handover from a server without trust flags: its API traffic goes through the sidecar's relay."""
 
 import re
-from collections.abc import Iterator
 
 import msgspec
 
 from sidecar.install import layout
-from sidecar.install.model import Json, Mount
-from sidecar.install.plan.choices import Choices
-from sidecar.install.plan.edits import Append, Edit, Merge, Put
-from sidecar.install.plan.handover import (
-    Handover,
-    PortPicker,
-    cluster_mounts,
-    cluster_variables,
-    mount_for,
-    same_mount,
-)
-from sidecar.install.plan.preconditions import Matches, Precondition
+from sidecar.install.model import Mount
+from sidecar.install.plan.edits import Append, Merge, Put
+from sidecar.install.plan.handover import add_port, cluster_mounts, mount_for, same_mount, share, take_port
+from sidecar.install.plan.plan import Plan
+from sidecar.install.plan.preconditions import Matches
 from sidecar.install.relay import listener
-from sidecar.install.relay.certificate import owner_of_key, shared_certificate
+from sidecar.install.relay.certificate import run_as_owner_of_key, shared_certificate
 from sidecar.install.relay.profiles import KNOWN_PROFILES, ServerProfile
-from sidecar.install.relay.server_config import ServerConfig, read_config
+from sidecar.install.relay.server_config import ServerConfig
 from sidecar.install.server import AggregatedServer
 from sidecar.kube.own_cluster import COPY_NAME
 from sidecar.support.errors import ConfigError
@@ -43,110 +35,89 @@ def relay_variables(port: int | str) -> dict[str, str]:
     return {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(port)}
 
 
-def hand_over_by_relay(server: AggregatedServer, profile: ServerProfile, choices: Choices) -> Handover:
+def first_rules(profile: ServerProfile) -> str:
+    """The text of audit rules that come before the usual ones."""
+    return f"{profile.rules.rstrip()}\n{_SHARED_PORT_RULE}".lstrip()
+
+
+def hand_over_by_relay(plan: Plan, profile: ServerProfile) -> None:
+    server = plan.server
     if profile.refusal:
         raise ConfigError(f"{profile.name} {profile.refusal}; it cannot be audited through the API relay")
-    preconditions = list(_known_release(server, profile))
-    config = read_config(server, profile.config) if profile.config else None
+    if profile.releases:
+        _require_known_release(plan, profile)
+    config = ServerConfig(server, profile.config) if profile.config else None
     _refuse_other_clusters(server, config)
     certificate = shared_certificate(server, profile)
+    if certificate.written_by_server and not plan.choices.openshift:  # there, all containers get one user
+        run_as_owner_of_key(plan)
 
-    user = layout.USER
-    if certificate.written_by_server and not choices.openshift:  # there, all containers get one user
-        user, same_user = owner_of_key(server)
-        preconditions += same_user
-
-    old_port = listener.present_port(server)
-    ports = PortPicker(server, old_port, choices)
-    relay_port = ports.pick()
-    public_port, inner_port = (old_port, ports.inner) if profile.moves else (ports.inner, old_port)
-
-    settings = {"api-relay-port": str(relay_port), **certificate.settings, **profile.sidecar_flags}
-    mounts = [*certificate.mounts, *cluster_mounts(server)]
+    take_port(plan, listener.present_port(server))
+    _lead_to_relay(plan, profile, add_port(plan))
+    plan.sealed = profile.callers == "front-proxy"
+    plan.settings |= certificate.settings | profile.sidecar_flags
     if profile.callers != "any":
-        settings["front-proxy-only"] = "true"
+        plan.settings["front-proxy-only"] = "true"
+    mounts = list(certificate.mounts)
     if config:
-        settings |= config.sidecar_flags()
-        preconditions += same_mount(server, config.mount)
-        if client_ca := settings.get("client-ca-file"):
-            mounts += filter(None, [mount_for(server, "a client CA", client_ca)])
+        plan.settings |= config.sidecar_flags()
+        plan.preconditions += same_mount(server, config.mount)
+        plan.copied = {config.name: {config.key: config.text}}
+        if client_ca := plan.settings.get("client-ca-file"):
+            mounts.append(mount_for(server, "a client CA", client_ca))
+    share(plan, mounts)
 
-    edits = _relay_edits(server, profile, relay_port)
-    objects: list[Json] = listener.closing_policy(server, profile, public_port, inner_port)
-    notes = [
-        "The server has no trust flags, so it will call kube-apiserver through the sidecar's relay on "
-        f"127.0.0.1:{relay_port}, which shows it the sidecar as the front proxy.",
-        *listener.notes(server, profile, public_port, inner_port),
-    ]
+    if profile.moves:
+        place = f"127.0.0.1:{plan.inner_port}" if profile.loopback else f"port {plan.inner_port}"
+        plan.notes.append(f"The sidecar takes port {plan.public_port}; the server moves to {place}.")
+    else:
+        listener.lead_to_new_port(plan)
+    if not (profile.loopback or server.pod.host_network):
+        listener.close_inner_port(plan, profile.moves)
     if profile.args:
-        edits.append(Append((*server.path, "args"), [listener.filled(a, inner_port) for a in profile.args]))
+        args = [listener.filled(word, plan.inner_port) for word in profile.args]
+        plan.edits.append(Append((*server.path, "args"), args))
     if config and config.file.settings:
-        copy, copy_edits = config.moved(server, inner_port, self_signed=not certificate.settings)
-        objects.append(copy)
-        edits += copy_edits
-        notes.append(f"It reads a copy of ConfigMap {config.name}. Run overlay again whenever that changes.")
-    if not profile.moves:
-        edits += listener.pod_edits(server, old_port, public_port)
-    return Handover(
-        public_port=public_port,
-        inner_port=inner_port,
-        admin_port=ports.admin,
-        added_ports=ports.picked,
-        sealed=profile.callers == "front-proxy",
-        settings=settings,
-        mounts=[mount for mount in server.container.volume_mounts if mount in mounts],
-        env=cluster_variables(server),
-        edits=edits,
-        object_edits=[] if profile.moves else listener.service_edits(server, old_port, public_port),
-        resources=objects,
-        preconditions=preconditions,
-        copied={config.name: {config.key: config.text}} if config else {},
-        user=user,
-        probe_path="",
-        first_rules=f"{profile.rules.rstrip()}\n{_SHARED_PORT_RULE}".lstrip(),
-        notes=[*notes, *filter(None, [profile.note])],
-    )
+        config.mount_copy(plan, self_signed=not certificate.settings)
+    if profile.note:
+        plan.notes.append(profile.note)
 
 
-def _known_release(server: AggregatedServer, profile: ServerProfile) -> Iterator[Precondition]:
+def _require_known_release(plan: Plan, profile: ServerProfile) -> None:
     """Another release may lack a flag or a setting that the profile gives it."""
-    if not profile.releases:
-        return
-    if not re.fullmatch(profile.image_pattern, server.container.image):
+    if not re.fullmatch(profile.image_pattern, image := plan.server.container.image):
         raise ConfigError(
             f"the profile of {profile.name} holds for releases {' and '.join(profile.releases)}, "
-            f"and the tag of {server.container.image} names none of them; check the entry in "
+            f"and the tag of {image} names none of them; check the entry in "
             f"{KNOWN_PROFILES} against your release, and give it to --relay-profile without `releases`"
         )
-    yield Matches(
-        "the server's release is not one that its profile knows",
-        (*server.path, "image"),
-        profile.image_pattern,
-    )
+    complaint = "the server's release is not one that its profile knows"
+    plan.preconditions.append(Matches(complaint, (*plan.server.path, "image"), profile.image_pattern))
 
 
-def _relay_edits(server: AggregatedServer, profile: ServerProfile, relay_port: int) -> list[Edit]:
-    variables = [{"name": name, "value": value} for name, value in relay_variables(relay_port).items()]
-    return [
-        Merge((*server.path, "env"), variables),
-        Merge((*server.path, "volumeMounts"), [msgspec.to_builtins(ACCOUNT_MOUNT)]),
+def _lead_to_relay(plan: Plan, profile: ServerProfile, port: int) -> None:
+    plan.settings["api-relay-port"] = str(port)
+    variables = [{"name": name, "value": value} for name, value in relay_variables(port).items()]
+    plan.edits += [
+        Merge((*plan.server.path, "env"), variables),
+        Merge((*plan.server.path, "volumeMounts"), [msgspec.to_builtins(ACCOUNT_MOUNT)]),
         Put(("metadata", "annotations", LISTENER_ANNOTATION), "loopback" if profile.loopback else "network"),
     ]
+    plan.notes.append(
+        "The server has no trust flags, so it will call kube-apiserver through the sidecar's relay on "
+        f"127.0.0.1:{port}, which shows it the sidecar as the front proxy."
+    )
 
 
 def _refuse_other_clusters(server: AggregatedServer, config: ServerConfig | None) -> None:
     """The relay works only for a server that follows the in-cluster configuration, and keeps it to itself."""
     container = server.container
     words = [*container.command, *container.args]
-    overrides = [
-        *(word for word in words if re.fullmatch(f"--?({_OTHER_CLUSTER})(=.+)?", word)),
-        *(["KUBECONFIG"] if container.variable("KUBECONFIG") else []),
-        *(
-            [config.file.other_cluster_key]
-            if config and config.setting(config.file.other_cluster_key)
-            else []
-        ),
-    ]
+    overrides = [word for word in words if re.fullmatch(f"--?({_OTHER_CLUSTER})(=.+)?", word)]
+    if container.variable("KUBECONFIG"):
+        overrides.append("KUBECONFIG")
+    if config and config.setting(config.file.other_cluster_key):
+        overrides.append(config.file.other_cluster_key)
     if overrides:
         raise ConfigError(
             f"{server} has {overrides[0].partition('=')[0]}, so it would not use the in-cluster "

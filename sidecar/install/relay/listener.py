@@ -1,13 +1,11 @@
 """Leading callers to the sidecar when the server's listener cannot move, or cannot leave the network."""
 
-from collections.abc import Iterator
-
 from sidecar.install import layout
 from sidecar.install.model import Json, Service, value_at
 from sidecar.install.objects import same_namespace
-from sidecar.install.plan import network_policy
-from sidecar.install.plan.edits import Append, Edit, ObjectEdits, Put, Remove
-from sidecar.install.relay.profiles import ServerProfile
+from sidecar.install.plan.edits import Append, Put, Remove
+from sidecar.install.plan.network_policy import Isolation, allowing
+from sidecar.install.plan.plan import Plan
 from sidecar.install.server import AggregatedServer
 from sidecar.support.errors import ConfigError
 
@@ -27,66 +25,48 @@ def present_port(server: AggregatedServer) -> int:
     return min(server.routed_ports)
 
 
-def pod_edits(server: AggregatedServer, old_port: int, public_port: int) -> Iterator[Edit]:
-    """Gives the old port's names and readiness probe to the sidecar's port.
+def lead_to_new_port(plan: Plan) -> None:
+    """The server keeps its port, whose names, readiness probe and Services go to the sidecar's.
 
     A Service that uses a name then reaches each pod in the right place, during a rollout too.
     """
+    server, old, new = plan.server, plan.public_port, plan.inner_port
+    plan.public_port, plan.inner_port = new, old
     for index, port in enumerate(server.container.ports):
-        if port.container_port == old_port and port.name:
-            yield Remove((*server.path, "ports", index, "name"), port.name)
-            yield Append((*server.path, "ports"), [{"name": port.name, "containerPort": public_port}])
-    if value_at(server.container.readiness_probe, ("httpGet", "port")) == old_port:
-        yield Put((*server.path, "readinessProbe", "httpGet", "port"), public_port)
+        if port.container_port == old and port.name:
+            plan.edits.append(Remove((*server.path, "ports", index, "name"), port.name))
+            plan.edits.append(Append((*server.path, "ports"), [{"name": port.name, "containerPort": new}]))
+    if value_at(server.container.readiness_probe, ("httpGet", "port")) == old:
+        plan.edits.append(Put((*server.path, "readinessProbe", "httpGet", "port"), new))
+    for service in _services(server):  # those of webhooks included
+        places = [i for i, port in enumerate(service.spec.ports) if (port.target_port or port.port) == old]
+        if edits := [Put(("spec", "ports", index, "targetPort"), new) for index in places]:
+            plan.service_edits[service.metadata.name] = edits
+    plan.notes.append(f"The server stays on port {old}, and its Service leads to the sidecar on {new}.")
+    plan.notes.append(
+        f"If a firewall stands between kube-apiserver and the pod, first open port {new} in it."
+    )
+    if plan.service_edits:
+        plan.notes.append("The API is down from the change of the Service until the first new pod is ready.")
 
 
-def service_edits(server: AggregatedServer, old_port: int, public_port: int) -> list[ObjectEdits]:
-    """Leads every Service that names the old port by number to the sidecar, those of webhooks included."""
-    changes = []
-    for service in _services(server):
-        places = [
-            i for i, port in enumerate(service.spec.ports) if (port.target_port or port.port) == old_port
-        ]
-        if edits := [Put(("spec", "ports", index, "targetPort"), public_port) for index in places]:
-            changes.append(ObjectEdits("Service", service.metadata.name, edits))
-    return changes
-
-
-def closing_policy(
-    server: AggregatedServer, profile: ServerProfile, public_port: int, inner_port: int
-) -> list[Json]:
-    """A NetworkPolicy that admits everything but the server's own port, if that stays on the network.
+def close_inner_port(plan: Plan, has_moved: bool) -> None:
+    """With a NetworkPolicy that admits everything but the server's own port.
 
     Policies can only allow. If others isolate the pod already, this one opens the sidecar's port as they did.
     """
-    if profile.loopback or server.pod.host_network:
-        return []
-    if not (isolators := network_policy.isolating(server, "ingress")):
-        rules = [{"ports": _all_ports_but(server, inner_port, public_port)}]
-    else:
-        admitting = [] if profile.moves else network_policy.admitting_rules(isolators, "ingress", inner_port)
-        rules = [rule | {"ports": [{"port": public_port}]} for rule in admitting]
-    return network_policy.allowing(server, f"{layout.SIDECAR}-ports", {"ingress": rules}) if rules else []
-
-
-def notes(
-    server: AggregatedServer, profile: ServerProfile, public_port: int, inner_port: int
-) -> Iterator[str]:
-    if profile.moves:
-        place = f"127.0.0.1:{inner_port}" if profile.loopback else f"port {inner_port}"
-        yield f"The sidecar takes port {public_port}; the server moves to {place}."
-    else:
-        yield f"The server stays on port {inner_port}, and its Service leads to the sidecar on {public_port}."
-        yield f"If a firewall stands between kube-apiserver and the pod, first open port {public_port} in it."
-        if service_edits(server, inner_port, public_port):
-            yield "The API is down from the change of the Service until the first new pod is ready."
-    if profile.loopback or server.pod.host_network:
-        return
-    isolators = network_policy.isolating(server, "ingress")
-    if network_policy.admitting_rules(isolators, "ingress", inner_port):
-        yield f"Your NetworkPolicies admit port {inner_port}. Close it, since it leads around the sidecar."
-    elif not isolators:
-        yield f"A NetworkPolicy closes port {inner_port}, if your network enforces policies."
+    ingress, port = Isolation(plan.server, "ingress"), plan.inner_port
+    rules: list[Json] = []
+    if not ingress.by:
+        rules = [{"ports": _all_ports_but(plan.server, port, plan.public_port)}]
+        plan.notes.append(f"A NetworkPolicy closes port {port}, if your network enforces policies.")
+    elif admitting := ingress.admitting(port):
+        rules = [] if has_moved else [rule | {"ports": [{"port": plan.public_port}]} for rule in admitting]
+        plan.notes.append(
+            f"Your NetworkPolicies admit port {port}. Close it, since it leads around the sidecar."
+        )
+    if rules:
+        plan.resources.append(allowing(plan.server, f"{layout.SIDECAR}-ports", {"ingress": rules}))
 
 
 def _services(server: AggregatedServer) -> list[Service]:

@@ -6,14 +6,15 @@ The original stays as it is, because pods without the sidecar read it until the 
 import hashlib
 import json
 import posixpath
-from dataclasses import dataclass
 
 import msgspec
 
 from sidecar.config.parsing import parse_config
 from sidecar.install import layout
-from sidecar.install.model import Json, Mount, value_at
-from sidecar.install.plan.edits import Edit, Merge, Put, edited
+from sidecar.install.model import Json, Mount, new_object, value_at
+from sidecar.install.plan.edits import Merge, Put, edited
+from sidecar.install.plan.handover import BACKEND_MOUNT
+from sidecar.install.plan.plan import Plan
 from sidecar.install.relay.listener import filled
 from sidecar.install.relay.profiles import ConfigFile
 from sidecar.install.server import AggregatedServer
@@ -24,14 +25,17 @@ COPIED_FROM = "audit-sidecar/copied-from"  # on the pod: the ConfigMap, its key 
 _VOLUME = f"{layout.SIDECAR}-server-config"
 
 
-@dataclass(frozen=True)
 class ServerConfig:
-    file: ConfigFile
-    mount: Mount
-    name: str  # of the ConfigMap
-    key: str
-    text: str
-    values: Json
+    def __init__(self, server: AggregatedServer, file: ConfigFile) -> None:
+        self.name, self.key = config_source(server, file.path)  # of the ConfigMap
+        text = value_at(server.objects.find("ConfigMap", self.name, server.namespace), ("data", self.key))
+        if not (isinstance(text, str) and (mount := server.container.mount_of(file.path))):
+            raise ConfigError(
+                f"{server} is configured by {file.path}, which the manifests do not show; "
+                + (f"include ConfigMap {self.name}" if self.name else "mount it from a ConfigMap")
+            )
+        self.file, self.mount, self.text = file, mount, text
+        self.values = parse_config(text.encode(), f"ConfigMap {self.name}: {self.key}", Json)
 
     def setting(self, key: str) -> str:
         """Empty if it is not set. A list has commas between its items."""
@@ -52,25 +56,24 @@ class ServerConfig:
         }
         return {name: value for name, value in flags.items() if value}
 
-    def moved(self, server: AggregatedServer, port: int, self_signed: bool) -> tuple[Json, list[Edit]]:
-        """A ConfigMap with the listener on `port`, and the edits that mount it in the original's place."""
+    def mount_copy(self, plan: Plan, self_signed: bool) -> None:
+        """Puts a ConfigMap with the listener on the inner port in the original's place."""
+        server, port = plan.server, plan.inner_port
         changes = self.file.settings | (self.file.if_self_signed if self_signed else {})
         puts = [
             Put(tuple(k.split(".")), port if v == "{portNumber}" else filled(v, port))
             for k, v in changes.items()
         ]
-        values = edited(self.values, puts)
+        text = json.dumps(edited(self.values, puts), indent=2) + "\n"  # JSON is YAML too
         name, key = layout.config_map_name(server.name, "server-config"), posixpath.basename(self.file.path)
-        copy = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": name},
-            "data": {key: json.dumps(values, indent=2) + "\n"},  # JSON is YAML too
-        }
+        plan.resources.append(new_object("v1", "ConfigMap", name, data={key: text}))
+        plan.notes.append(
+            f"It reads a copy of ConfigMap {self.name}. Run overlay again whenever that changes."
+        )
         mounts = [Mount(_VOLUME, self.mount.mount_path, self.mount.sub_path, read_only=True)]
         if self_signed:
-            mounts.append(Mount(layout.BACKEND_VOLUME, layout.BACKEND_DIR, read_only=True))
-        return copy, [
+            mounts.append(BACKEND_MOUNT)
+        plan.edits += [
             Merge(("spec", "volumes"), [{"name": _VOLUME, "projected": self._projection(server, name, key)}]),
             Merge((*server.path, "volumeMounts"), msgspec.to_builtins(mounts)),
             Put(("metadata", "annotations", COPIED_FROM), f"{self.name}/{self.key}/{digest(self.text)}"),
@@ -80,9 +83,8 @@ class ServerConfig:
         """The original volume with one file replaced. runc cannot mount a file over one of a ConfigMap."""
         original = server.pod.volume(self.mount.name)["configMap"]
         path = self.mount.path_in_volume(self.file.path)
-        sources = [
-            {"name": copy, "items": [{"key": key, "path": path}]}
-        ]  # of two with one path, the later wins
+        # Of two sources with one path, the later wins.
+        sources = [{"name": copy, "items": [{"key": key, "path": path}]}]
         if not original.get("items"):
             sources.insert(0, {"name": self.name})
         elif others := [item for item in original["items"] if item.get("path") != path]:
@@ -102,15 +104,3 @@ def config_source(server: AggregatedServer, path: str) -> tuple[str, str]:
     within = mount.path_in_volume(path)
     keys = {item.get("path"): item.get("key") for item in source.get("items") or []}
     return source.get("name", ""), keys.get(within, within)
-
-
-def read_config(server: AggregatedServer, file: ConfigFile) -> ServerConfig:
-    name, key = config_source(server, file.path)
-    text = value_at(server.objects.find("ConfigMap", name, server.namespace), ("data", key))
-    if not (isinstance(text, str) and (mount := server.container.mount_of(file.path))):
-        raise ConfigError(
-            f"{server} is configured by {file.path}, which the manifests do not show; "
-            + (f"include ConfigMap {name}" if name else "mount it from a ConfigMap")
-        )
-    values = parse_config(text.encode(), f"ConfigMap {name}: {key}", Json)
-    return ServerConfig(file, mount, name, key, text, values)
