@@ -7,7 +7,8 @@ from typing import Final
 from prometheus_client import Counter
 
 from sidecar.kube.client import ApiClient
-from sidecar.kube.following import Data, Follower
+from sidecar.kube.following import Data, poll, watch_data
+from sidecar.net.reactor import Reactor
 
 log = logging.getLogger(__name__)
 
@@ -17,16 +18,20 @@ NAMESPACE: Final = "kube-system"
 _FAILURES: Final = Counter("audit_sidecar_trust_lookup_failures", f"Failed reads and watches of {NAME}.")
 
 
-def follow_configmap(client: ApiClient, report: Callable[[Data | None], object]) -> None:
-    """Starts a thread that reports each version's data, and None when it is absent or cannot be read."""
+def follow_configmap(reactor: Reactor, client: ApiClient, apply: Callable[[Data | None], object]) -> None:
+    """Gives `apply` each version's data, and None when it is absent or cannot be read."""
 
-    def changed(data: Data | None) -> None:
+    def report(data: Data | None) -> None:
         if data is None:
             log.warning("%s/%s does not exist; trust stays as it is", NAMESPACE, NAME)
-        report(data)
+        reactor.callFromThread(apply, data)
 
-    def failed() -> None:
-        _FAILURES.inc()
-        report(None)
+    def watch() -> None:
+        try:
+            watch_data(client, "configmaps", f"{NAMESPACE}/{NAME}", report)
+        except Exception:
+            _FAILURES.inc()
+            reactor.callFromThread(apply, None)
+            raise
 
-    Follower(client, "configmaps", f"{NAMESPACE}/{NAME}", changed, failed).start()
+    poll(reactor, 0, watch, f"follow {NAMESPACE}/{NAME}")

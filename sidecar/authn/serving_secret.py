@@ -9,14 +9,15 @@ import logging
 
 from sidecar.config.settings import ListenerTls
 from sidecar.kube.client import ApiClient
-from sidecar.kube.following import Data, Follower
+from sidecar.kube.following import Data, poll, watch_data
+from sidecar.support.clock import Clock
 from sidecar.support.errors import ConfigError
 from sidecar.support.files import ensure_file
 
 log = logging.getLogger(__name__)
 
 
-def secret_follower(client: ApiClient | None, secret: str, tls: ListenerTls) -> Follower:
+def follow_secret(clock: Clock, client: ApiClient | None, secret: str, tls: ListenerTls) -> None:
     """Each file gets the key of its own name, and stays as it is while the Secret is absent."""
     if not (client and tls.cert_file and tls.private_key_file):
         raise ConfigError(
@@ -35,4 +36,4 @@ def secret_follower(client: ApiClient | None, secret: str, tls: ListenerTls) -> 
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             ensure_file(path, base64.b64decode(data[path.name]), 0o600)
 
-    return Follower(client, "secrets", secret, write)
+    poll(clock, 0, lambda: watch_data(client, "secrets", secret, write), f"follow {secret}")

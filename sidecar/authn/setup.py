@@ -2,14 +2,13 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
 from typing import Final
 
 from OpenSSL import SSL
 
 from sidecar.authn.configmap import follow_configmap
 from sidecar.authn.model import RequestHeader
-from sidecar.authn.serving_secret import secret_follower
+from sidecar.authn.serving_secret import follow_secret
 from sidecar.authn.sources import CLIENT_CA, REQUESTHEADER_CA, LiveTrust
 from sidecar.authn.tokens import Tokens
 from sidecar.config.reloading import Reloading
@@ -57,7 +56,7 @@ def build_authentication(settings: AuthenticationSettings, reactor: Reactor) -> 
         or bool(settings.tls_secret)
     )
     if settings.tls_secret:
-        reactor.callLater(0, secret_follower(client, settings.tls_secret, settings.tls).start)
+        follow_secret(reactor, client, settings.tls_secret, settings.tls)
     protocols = [b"http/1.1"] if settings.disable_http2_serving else [b"h2", b"http/1.1"]
     serving = reloading_listener_context(
         settings.tls, protocols, served if server_keeps_certificate else None
@@ -94,8 +93,7 @@ def _live_trust(settings: AuthenticationSettings, client: ApiClient | None, reac
     if settings.client_ca_file:
         trust.follow_ca_file(CLIENT_CA, settings.client_ca_file, reactor)
     if client and trust.needs_lookup and not settings.authentication_skip_lookup:
-        # Once the ports are open, because the first call spends a while importing.
-        reactor.callLater(0, follow_configmap, client, partial(reactor.callFromThread, trust.apply_configmap))
+        follow_configmap(reactor, client, trust.apply_configmap)
     return trust
 
 

@@ -5,20 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from twisted.internet.defer import Deferred
-
 from sidecar.collector.store import Store
 from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import ANCHOR_KEY, Announcement, object_path
+from sidecar.kube.following import poll
 from sidecar.net.reactor import Reactor
-from sidecar.support.threads import in_thread, sleep
+from sidecar.support.errors import ConfigError
 from sidecar.trail import digests
 from sidecar.trail.verdict import Gap, GapKind, timeless_gap
 
 log: Final = logging.getLogger(__name__)
 
 _CHECK_SECONDS: Final = 30.0
-_RETRY_SECONDS: Final = 2.0
 
 # Given the ConfigMap's data, the part of it that one writer wants. It may block.
 Wanted = Callable[[dict[str, str]], dict[str, str]]
@@ -37,17 +35,7 @@ def keep_config_map(reactor: Reactor, api: ApiClient, name: str, wanted: Wanted)
             )
             log.info("announced %s in the ConfigMap %s", shown, name)
 
-    async def for_ever() -> None:
-        while True:
-            try:
-                await in_thread(reactor, patch)
-            except Exception as error:
-                log.error("cannot keep the ConfigMap %s: %s", name, error)
-                await sleep(reactor, _RETRY_SECONDS)
-            else:
-                await sleep(reactor, _CHECK_SECONDS)
-
-    reactor.callLater(0, lambda: Deferred.fromCoroutine(for_ever()))
+    poll(reactor, _CHECK_SECONDS, patch, f"keep the ConfigMap {name}")
 
 
 def address_data(
@@ -61,7 +49,7 @@ def address_data(
 def _service_address(api: ApiClient, name: str, port_name: str) -> tuple[str, int]:
     spec = api.get(object_path("services", name))["spec"]
     if spec.get("clusterIP", "None") == "None":
-        raise ValueError("its Service has no cluster IP; give --advertise-address")
+        raise ConfigError("its Service has no cluster IP; give --advertise-address")
     named = [port for port in spec["ports"] if port.get("name") == port_name]
     return spec["clusterIP"], (named or spec["ports"])[0]["port"]
 

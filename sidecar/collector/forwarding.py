@@ -9,16 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import DeferredLock
 
 from sidecar.backends.losses import count_lost
 from sidecar.backends.output import Output
 from sidecar.collector.live_join import LiveJoin
 from sidecar.collector.signing import sync_directory
 from sidecar.net.reactor import Reactor
-from sidecar.support.clock import repeat
 from sidecar.support.files import ensure_file
-from sidecar.support.threads import in_thread
+from sidecar.support.threads import in_thread, repeat_job
 from sidecar.trail.decoding import decode_log
 from sidecar.trail.entry import Entry
 
@@ -73,7 +72,7 @@ class Forwarder:
         self._releasing = DeferredLock()
         for name, entries in held.inherited():
             self.add(name, entries)
-        repeat(reactor, _TICK_SECONDS, self._tick)
+        repeat_job(reactor, _TICK_SECONDS, lambda: self._release(reactor.seconds()), "forwarding events")
 
     @property
     def is_blocked(self) -> bool:
@@ -93,10 +92,6 @@ class Forwarder:
     async def close(self, timeout: float) -> None:
         await self._release(math.inf)
         await self._webhook.close(timeout)
-
-    def _tick(self) -> None:
-        if self._waiting and not self._releasing.locked:
-            Deferred.fromCoroutine(self._release(self._reactor.seconds()))
 
     async def _release(self, now: float) -> None:
         async with self._releasing:

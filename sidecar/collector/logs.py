@@ -8,8 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Final, Protocol
 
-from twisted.internet.defer import Deferred
-
 from sidecar.backends.output import Output
 from sidecar.collector.batches import BatchRefused
 from sidecar.collector.chains import ForeignChain
@@ -17,8 +15,7 @@ from sidecar.collector.forwarding import Forwarder
 from sidecar.collector.intake import EVENTS
 from sidecar.collector.store import Store
 from sidecar.net.reactor import Reactor
-from sidecar.support.diagnostics import log_bug
-from sidecar.support.threads import Worker, sleep
+from sidecar.support.threads import Worker, repeat_job
 from sidecar.trail.digests import Sender
 from sidecar.trail.entry import Entry
 
@@ -71,7 +68,7 @@ class SignedLog:
     def __init__(self, reactor: Reactor, store: Store) -> None:
         self.recent = RecentLines(store.recent_lines())
         self._store, self._worker = store, Worker("store", reactor)
-        Deferred.fromCoroutine(self._tick_for_ever(reactor))
+        repeat_job(reactor, 1.0, partial(self._run, store.tick), "closing and signing files")
 
     async def append(self, entries: Sequence[Entry], sender: Sender) -> int:
         try:
@@ -82,14 +79,6 @@ class SignedLog:
 
     async def close(self, timeout: float) -> None:
         await self._run(self._store.close)
-
-    async def _tick_for_ever(self, reactor: Reactor) -> None:
-        while True:
-            await sleep(reactor, 1.0)
-            try:
-                await self._run(self._store.tick)
-            except Exception:
-                log_bug("closing and signing files")
 
     async def _run(self, job: Callable[[], None]) -> bool:
         try:

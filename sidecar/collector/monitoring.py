@@ -9,14 +9,13 @@ from functools import partial
 from typing import Final
 
 from prometheus_client import Gauge
-from twisted.internet.defer import Deferred
 
 from sidecar.collector.store import Status
 from sidecar.kube.client import ApiClient, ApiError
 from sidecar.net.reactor import Reactor
 from sidecar.support.clock import whole_seconds
 from sidecar.support.metrics import Tally
-from sidecar.support.threads import in_thread, sleep
+from sidecar.support.threads import in_thread, repeat_job
 from sidecar.trail.retention import DAY_SECONDS
 from sidecar.trail.verdict import Gap, GapKind
 
@@ -60,22 +59,20 @@ class GapAlarm:
         self._counted: set[str] = set()
         self._posted: set[str] = set()
         _GAPS.update({(kind,): 0 for kind in GapKind})
-        Deferred.fromCoroutine(self._check_for_ever())
+        repeat_job(reactor, _CHECK_SECONDS, self._check, "looking for gaps")
 
-    async def _check_for_ever(self) -> None:
-        while True:
-            await sleep(self._reactor, _CHECK_SECONDS)
-            gaps = {_identity(gap): gap for gap in self._gaps()}
-            for identity in gaps.keys() - self._counted:
-                _GAPS[gaps[identity].kind,] += 1
-                log.error("the trail has a gap: %s", gaps[identity].describe())
-            self._counted = set(gaps)
-            self._posted &= self._counted
-            if self._api and self._announce and (unposted := self._counted - self._posted):
-                identity = unposted.pop()  # one at a time, so that a flood of gaps is none for the API
-                post = partial(_post_event, self._api, self._announce, identity, gaps[identity])
-                if await in_thread(self._reactor, post):
-                    self._posted.add(identity)
+    async def _check(self) -> None:
+        gaps = {_identity(gap): gap for gap in self._gaps()}
+        for identity in gaps.keys() - self._counted:
+            _GAPS[gaps[identity].kind,] += 1
+            log.error("the trail has a gap: %s", gaps[identity].describe())
+        self._counted = set(gaps)
+        self._posted &= self._counted
+        if self._api and self._announce and (unposted := self._counted - self._posted):
+            identity = unposted.pop()  # one at a time, so that a flood of gaps is none for the API
+            post = partial(_post_event, self._api, self._announce, identity, gaps[identity])
+            if await in_thread(self._reactor, post):
+                self._posted.add(identity)
 
 
 def _identity(gap: Gap) -> str:

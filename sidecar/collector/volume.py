@@ -4,21 +4,21 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Final
 
 from prometheus_client import Gauge
-from twisted.internet.defer import Deferred
 
 from sidecar.config.memory import MIB
 from sidecar.config.settings import LogSettings
 from sidecar.gocompat.flags import quantity
-from sidecar.kube.client import ApiClient, ApiError
+from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import object_path
+from sidecar.kube.following import poll
 from sidecar.net.reactor import Reactor
 from sidecar.support.clock import repeat
-from sidecar.support.threads import in_thread, sleep
+from sidecar.support.errors import ConfigError
+from sidecar.support.threads import in_thread, repeat_job
 
 log: Final = logging.getLogger(__name__)
 
@@ -26,7 +26,6 @@ _LARGEST_RESERVE: Final = 256 * MIB
 _PROBE_SECONDS: Final = 2.0
 _PROBE_TIMEOUT_SECONDS: Final = 5.0
 _CLAIM_SECONDS: Final = 60.0
-_CLAIM_RETRY_SECONDS: Final = 5.0
 
 _HUNG: Final = Gauge("audit_sidecar_collector_disk_hung", "1 while a write to the volume does not return.")
 
@@ -37,8 +36,9 @@ class DiskWatch:
     def __init__(self, reactor: Reactor, directory: Path) -> None:
         self._reactor, self._probe_file = reactor, directory / ".disk-probe"
         self._deadlines: list[float] = []
-        self._probing = self._reported = False
-        repeat(reactor, _PROBE_SECONDS, self._check)
+        self._reported = False
+        repeat(reactor, _PROBE_SECONDS, self._report)
+        repeat_job(reactor, _PROBE_SECONDS, self._probe, "probing the volume")
 
     def problem(self) -> str | None:
         overdue = self._deadlines and min(self._deadlines) < self._reactor.seconds()
@@ -53,7 +53,7 @@ class DiskWatch:
         finally:
             self._deadlines.remove(deadline)
 
-    def _check(self) -> None:
+    def _report(self) -> None:
         problem = self.problem()
         if problem and not self._reported:
             log.error("%s, so batches are refused until it does", problem)
@@ -61,15 +61,11 @@ class DiskWatch:
             log.info("the volume answers again")
         self._reported = bool(problem)
         _HUNG.set(self._reported)
-        if not self._probing:
-            Deferred.fromCoroutine(self._probe())
 
     async def _probe(self) -> None:
-        self._probing = True
         # A disk that is full or broken is reported by whatever has events to write.
         with self.writing(_PROBE_TIMEOUT_SECONDS), suppress(OSError):
             await in_thread(self._reactor, self._write_a_byte)
-        self._probing = False
 
     def _write_a_byte(self) -> None:
         with open(os.open(self._probe_file, os.O_WRONLY | os.O_CREAT | os.O_DSYNC, 0o600), "wb") as file:
@@ -81,18 +77,14 @@ class ClaimSize:
 
     def __init__(self, reactor: Reactor, api: ApiClient, name: str) -> None:
         self.bytes = 0  # until it has been read
-        self._reactor, self._read = reactor, partial(api.get, object_path("persistentvolumeclaims", name))
-        reactor.callLater(0, lambda: Deferred.fromCoroutine(self._follow()))
+        self._api, self._path = api, object_path("persistentvolumeclaims", name)
+        poll(reactor, _CLAIM_SECONDS, self._read, "read the size of the claim")
 
-    async def _follow(self) -> None:
-        while True:
-            try:
-                claim = await in_thread(self._reactor, self._read)
-            except ApiError as error:
-                log.warning("cannot read the size of the claim: %s", error)
-            else:
-                self.bytes = quantity(claim["status"].get("capacity", {}).get("storage", "0"))
-            await sleep(self._reactor, _CLAIM_SECONDS if self.bytes else _CLAIM_RETRY_SECONDS)
+    def _read(self) -> None:
+        size = self._api.get(self._path).get("status", {}).get("capacity", {}).get("storage")
+        if not size:
+            raise ConfigError("it has none yet")
+        self.bytes = quantity(size)
 
 
 def room_for_log(

@@ -1,4 +1,4 @@
-"""Following one ConfigMap or Secret with a watch."""
+"""Keeping up with the cluster for as long as the process runs, by polls and watches."""
 
 import logging
 import threading
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from sidecar.kube.client import ApiClient, ApiError
+from sidecar.support.clock import Clock
+from sidecar.support.errors import ConfigError
 from sidecar.support.pacing import Backoff
 
 log = logging.getLogger(__name__)
@@ -19,49 +21,41 @@ _LONGEST_PAUSE: Final = 4.0
 Data = dict[str, str]
 
 
-class Follower:
-    """Once started, a thread gives each version's data to `report`, and None while the object is absent."""
+def poll(clock: Clock, seconds: float, attempt: Callable[[], object], action: str) -> None:
+    """Calls `attempt` on a thread, `seconds` after each success, and with a back-off after a failure.
 
-    def __init__(
-        self,
-        client: ApiClient,
-        resource: str,
-        namespace_and_name: str,
-        report: Callable[[Data | None], object],
-        on_failure: Callable[[], object] | None = None,
-    ) -> None:
-        self._client, self._report, self._on_failure = client, report, on_failure
-        self._resource, self._name = resource, namespace_and_name
+    `action` follows "cannot" in the log. It begins once the ports are open, since the first call imports.
+    """
 
-    def start(self) -> None:
-        threading.Thread(target=self._follow, name=self._resource, daemon=True).start()
-
-    def _follow(self) -> None:
+    def for_ever() -> None:
         backoff = Backoff(_SHORTEST_PAUSE, _LONGEST_PAUSE)
         while True:
-            started = time.monotonic()
+            started, wait = time.monotonic(), seconds
             try:
-                self._list_and_watch()
+                attempt()
             except Exception as error:  # were this thread to end, the data would go stale for good
-                unexpected = not isinstance(error, ApiError)
-                log.warning("cannot follow %s: %s", self._name, error, exc_info=unexpected or None)
-                if self._on_failure:
-                    self._on_failure()
-            if time.monotonic() - started > _LONGEST_PAUSE:
+                unexpected = not isinstance(error, ApiError | ConfigError)
+                log.warning("cannot %s: %s", action, error, exc_info=unexpected or None)
+                wait = 0
+            if wait or time.monotonic() - started > _LONGEST_PAUSE:
                 backoff.reset()
-            time.sleep(backoff.next_wait())
+            time.sleep(wait or backoff.next_wait())
 
-    def _list_and_watch(self) -> None:
-        namespace, name = self._name.split("/")
-        # A Role may cover this one name, and then a list or watch without the selector is forbidden.
-        path, selector = f"/api/v1/namespaces/{namespace}/{self._resource}", f"metadata.name={name}"
-        listing = self._client.get(path, fieldSelector=selector)
-        self._report(_data(listing["items"][0]) if listing["items"] else None)
-        version = listing["metadata"]["resourceVersion"]
-        for event in self._client.watch(
-            path, _WATCH_SECONDS, fieldSelector=selector, resourceVersion=version
-        ):
-            self._report(None if event["type"] == "DELETED" else _data(event["object"]))
+    clock.callLater(0, threading.Thread(target=for_ever, name=action, daemon=True).start)
+
+
+def watch_data(
+    client: ApiClient, resource: str, namespace_and_name: str, report: Callable[[Data | None], object]
+) -> None:
+    """For a minute, reports each version of a ConfigMap's or a Secret's data, and None while it is absent."""
+    namespace, name = namespace_and_name.split("/")
+    # A Role may cover this one name, and then a list or watch without the selector is forbidden.
+    path, selector = f"/api/v1/namespaces/{namespace}/{resource}", f"metadata.name={name}"
+    listing = client.get(path, fieldSelector=selector)
+    report(_data(listing["items"][0]) if listing["items"] else None)
+    version = listing["metadata"]["resourceVersion"]
+    for event in client.watch(path, _WATCH_SECONDS, fieldSelector=selector, resourceVersion=version):
+        report(None if event["type"] == "DELETED" else _data(event["object"]))
 
 
 def _data(found: dict[str, Any]) -> Data:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
 from twisted.internet.defer import Deferred, DeferredList
@@ -51,6 +51,20 @@ def sleep(clock: Clock, seconds: float) -> Deferred[None]:
     woken: Deferred[None] = Deferred()
     clock.callLater(seconds, woken.callback, None)
     return woken
+
+
+def repeat_job(clock: Clock, seconds: float, job: Callable[[], Awaitable[object]], doing: str) -> None:
+    """As `clock.repeat`, but each wait begins when the job has ended. `doing` names the job after a bug."""
+
+    async def for_ever() -> None:
+        while True:
+            await sleep(clock, seconds)
+            try:
+                await job()
+            except Exception:
+                log_bug(doing)
+
+    Deferred.fromCoroutine(for_ever())
 
 
 async def at_most(clock: Clock, seconds: float, work: Deferred[Any]) -> None:

@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY
 from sidecar.collector.announcing import address_data
 from sidecar.collector.monitoring import GapAlarm, expected_retention
 from sidecar.collector.store import Status
-from sidecar.collector.volume import room_for_log
+from sidecar.collector.volume import ClaimSize, room_for_log
 from sidecar.config.memory import MIB
 from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import STANDBY
@@ -17,6 +17,7 @@ from sidecar.trail.digests import Anchor
 from tests.authn.test_tokens import Reactor
 from tests.rig.server import Response
 from tests.rig.store import DAY, HOUR, ChainedPod, Claim
+from tests.rig.waiting import wait_until
 
 
 def test_a_silent_sender_is_counted_once_and_its_event_is_posted_until_the_api_takes_it(api, tmp_path):
@@ -60,3 +61,11 @@ def test_the_standby_announces_its_own_port_of_an_ipv6_service():
     api = SimpleNamespace(get={"/api/v1/namespaces/audit/services/collector": {"spec": spec}}.get)
     announced = address_data(api, "audit/collector", STANDBY, None, "PEM")
     assert announced == {"standby-server": "https://[fd00::9]:2", "standby-ca.crt": "PEM"}
+
+
+def test_a_claim_is_read_again_until_it_has_a_size(api):
+    claims = [{}, {"status": {"capacity": {"storage": "2Mi"}}}]
+    api.handler, reactor = lambda _: Response(200, claims.pop(0)), Reactor()
+    claim = ClaimSize(reactor, ApiClient(str(api.kubeconfig)), "audit/log")
+    reactor.advance(0)
+    assert wait_until(lambda: claim.bytes, "the claim's size") == 2 * MIB
