@@ -12,20 +12,20 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 import msgspec
-from cryptography.x509 import NameOID, load_der_x509_certificate
 from OpenSSL import SSL
 from twisted.internet.defer import Deferred
 
 from sidecar.audit.annotations import POD
 from sidecar.audit.event import User
 from sidecar.authn.tokens import Tokens
+from sidecar.authn.users import common_name
 from sidecar.collector.batches import BatchRefused
 from sidecar.collector.keys import SharedKeys
 from sidecar.config.reloading import Reloading
 from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import AUDIENCE, SENDER_HEADER, SENDER_PATH
 from sidecar.net.reactor import Reactor
-from sidecar.tls.certificates import Certificates, client_chain, parse_authorities
+from sidecar.tls.certificates import Certificates, client_chain, parse_authorities, read_certificate
 from sidecar.tls.chains import CLIENT_AUTH, chain_problem
 from sidecar.trail.digests import Sender
 from sidecar.trail.entry import Entry
@@ -76,9 +76,8 @@ class SenderCheck:
         if self._authorities and (chain := client_chain(tls)):
             fault = chain_problem(self._authorities.current, chain, CLIENT_AUTH, time.time())
             if not fault:
-                subject = load_der_x509_certificate(chain[0]).subject
-                names = subject.get_attributes_for_oid(NameOID.COMMON_NAME)
-                return Authenticated(Sender(str(names[-1].value) if names else subject.rfc4514_string()))
+                leaf = read_certificate(chain[0])
+                return Authenticated(Sender(common_name(leaf) or leaf.subject.rfc4514_string()))
             problem = f"the client certificate {fault}"
         scheme, _, token = (authorization or b"").partition(b" ")
         if not (self._tokens and scheme.lower() == b"bearer" and token):

@@ -14,9 +14,10 @@ from sidecar.collector.batches import MAX_BATCH_BYTES
 from sidecar.collector.logs import RecentLines
 from tests.rig.client import Client, bearer, receive
 from tests.rig.collector import Collector, event_list, ours, theirs
-from tests.rig.pki import Authority
+from tests.rig.pki import CLIENT_AUTH, Authority
 from tests.rig.sinks import create, numbers
 from tests.rig.waiting import wait_until
+from tests.tls.unusual_chains import CASES
 
 
 @pytest.fixture(scope="module")
@@ -194,3 +195,11 @@ def test_with_no_log_a_full_spool_refuses_events_and_loses_none(start_collector,
     receiver.start()
     assert numbers(receiver.wait_for(20)) == list(range(20))
     wait_until(lambda: collector.post() == 200, "room")
+
+
+def test_a_sender_may_have_a_certificate_that_go_accepts_and_strict_der_does_not(start_collector, tmp_path):
+    case = CASES["an explicit critical: FALSE"](CLIENT_AUTH)
+    (ca_file := tmp_path / "senders.crt").write_bytes(case.bundle)
+    collector = start_collector(f"--client-ca-file={ca_file}")
+    collector.credential = case.credential(tmp_path)
+    assert collector.post(ours(1)) == 200
