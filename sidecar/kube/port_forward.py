@@ -46,6 +46,8 @@ class PortForward(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
+        if self._has_ended:
+            raise OSError(errno.EPIPE, "the port-forward has ended")
         self._socket.sendall(self._websocket.send(BytesMessage(bytes([_DATA]) + bytes(data))))
         return len(data)
 
