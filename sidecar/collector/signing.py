@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
@@ -17,16 +16,6 @@ log: Final = logging.getLogger(__name__)
 
 # Version 1 is the 32 bytes of an Ed25519 key. The name ends in the number of the digest that it will sign.
 _KEY_FILE: Final = ".digest-key-v1-"
-
-
-def read_digests(directory: Path) -> Iterator[tuple[Digest, bytes]]:
-    """Each sound digest in order, with its stored form. A damaged one is for `verify` to report."""
-    for path in sorted((directory / digests.DIRECTORY).glob("[0-9]*.json")):
-        stored = path.read_bytes()
-        try:
-            yield digests.parse(stored), stored
-        except ValueError as error:
-            log.error("%s is damaged: %s", path, error)
 
 
 class Signer:

@@ -8,7 +8,6 @@ import gzip
 import logging
 import os
 import re
-import threading
 import time
 import zlib
 from collections import deque
@@ -23,7 +22,7 @@ from msgspec.structs import replace
 from sidecar.collector.chains import ChainTracker
 from sidecar.collector.closing import Shares, close_lines, hidden_path, keep_metadata
 from sidecar.collector.open_file import OpenFile
-from sidecar.collector.signing import Signer, read_digests, sync_directory
+from sidecar.collector.signing import Signer, sync_directory
 from sidecar.config.memory import MIB
 from sidecar.trail.blocks import SUFFIX, BadFrame, unpacked
 from sidecar.trail.closed_files import STAMP, entry_in, lines_in, stamp_in, stamp_of
@@ -31,7 +30,6 @@ from sidecar.trail.digests import (
     DIGEST_SECONDS,
     Anchor,
     Closed,
-    Cutoff,
     Deleted,
     Digest,
     Limits,
@@ -40,11 +38,12 @@ from sidecar.trail.digests import (
     Sender,
     Series,
     Step,
-    hash_of,
 )
 from sidecar.trail.entry import Entry
-from sidecar.trail.retention import WRITES_PART, Inventory
+from sidecar.trail.folder import LocalFolder
+from sidecar.trail.retention import WRITES_PART
 from sidecar.trail.verdict import Gap, GapKind, lost_key_gap
+from sidecar.trail.verify_digests import DigestRecord
 
 log: Final = logging.getLogger(__name__)
 
@@ -65,7 +64,7 @@ class Status(NamedTuple):
 
 
 class Store:
-    """Every method blocks on the disk, may be called from any thread, and raises OSError.
+    """For one thread at a time, but any may read `status`. Every method blocks, and raises OSError.
 
     `capacity` gives the bytes that the store may take, or None while that is unknown. `uncovered` is the name
     of another log in the same folder. A `max_file_bytes` or `max_days` of 0 is no limit. If `clock` moves on
@@ -88,12 +87,14 @@ class Store:
         self._capacity, self._max_days, self._uncovered, self._clock = capacity, max_days, uncovered, clock
         self._max_file_bytes = min(max_file_bytes or _LARGEST_OPEN_FILE, _LARGEST_OPEN_FILE)
         self._longest_pause = longest_pause
-        self._lock = threading.Lock()
         self._directory.mkdir(0o750, parents=True, exist_ok=True)
 
-        self._inventory, self._cutoff = Inventory(), Cutoff()
-        first, newest, anchor = self._take_in_digests()
-        self._signer = Signer(self._directory, key_dir, newest, anchor)
+        folder = LocalFolder(self._directory)
+        record = DigestRecord(folder, folder.sizes(), draft=b"")
+        for fault in record.faults:  # which is for `verify` to judge
+            log.error("the digests are damaged: %s", fault.detail)
+        self._inventory, self._cutoff, newest = record.inventory, record.cutoff, record.newest
+        self._signer = Signer(self._directory, key_dir, newest, record.anchor)
         draft = self._signer.read_draft()
         pending = draft if draft and draft.number == self._signer.number else None
         latest = draft or newest
@@ -101,7 +102,7 @@ class Store:
         self._digest_time = newest.time if newest else 0.0
         self._steps: list[Step] = []
         self._add_steps(pending.steps if pending else [])
-        began = first.time if first else clock()
+        began = record.begins if newest else clock()
         self._tracker = ChainTracker(latest.chains if latest else [], pending.gaps if pending else [], began)
         self._recent_gaps: deque[Gap] = deque(maxlen=_RECENT_GAPS)
         self._shares = Shares(self._inventory.limits.room)
@@ -136,44 +137,41 @@ class Store:
 
     def append(self, entries: Sequence[Entry], sender: Sender) -> None:
         """Afterwards all of them are on disk, or after an error none. Raises ForeignChain too."""
-        with self._lock:
-            self._tracker.check_owner(entries, sender)
-            try:
-                self._prepare()
-                if self._open.size >= self._file_bytes:
-                    self._close_open_file()
-                    self._delete_what_is_due()
-                self._open.append([entry.original for entry in entries])
-            except OSError:
-                self._tracker.resume(self._time, self._now())  # a sender that is refused is not silent
-                raise
-            self._is_signed = False
-            self._tracker.hear(entries, sender, self._now())
+        self._tracker.check_owner(entries, sender)
+        try:
+            self._prepare()
+            if self._open.size >= self._file_bytes:
+                self._close_open_file()
+                self._delete_what_is_due()
+            self._open.append([entry.original for entry in entries])
+        except OSError:
+            self._tracker.resume(self._time, self._now())  # a sender that is refused is not silent
+            raise
+        self._is_signed = False
+        self._tracker.hear(entries, sender, self._now())
 
     def tick(self) -> None:
         """Does whatever is due. Call it about once a second."""
-        with self._lock:
-            if self._is_stopped:
-                return
-            self._prepare()
-            self._write_draft()
-            self._follow_limits()
-            self._delete_what_is_due()
-            draft_seconds = _IDLE_DRAFT_SECONDS if self._is_signed else _DRAFT_SECONDS
-            if abs(self._now() - self._digest_time) >= DIGEST_SECONDS:
-                self._sign_digest()
-            elif abs(self._clock() - self._signed_at) >= draft_seconds:
-                # The next tick writes it, so that a copy which has just read the open file has its lines.
-                self._make_draft()
-            if self._inherited:
-                self._close_inherited_file()
+        if self._is_stopped:
+            return
+        self._prepare()
+        self._write_draft()
+        self._follow_limits()
+        self._delete_what_is_due()
+        draft_seconds = _IDLE_DRAFT_SECONDS if self._is_signed else _DRAFT_SECONDS
+        if abs(self._now() - self._digest_time) >= DIGEST_SECONDS:
+            self._sign_digest()
+        elif abs(self._clock() - self._signed_at) >= draft_seconds:
+            # The next tick writes it, so that a copy which has just read the open file has its lines.
+            self._make_draft()
+        if self._inherited:
+            self._close_inherited_file()
 
     def close(self) -> None:
-        with self._lock:
-            self._prepare()
-            self._is_stopped = True
-            self._sign_draft()
-            self._open.close()
+        self._prepare()
+        self._is_stopped = True
+        self._sign_draft()
+        self._open.close()
 
     def recent_lines(self) -> Iterator[bytes]:
         """The lines of the newest files first. Call it before the first `append`."""
@@ -186,19 +184,6 @@ class Store:
                 log.warning("cannot read %s, so repeats of its events will be kept: %s", name, error)
 
     # Starting.
-
-    def _take_in_digests(self) -> tuple[Digest | None, Digest | None, Anchor]:
-        """The first and the newest."""
-        first = newest = None
-        anchor = Anchor("")
-        for newest, stored in read_digests(self._directory):
-            first = first or newest
-            anchor = Anchor(first.key, hash_of(stored))
-            for step in newest.steps:
-                self._inventory.apply(step)
-            self._inventory.count_digest(len(stored))
-            self._cutoff.add(newest)
-        return first, newest, anchor
 
     def _find_inherited(self) -> list[str]:
         """The rotated files of release 0.2.0, oldest first."""
