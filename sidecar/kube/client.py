@@ -16,14 +16,9 @@ from typing import Any, Final
 from urllib.parse import urlencode
 
 import msgspec
+from OpenSSL import SSL
 
-from sidecar.kube.package import (
-    KubectlTlsContext,
-    impersonation_headers,
-    kubernetes_module,
-    refuse_failed_plugin,
-    user_of,
-)
+from sidecar.kube.package import KubectlTlsContext, impersonation_headers, kubernetes_module
 from sidecar.support.errors import ConfigError
 
 TIMEOUT_SECONDS: Final = 10
@@ -129,7 +124,7 @@ class ApiClient:
                 if response.status >= 300:
                     raise ApiError(f"{method} {path}: {_explain(response)}", response.status)
                 yield response
-        except (package_error, urllib3_error, OSError, msgspec.DecodeError) as error:
+        except (package_error, urllib3_error, OSError, SSL.Error, msgspec.DecodeError) as error:
             self._stale_at = 0.0
             raise ApiError(f"{method} {path}: {' '.join(str(error).split())}") from None
 
@@ -176,13 +171,23 @@ class ApiClient:
 
     def _load_kubeconfig(self, settings: Any) -> None:
         reader = kubernetes_module("config.kube_config")
+        merged = reader.KubeConfigMerger(self._kubeconfig)
+        if merged.config is None:
+            raise ConfigError("Invalid kube-config file. No configuration found.")
         # Of several files' current contexts kubectl takes the first, and the package the last.
-        files = reader.KubeConfigMerger(self._kubeconfig).config_files.values()
-        context = self._context or next(filter(None, (f.get("current-context") for f in files)), None)
-        scratch_dir = self._scratch_dir and str(self._scratch_dir)
-        reader.load_kube_config(self._kubeconfig, context, settings, temp_file_path=scratch_dir)
-        user = user_of(files, context)
-        refuse_failed_plugin(user, bool(settings.api_key or settings.cert_file))
+        contexts = (file.get("current-context") for file in merged.config_files.values())
+        loader = reader.KubeConfigLoader(
+            merged.config,
+            self._context or next(filter(None, contexts), None),
+            config_base_path=None,  # so that a path is relative to the file that has it
+            config_persister=merged.save_changes,
+            temp_file_path=self._scratch_dir and str(self._scratch_dir),
+        )
+        loader.load_and_set(settings)
+        user = loader._user.value if loader._user else {}
+        # The package would only log the failure, and go on as an anonymous user.
+        if user.get("exec") and not (settings.api_key or settings.cert_file):
+            raise ConfigError(f"the credential plugin {user['exec'].get('command')} is missing or failed")
         self._impersonation = impersonation_headers(user)
 
 

@@ -10,7 +10,7 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
@@ -82,17 +82,6 @@ def _read_yaml(file: Any) -> Any:
         raise ConfigError("invalid YAML" + (f" at line {error.line}" if error.line else "")) from None
 
 
-def user_of(files: Iterable[dict[str, Any]], context: str | None) -> dict[str, Any]:
-    """The user that a context names. Of several files, the first to define a name wins."""
-    entries = list(files)
-
-    def find(kind: str, name: str | None) -> dict[str, Any]:
-        named = (entry for file in entries for entry in file.get(f"{kind}s") or [])
-        return next((entry.get(kind) or {} for entry in named if entry.get("name") == name), {})
-
-    return find("user", find("context", context).get("user"))
-
-
 def impersonation_headers(user: dict[str, Any]) -> list[tuple[str, str]]:
     headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or []]
@@ -100,12 +89,6 @@ def impersonation_headers(user: dict[str, Any]) -> list[tuple[str, str]]:
         headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
     # http.client writes a header's characters as Latin-1.
     return [(name, value.encode().decode("latin-1")) for name, value in headers if value]
-
-
-def refuse_failed_plugin(user: dict[str, Any], has_credential: bool) -> None:
-    """The package would only log the failure, and go on as an anonymous user."""
-    if user.get("exec") and not has_credential:
-        raise ConfigError(f"the credential plugin {user['exec'].get('command')} is missing or failed")
 
 
 class KubectlTlsContext:
