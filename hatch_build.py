@@ -28,7 +28,8 @@ INTERPRETED = {"admin", "cli", "collector", "demo", "history", "install", "kube"
 def _is_compiled(source):
     # mypyc silently drops the options of a msgspec Struct, so Structs live in these modules.
     holds_structs = source.stem.rpartition("_")[2] == "model" or source == Path("sidecar/audit/event.py")
-    return not (holds_structs or source.parts[1] in INTERPRETED or source.stem in ("__init__", "__main__"))
+    runs_once = source.stem in ("__init__", "__main__", "setup")
+    return not (holds_structs or source.parts[1] in INTERPRETED or runs_once)
 
 
 def compiled_sources(root):
