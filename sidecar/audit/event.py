@@ -7,6 +7,7 @@ from msgspec import Raw, Struct, field
 from sidecar.audit.levels import Level, Stage
 
 API_VERSION: Final = "audit.k8s.io/v1"
+SERVICE_ACCOUNT_PREFIX: Final = "system:serviceaccount:"  # of a username, before NAMESPACE:NAME
 
 
 # A Raw field cannot be optional, so this very object stands for "absent" and is left out when encoding.

@@ -124,11 +124,11 @@ class ChainTracker:
         self.final_gaps.append(gap)
 
     def open_gaps(self, now: float) -> list[Gap]:
-        return [gap for gap, due in self._doubts() if due <= now]
+        return [gap for gap, due in self._doubts(self.chains) if due <= now]
 
     def complete_until(self, now: float) -> float:
         """The time before which nothing is merely delayed. A live sender's next line always is."""
-        return min([now, *(gap.start for gap, due in self._doubts() if due > now)])
+        return min([now, *(gap.start for gap, due in self._doubts(self.chains) if due > now)])
 
     def settle(self, now: float) -> None:
         """Makes old gaps final, and forgets old chains."""
@@ -159,7 +159,7 @@ class ChainTracker:
         return self._chains[chain_id]
 
     def _forget(self, chain: Chain) -> None:
-        for gap, _ in (*self._holes(chain), *_silence(chain), *_repeat(chain)):
+        for gap, _ in self._doubts([chain]):
             self.report(gap)
         del self._chains[chain.id]
 
@@ -209,9 +209,9 @@ class ChainTracker:
             _put_back(chain.parts, replaced.link, replaced.digest, time, now)
         chain.sealed_at = max(chain.sealed_at, time)
 
-    def _doubts(self) -> Iterator[tuple[Gap, float]]:
+    def _doubts(self, chains: Iterable[Chain]) -> Iterator[tuple[Gap, float]]:
         """Each hole, silence and doubtful repeat, with the time at which it is a gap."""
-        for chain in self._chains.values():
+        for chain in chains:
             yield from self._holes(chain)
             yield from _silence(chain)
             yield from _repeat(chain)

@@ -17,7 +17,7 @@ from sidecar.support.errors import ConfigError
 from sidecar.support.files import ensure_file
 from sidecar.support.threads import in_thread
 from sidecar.tls.certificates import is_for_name
-from sidecar.tls.contexts import parse_key_pair
+from sidecar.tls.contexts import KeyPair, reloading_key_pair
 from sidecar.tls.pod_pki import self_signed
 from sidecar.tls.serving import listener_context
 
@@ -61,21 +61,19 @@ class ServingCertificate(NamedTuple):
 
 def load_certificate(tls: ListenerTls, announce: str | None, pki_dir: Path) -> Reloading[ServingCertificate]:
     """The operator's, or else its own."""
-    if bool(tls.cert_file) != bool(tls.private_key_file):
-        raise ConfigError("--tls-cert-file and --tls-private-key-file must be given together")
     name = server_name(announce) if announce else "localhost"
-    paths = [path for path in (tls.cert_file, tls.private_key_file) if path]
-    if not paths:
-        paths = [_own_key_pair(pki_dir, name)] * 2
+    own = None if tls.cert_file or tls.private_key_file else _own_key_pair(pki_dir, name)
+    chain_file, key_file = own or tls.cert_file, own or tls.private_key_file
 
-    def load(chain: bytes, key: bytes) -> ServingCertificate:
-        pair = parse_key_pair(chain, key, str(paths[0]), str(paths[1]))
+    def build(pair: KeyPair | None) -> ServingCertificate:
+        assert pair
         if announce and not is_for_name(pair.chain[0], name):
-            raise ConfigError(f"{paths[0]} is not a certificate for {name}, the name that senders verify")
+            raise ConfigError(f"{chain_file} is not a certificate for {name}, the name that senders verify")
         context = listener_context(pair, tls, [b"http/1.1"])
         return ServingCertificate(context, pair.chain[-1].public_bytes(Encoding.PEM).decode())
 
-    return Reloading("serving-certificate", paths, load)
+    files = {"--tls-cert-file": chain_file, "--tls-private-key-file": key_file}
+    return reloading_key_pair("serving-certificate", files, build)
 
 
 def _own_key_pair(directory: Path, name: str) -> Path:

@@ -16,7 +16,7 @@ from OpenSSL import SSL
 from twisted.internet.defer import Deferred
 
 from sidecar.audit.annotations import POD
-from sidecar.audit.event import User
+from sidecar.audit.event import SERVICE_ACCOUNT_PREFIX, User
 from sidecar.authn.tokens import Tokens
 from sidecar.authn.users import common_name
 from sidecar.collector.batches import BatchRefused
@@ -36,7 +36,6 @@ from sidecar.trail.entry import Entry
 GRACE_SECONDS: Final = 900.0
 
 _REVIEW_SECONDS: Final = 60.0
-_SERVICE_ACCOUNT: Final = "system:serviceaccount:"
 _POD_NAME: Final = "authentication.kubernetes.io/pod-name"
 _POD_UID: Final = "authentication.kubernetes.io/pod-uid"
 
@@ -143,11 +142,11 @@ class SenderCheck:
 
 
 def is_service_account(sender: Sender) -> bool:
-    return sender.name.startswith(_SERVICE_ACCOUNT)
+    return sender.name.startswith(SERVICE_ACCOUNT_PREFIX)
 
 
 def _as_sender(account: User) -> Sender:
-    namespace = account.username.removeprefix(_SERVICE_ACCOUNT).partition(":")[0]
+    namespace = account.username.removeprefix(SERVICE_ACCOUNT_PREFIX).partition(":")[0]
     name, uid = ("".join(account.extra.get(key, ())) for key in (_POD_NAME, _POD_UID))
     return Sender(account.username, name and f"{namespace}/{name}", uid)
 
@@ -161,7 +160,7 @@ def _is_own_pod(annotation: str, sender: Sender) -> bool:
 
 def _is_listed(api: ApiClient, forwarders: Collection[str], user: User) -> bool:
     """Asks without the user's groups, so that only a binding that names the service account counts."""
-    if not user.username.startswith(_SERVICE_ACCOUNT):
+    if not user.username.startswith(SERVICE_ACCOUNT_PREFIX):
         return False
     if user.username in forwarders:
         return True

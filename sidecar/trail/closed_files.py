@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Final
 
 from sidecar.audit.annotations import OWN_EVENT, POD
+from sidecar.audit.event import SERVICE_ACCOUNT_PREFIX
 from sidecar.trail.blocks import BadFrame
 from sidecar.trail.entry import Entry
 from sidecar.trail.formats.event import exact_entry
@@ -55,4 +56,4 @@ def user_of(entry: Entry) -> str:
 
 def namespace_of(user: str) -> str:
     """For a service account, the name under which its namespace has a share. Otherwise empty."""
-    return user.rpartition(":")[0] if user.startswith("system:serviceaccount:") else ""
+    return user.rpartition(":")[0] if user.startswith(SERVICE_ACCOUNT_PREFIX) else ""

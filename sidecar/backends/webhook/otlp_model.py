@@ -5,16 +5,7 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from sidecar.audit.annotations import POD
-
-
-class _User(Struct, frozen=True, gc=False):
-    username: str = ""
-
-
-class _ObjectRef(Struct, frozen=True, gc=False):
-    resource: str = ""
-    namespace: str = ""
-    name: str = ""
+from sidecar.audit.event import ObjectRef, User
 
 
 class _Annotations(Struct, frozen=True, gc=False):
@@ -25,8 +16,8 @@ class EventSummary(Struct, rename="camel", gc=False):
     audit_id: str = field(name="auditID", default="")
     stage: str = ""
     verb: str = ""
-    user: _User = _User()
-    object_ref: _ObjectRef = _ObjectRef()
+    user: User = field(default_factory=User)
+    object_ref: ObjectRef = field(default_factory=ObjectRef)
     stage_timestamp: datetime | None = None
     annotations: _Annotations = _Annotations()
 
