@@ -25,6 +25,7 @@ from sidecar.trail.entry import Entry
 
 log: Final = logging.getLogger(__name__)
 
+_POLL_SECONDS: Final = 0.005
 _RETRY_SECONDS: Final = 0.5
 _IDLE_SECONDS: Final = 60.0
 _PASS_THROUGH_SECONDS: Final = 1.0
@@ -96,7 +97,6 @@ class Standby:
             self._room.charge(sender.name, size)
         self._collector_answers = False
         self._work: defer.Deferred[None] = defer.Deferred()  # fires when a batch is added
-        self._rounds: list[defer.Deferred[None]] = []  # fire when the next attempt to hand on has ended
         _HELD_BYTES.set_function(lambda: self._room.held)
         reactor.callLater(0, lambda: defer.Deferred.fromCoroutine(self._hand_on_for_ever()))
 
@@ -131,11 +131,8 @@ class Standby:
 
     async def _wait_until_empty(self, seconds: float) -> None:
         deadline = self._reactor.seconds() + seconds
-        while (
-            self._room.held and self._collector_answers and (left := deadline - self._reactor.seconds()) > 0
-        ):
-            self._rounds.append(defer.Deferred())
-            await at_most(self._reactor, left, self._rounds[-1])
+        while self._room.held and self._collector_answers and self._reactor.seconds() < deadline:
+            await sleep(self._reactor, _POLL_SECONDS)
 
     async def _hand_on_for_ever(self) -> None:
         while True:
@@ -144,9 +141,6 @@ class Standby:
             except Exception:
                 self._collector_answers = False
                 log_bug("handing events on")
-            waiting, self._rounds = self._rounds, []
-            for each in waiting:
-                each.callback(None)
             if not self._collector_answers:
                 await sleep(self._reactor, _RETRY_SECONDS)
             elif not self._room.held:

@@ -120,12 +120,6 @@ def is_name_of(name: str, pod: str) -> bool:
     return name in (pod, pod.rpartition("/")[2])
 
 
-def verdict_on(gaps: Sequence[Gap]) -> Verdict:
-    if any(gap.kind is GapKind.ALTERED for gap in gaps):
-        return Verdict.ALTERED
-    return Verdict.INCOMPLETE if gaps else Verdict.WHOLE
-
-
 class Expired(NamedTuple):
     """Writes that retention has deleted, which is no loss."""
 
@@ -152,4 +146,6 @@ class Report(Struct, kw_only=True):
 
     @property
     def verdict(self) -> Verdict:
-        return verdict_on(self.gaps)
+        if any(gap.kind is GapKind.ALTERED for gap in self.gaps):
+            return Verdict.ALTERED
+        return Verdict.INCOMPLETE if self.gaps else Verdict.WHOLE

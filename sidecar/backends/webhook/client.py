@@ -123,7 +123,7 @@ class WebhookClient:
         self._reactor = reactor
         self._source, self._headers = source, headers
         self._destination: Destination | None = None
-        self._content_types = format.content_types()
+        self._content_types = format.content_types
         self._pool: Any = HTTPConnectionPool(reactor)  # type: ignore[no-untyped-call]
         self._pool.cachedConnectionTimeout = _IDLE_CONNECTION_SECONDS
 

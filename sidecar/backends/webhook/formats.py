@@ -1,7 +1,7 @@
 """The forms in which a batch of events can be POSTed, and what each receiver's answers mean."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Final, NamedTuple
 from urllib.parse import SplitResult
@@ -34,9 +34,10 @@ class PostBody(NamedTuple):
 class WebhookFormat:
     """Events as they are, one to a line (NDJSON). The other formats override what differs."""
 
-    def content_types(self) -> list[bytes]:
-        """The best first. NDJSON has no registered type, and Fluent Bit refuses its usual one."""
-        return [b"application/x-ndjson", b"application/json"]
+    # The best first. NDJSON has no registered type, and Fluent Bit refuses its usual one.
+    content_types: Sequence[bytes] = (b"application/x-ndjson", b"application/json")
+    # Whether a receiver that works takes a POST without events. Splunk answers that with 400.
+    has_empty_batch = False
 
     def url(self, server: SplitResult) -> str:
         return server.geturl()
@@ -47,10 +48,6 @@ class WebhookFormat:
     def room_for_lines(self, body_bytes: int) -> int:
         """How many bytes of lines are sure to fit a body of this size."""
         return body_bytes
-
-    def has_empty_batch(self) -> bool:
-        """Whether a receiver that works takes a POST without events. Splunk answers that with 400."""
-        return False
 
     def may_refuse_events(self, status: int) -> bool:
         """Whether this status can be about the events themselves, so that a retry would get it again."""
@@ -64,8 +61,8 @@ class WebhookFormat:
 class EventListFormat(WebhookFormat):
     """What kube-apiserver sends. Each item is a line's bytes, unchanged."""
 
-    def content_types(self) -> list[bytes]:
-        return [b"application/json"]
+    content_types: Sequence[bytes] = (b"application/json",)
+    has_empty_batch = True
 
     def url(self, server: SplitResult) -> str:
         """The URL that kube-apiserver makes of it, except that a query is kept."""
@@ -80,9 +77,6 @@ class EventListFormat(WebhookFormat):
     def room_for_lines(self, body_bytes: int) -> int:
         return body_bytes - _ENVELOPE_BYTES
 
-    def has_empty_batch(self) -> bool:
-        return True
-
 
 class OtlpFormat(WebhookFormat):
     """OTLP/HTTP with JSON: https://opentelemetry.io/docs/specs/otlp/#otlphttp
@@ -90,8 +84,8 @@ class OtlpFormat(WebhookFormat):
     Each event is one log record. Its body is the event's line as a string, so that `verify` holds for a copy.
     """
 
-    def content_types(self) -> list[bytes]:
-        return [b"application/json"]
+    content_types: Sequence[bytes] = (b"application/json",)
+    has_empty_batch = True
 
     def url(self, server: SplitResult) -> str:
         return server._replace(path=server.path if server.path.strip("/") else "/v1/logs").geturl()
@@ -120,9 +114,6 @@ class OtlpFormat(WebhookFormat):
     def room_for_lines(self, body_bytes: int) -> int:
         """Escapes can double a line, and a record's other fields can take as much again."""
         return body_bytes // 4
-
-    def has_empty_batch(self) -> bool:
-        return True
 
     def may_refuse_events(self, status: int) -> bool:
         """OTLP allows a retry after four statuses only. A wrong token or URL fails the empty batch too."""

@@ -49,14 +49,14 @@ class BatchSender:
         if not (too_large or self._format.may_refuse_events(result.status)):
             raise Outage(result)
         # A wrong URL answers 400 as well, and must not turn the whole queue into dead letters.
-        if self._format.has_empty_batch() and not (await self._client.post(b"")).accepted:
+        if self._format.has_empty_batch and not (await self._client.post(b"")).accepted:
             raise Outage(result)
         return False
 
     async def salvage(self, line: bytes) -> bytes | None:
         """Tries smaller forms of an event that was just refused, and returns the one that got through."""
         log.warning("the receiver refuses an event of %d bytes: %s", len(line), self._last_answer.description)
-        if not self._format.has_empty_batch() and self._last_answer.status != 413:
+        if not self._format.has_empty_batch and self._last_answer.status != 413:
             await self._require_working_receiver()
         # The receiver may have recovered since that refusal.
         if await self.offer(line):
