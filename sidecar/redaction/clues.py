@@ -13,7 +13,14 @@ import hyperscan
 from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.redaction.encoded import BASE64_CLUES
 from sidecar.redaction.formats import FORMATS
-from sidecar.redaction.generated import LONG_WORD, MIXED_WORD, SIGNS_OF_LONG_WORD, generated_in, word_before
+from sidecar.redaction.generated import (
+    LONG_WORD,
+    MIXED_WORD,
+    SIGNS_OF_LONG_WORD,
+    generated_in,
+    is_image_digest,
+    word_before,
+)
 from sidecar.redaction.model import Scope
 from sidecar.redaction.names import ENDINGS, SUFFIXES, NameKind, is_secret, kind_of
 from sidecar.support.cache import Cache
@@ -129,7 +136,6 @@ _LONG_WORDS: Final = Scanner([(WORD, LONG_WORD.encode(), 0)])
 _BASE64_SCANNER: Final = Scanner(_BASE64_CLUES)
 
 _LONGEST_JUDGED: Final = 256  # before any time has been paid for it
-_DIGEST: Final = re.compile(rb"[0-9a-f]{64}")
 _LONGEST_NAME: Final = 96
 _NAME_BACKWARDS: Final = re.compile(rb"[\w./-]*+")
 _WHOLE_STRING_BACKWARDS: Final = re.compile(rb'"[\w./-]++(?::f)?"(?!\\)')
@@ -170,8 +176,8 @@ def _is_other_clue(json: bytes, clue: int, end: int) -> bool:
     if clue != WORD:
         return clue != SECRET_KIND
     start, end = word_before(json, end)
-    if end - start == 64 and json.endswith(b"sha256:", 0, start):  # too common to decode a body for
-        return not _DIGEST.fullmatch(json, start, end)
+    if is_image_digest(json, start, end):
+        return False
     word = json[start:end]
     return len(word) > _LONGEST_JUDGED or may_hold_base64(word) or bool(generated_in(word))
 

@@ -19,7 +19,14 @@ from sidecar.redaction.clues import (
 )
 from sidecar.redaction.encoded import base64_runs, before_unquoting
 from sidecar.redaction.formats import PRIVATE_KEY, spans_of_format
-from sidecar.redaction.generated import generated_in, is_harmless, public_data, with_padding, word_before
+from sidecar.redaction.generated import (
+    generated_in,
+    is_harmless,
+    is_image_digest,
+    public_data,
+    with_padding,
+    word_before,
+)
 from sidecar.redaction.hidden import MARKER_BYTES, NOTHING, Found, Span, merged
 from sidecar.redaction.model import Scope
 from sidecar.redaction.text_values import secret_data
@@ -127,7 +134,7 @@ class RuleFinder:
         settled = merged(settled)
         for clue_end in word_ends:
             start, end = word_before(text, clue_end)
-            if not _covers(settled, (start, end)):
+            if not (is_image_digest(text, start, end) or _covers(settled, (start, end))):
                 self._budget.spend((end - start) * _PER_JUDGED_BYTE)
                 words += [(start + first, start + last) for first, last in generated_in(text[start:end])]
         if not words:

@@ -51,6 +51,7 @@ _IS_ALPHANUMERIC: Final = bytes([bytes([code]).isalnum() for code in range(256)]
 _PERCENT: Final = 0x25
 _PERCENT_ESCAPE: Final = re.compile(rb"%(?:25)?[02-7][0-9A-F]")
 _HEX: Final = re.compile(rb"[0-9a-f]{20,}|[0-9A-F]{20,}")
+_SHA256: Final = re.compile(rb"[0-9a-f]{64}")
 _SHORT_HEX: Final = re.compile(rb"[0-9a-f]{,19}")  # an id, as of a volume or an image
 # Short words beside a generated one that are not part of it, as in `v1/…` and `…@db`.
 _WORDS_BEFORE: Final = re.compile(rb"(?:[a-z0-9]++[/._-]|[A-Z0-9]++[/._-]|[a-z]++[@&?])+")
@@ -92,6 +93,11 @@ def word_before(text: bytes, clue_end: int) -> Span:
     if start > 0 and text[start - 1] == 0x5C and (escape := _ESCAPE.match(text, start, end)):
         start = escape.end()
     return start, end
+
+
+def is_image_digest(text: bytes, start: int, end: int) -> bool:
+    """Such a word is harmless, and so common that it is ruled out before any judging."""
+    return text.endswith(b"sha256:", 0, start) and _SHA256.fullmatch(text, start, end) is not None
 
 
 def generated_in(word: bytes) -> list[Span]:
