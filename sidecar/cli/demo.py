@@ -80,10 +80,10 @@ def _audit_two_writes(directory: Path) -> str:
     (directory / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     (directory / "public.pem").write_bytes(public)
-    with running_pod(directory, "--audit-log-path=audit.log", "--audit-key-file=key.pem") as aggregator:
-        flunder = aggregator.write("ana", "POST", _FLUNDERS, _FLUNDER)
+    with running_pod(directory, "--audit-log-path=audit.log", "--audit-key-file=key.pem") as write:
+        flunder = write("ana", "POST", _FLUNDERS, _FLUNDER)
         flunder["spec"] = {"flavor": "lime", "password": "swordfish"}
-        aggregator.write("bob", "PUT", f"{_FLUNDERS}/{flunder['metadata']['name']}", flunder)
+        write("bob", "PUT", f"{_FLUNDERS}/{flunder['metadata']['name']}", flunder)
     return (directory / "audit.log").read_text(encoding="utf-8")
 
 

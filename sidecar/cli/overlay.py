@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sidecar.audit.escrow import parse_public_key
 from sidecar.cli.shared_flags import from_flags
+from sidecar.config.parsing import parse_config
 from sidecar.gocompat.flags import FlagSet
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
@@ -19,7 +20,7 @@ from sidecar.install.plan import destination
 from sidecar.install.plan.choices import RULE_PARSERS, Choices, read_text
 from sidecar.install.plan.patch import read_patch
 from sidecar.install.plan.planner import make_plan
-from sidecar.install.relay.profiles import read_profile
+from sidecar.install.relay.profiles import ServerProfile
 from sidecar.install.server import find_server
 from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
@@ -78,7 +79,8 @@ def run(args: argparse.Namespace) -> int:
 def _overlay(args: argparse.Namespace, choices: Choices) -> tuple[str, list[str]]:
     """The patched manifests, unless a folder was written, and what to tell the operator."""
     objects = read_objects(args.manifests or ["-"])
-    profile = read_profile(args.relay_profile) if args.relay_profile else None
+    path = args.relay_profile
+    profile = path and parse_config(read_text(path).encode(), str(path), ServerProfile)
     documents, notes = objects.documents, []
     for name in dict.fromkeys(args.workload or [""]):
         server = find_server(objects, name, args.container, args.namespace, profile)

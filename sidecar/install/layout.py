@@ -27,6 +27,7 @@ DISK = "1Gi"  # for the log, the spool and the container's own output
 
 SERVER_STOP_SECONDS = 60  # k8s.io/apiserver waits this long for open requests
 PAUSE_SECONDS = 5  # for which an ending pod's server goes on serving
+PROBE_SECONDS = 5  # for which the kubelet waits for an answer
 FLUSH_SECONDS, SHIPPER_SECONDS = 20, 10
 
 UID_FLAG = {"requestheader-uid-headers": "X-Remote-Uid"}  # for servers built on Kubernetes 1.33 or later

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sidecar.install.model import ApiService, Container, Json, Metadata, Mount, PodSpec, Service, Workload
 from sidecar.install.objects import Objects, convert, same_namespace
-from sidecar.install.relay.profiles import GENERIC, ServerProfile, profile_for
+from sidecar.install.relay.profiles import GENERIC, ServerProfile, known_profiles
 from sidecar.support.errors import ConfigError
 
 SHELL = r"(\S*/)?(a|ba|da|z)?sh"
@@ -135,7 +135,8 @@ def _profile_of(workload: Workload, routes: list[Route], container_name: str | N
     relayed = any(each.flags.last("api-relay-port") for each in pod.init_containers)
     if not relayed and any(map(_has_library_flags, pod.containers)):
         return None
-    if known := profile_for([route.api_service.spec.group for route in routes]):
+    groups = {route.api_service.spec.group for route in routes}
+    if known := next((profile for profile in known_profiles() if profile.group in groups), None):
         return known
     if not relayed and (container_name or not routes or any(map(_has_certificate_flags, pod.containers))):
         return None

@@ -122,7 +122,7 @@ def _way_around(installation: Installation, port: int) -> Finding:
             "close that port to the network in the node's firewall",
         )
     on_network = server.pod_metadata.annotations.get(LISTENER_ANNOTATION) != "loopback"
-    if on_network and not installation.isolation("ingress").closes(port):
+    if on_network and not installation.isolation()["ingress"].closes(port):
         return failed(
             f"a way around remains: other pods can call the server on port {port}, unaudited",
             "close that port in every NetworkPolicy that selects the pod",

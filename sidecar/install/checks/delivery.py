@@ -72,10 +72,9 @@ def losses(installation: Installation) -> Iterator[Finding]:
         name = flags.last("audit-collector")
         if name and value_at(get_if_visible(client, _stateful_set_path(name)), ("status", "readyReplicas")):
             namespace, _, short_name = name.partition("/")
+            gaps = _counts(client, namespace, f"{short_name}-0:{layout.ADMIN_PORT}", _GAPS)
             # They stay in the trail, so a failure would never pass again.
-            for kind, count in _counts(
-                client, namespace, f"{short_name}-0:{layout.ADMIN_PORT}", _GAPS
-            ).items():
+            for kind, count in gaps.items():
                 yield warning(
                     f"the collector's trail has gaps: {count} ({kind})",
                     "run `audit-sidecar verify --cluster`",
@@ -94,7 +93,7 @@ def _counts(client: ApiClient, namespace: str, pod_and_port: str, metric: str) -
 
 
 def network(installation: Installation) -> Iterator[Finding]:
-    server, flags = installation.server, installation.public_flags
+    server, flags, isolation = installation.server, installation.public_flags, installation.isolation()
     names = {p.container_port: p.name for c in server.pod.all_containers for p in c.ports}
     needs = [("ingress", port, "the API", failed) for port in server.routed_ports]
     if (admin_port := flags.last("admin-port") or str(layout.ADMIN_PORT)).isdecimal():
@@ -103,11 +102,11 @@ def network(installation: Installation) -> Iterator[Finding]:
         needs.append(("egress", network_policy.COLLECTOR_PORT, "the collector", failed))
     closed = [
         report(
-            f"NetworkPolicy {isolation.by[0]} closes port {port}, and with it the way to {what}",
-            f"allow that {direction}, as `audit-sidecar overlay` does when it is given the policy",
+            f"NetworkPolicy {isolation[way].by[0]} closes port {port}, and with it the way to {what}",
+            f"allow that {way}, as `audit-sidecar overlay` does when it is given the policy",
         )
-        for direction, port, what, report in needs
-        if (isolation := installation.isolation(direction)).closes(port, names.get(port, ""))
+        for way, port, what, report in needs
+        if isolation[way].closes(port, names.get(port, ""))
     ]
     yield from closed or [ok("no NetworkPolicy closes a port that the sidecar needs")]
 

@@ -62,12 +62,13 @@ class Installation:
         others = (each for each in self.server.pod.all_containers if each != self.public_container)
         return [each.name for each in others if mount.name in (m.name for m in each.volume_mounts)]
 
-    def isolation(self, direction: str) -> Isolation:
-        path = f"/apis/networking.k8s.io/v1/namespaces/{self.namespace}/networkpolicies"
-        self.server.objects.network_policies = [
-            convert(item, NetworkPolicy, _SOURCE) for item in list_all(self.client, path)
-        ]
-        return Isolation(self.server, direction)
+    def isolation(self) -> dict[str, Isolation]:
+        """By direction."""
+        listed = list_all(
+            self.client, f"/apis/networking.k8s.io/v1/namespaces/{self.namespace}/networkpolicies"
+        )
+        self.server.objects.network_policies = [convert(item, NetworkPolicy, _SOURCE) for item in listed]
+        return {direction: Isolation(self.server, direction) for direction in ("ingress", "egress")}
 
     def serving_pods(self) -> list[Pod]:
         """The pods behind the server's Service, without those that have ended or are ending."""

@@ -19,7 +19,7 @@ _CONFIGMAP = f"kube-system/{configmap.NAME}"
 
 def version(installation: Installation) -> Iterator[Finding]:
     name = installation.client.get("/version")["gitVersion"]
-    if _runs_native_sidecars(name):
+    if release_of(name) >= _NATIVE_SIDECARS:
         yield ok(f"Kubernetes {name} runs native sidecars")
     else:
         yield failed(f"Kubernetes {name} does not run native sidecars", "upgrade to 1.29 or later")
@@ -28,7 +28,7 @@ def version(installation: Installation) -> Iterator[Finding]:
 def nodes(installation: Installation) -> Iterator[Finding]:
     listed = list_all(installation.client, "/api/v1/nodes")
     versions = {node["metadata"]["name"]: node["status"]["nodeInfo"]["kubeletVersion"] for node in listed}
-    old = [name for name, kubelet in versions.items() if kubelet and not _runs_native_sidecars(kubelet)]
+    old = [name for name, kubelet in versions.items() if kubelet and release_of(kubelet) < _NATIVE_SIDECARS]
     if old:
         yield warning(
             f"{len(old)} of {len(versions)} kubelets, such as {old[0]}'s, are too old for native sidecars",
@@ -122,10 +122,6 @@ def availability(installation: Installation) -> Iterator[Finding]:
             )
         else:
             yield ok(f"APIService {name} is Available and answers through the aggregator")
-
-
-def _runs_native_sidecars(git_version: str) -> bool:
-    return release_of(git_version) >= _NATIVE_SIDECARS
 
 
 def release_of(git_version: str) -> tuple[int, ...]:

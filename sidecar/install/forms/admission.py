@@ -24,13 +24,6 @@ def policy_name(server: AggregatedServer) -> str:
     return f"{layout.SIDECAR}.{server.namespace}.{server.name}"
 
 
-def api_version(release: tuple[int, int]) -> str:
-    for first, version in API_VERSIONS.items():
-        if release >= first:
-            return f"{GROUP}/{version}"
-    raise ConfigError("MutatingAdmissionPolicy needs Kubernetes 1.32 or later; use another --format")
-
-
 def write(plan: Plan, folder: Path) -> list[str]:
     server = plan.server
     api = server.routes[0].api_service.metadata.name if server.routes else "APISERVICE"
@@ -54,7 +47,10 @@ def _files(plan: Plan) -> dict[str, str]:
     revision = hashlib.sha256(msgspec.json.encode(_policy(plan))).hexdigest()[:16]
     edits = [*plan.edits, Put(("metadata", "annotations", REVISION), revision)]
     plan = msgspec.structs.replace(plan, namespace=server.namespace, edits=edits)
-    version, name = api_version(plan.choices.kubernetes_version), policy_name(server)
+    versions = [each for first, each in API_VERSIONS.items() if plan.choices.kubernetes_version >= first]
+    if not versions:
+        raise ConfigError("MutatingAdmissionPolicy needs Kubernetes 1.32 or later; use another --format")
+    version, name = f"{GROUP}/{versions[0]}", policy_name(server)
     policy = new_object(version, "MutatingAdmissionPolicy", name, spec=_policy(plan))
     policy["metadata"]["annotations"] = {REVISION: revision}
     binding = new_object(version, "MutatingAdmissionPolicyBinding", name, spec={"policyName": name})

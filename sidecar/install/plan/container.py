@@ -5,7 +5,7 @@ import msgspec
 from sidecar.install import layout
 from sidecar.install.command_line import words
 from sidecar.install.model import Json, Variable
-from sidecar.install.plan import probes, sizing
+from sidecar.install.plan import sizing
 from sidecar.install.plan.destination import field_variable, send_events
 from sidecar.install.plan.edits import AtLeast, Default, Merge, Put
 from sidecar.install.plan.plan import Plan
@@ -52,7 +52,7 @@ def _container(plan: Plan) -> Json:
         **({"envFrom": server.container.env_from} if server.container.env_from else {}),
         "env": list({variable.name: variable for variable in plan.env}.values()),
         "ports": [{"name": layout.ADMIN_PORT_NAME, "containerPort": plan.admin_port}],
-        **probes.of_sidecar(plan.admin_port),
+        **_probes(plan.admin_port),
         "lifecycle": {
             "preStop": {"exec": {"command": ["audit-sidecar", "drain", f"--pki-dir={layout.PKI_DIR}"]}}
         },
@@ -69,6 +69,22 @@ def _container(plan: Plan) -> Json:
         # The end of a log that holds events must not be copied into the Pod's status.
         "terminationMessagePolicy": "File" if choices.destination == "stdout" else "FallbackToLogsOnError",
         "volumeMounts": [*(mount for mount, _ in plan.volumes), *shared],
+    }
+
+
+def _probes(admin_port: int) -> Json:
+    def admin(path: str) -> Json:
+        return {"httpGet": {"path": path, "port": layout.ADMIN_PORT_NAME}}
+
+    ready = {"exec": {"command": ["audit-sidecar", "ready", f"--admin-port={admin_port}"]}}
+    return {
+        "startupProbe": ready | {"timeoutSeconds": 30, "periodSeconds": 1, "failureThreshold": 5},
+        # The spool outlives a restart, so the API need not stay down while the sidecar tries to empty it.
+        "livenessProbe": admin("/livez")
+        | {"timeoutSeconds": layout.PROBE_SECONDS, "terminationGracePeriodSeconds": 5},
+        # Often, because after a restart of the sidecar the API is down until the next probe.
+        "readinessProbe": admin("/readyz/server")
+        | {"timeoutSeconds": 10, "periodSeconds": 1, "failureThreshold": 3},
     }
 
 

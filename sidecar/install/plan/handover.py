@@ -1,4 +1,4 @@
-"""How the sidecar takes a server's place, with its port, its files and its variables.
+"""How the sidecar takes a server's place, with its port, its probes, its files and its variables.
 
 `by_flags` and the relay each begin a plan with these parts, and the planner adds the rest.
 """
@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from sidecar.install import layout
-from sidecar.install.model import Item, Mount, Variable, value_at
+from sidecar.install.model import PROBES, Item, Mount, Variable, value_at
+from sidecar.install.plan.edits import Put, Remove
 from sidecar.install.plan.plan import Plan
 from sidecar.install.plan.preconditions import (
     ALL_CONTAINERS,
@@ -23,6 +24,7 @@ from sidecar.install.plan.preconditions import (
     Precondition,
     lacks,
     no_further,
+    unchanged,
 )
 from sidecar.install.server import SHELL, AggregatedServer
 from sidecar.support.errors import ConfigError
@@ -78,6 +80,33 @@ def share(plan: Plan, mounts: list[Mount | None], variables: Iterable[str] = ())
         if variable.name in needed and variable is container.variable(variable.name):
             needed.update(re.findall(r"\$\(([^)]+)\)", variable.value))
             plan.env.insert(0, variable)
+
+
+def replace_tcp_probes(plan: Plan) -> None:
+    """Turns each tcpSocket probe of the public port, which would test only the sidecar, into a request."""
+    server = plan.server
+    for kind in PROBES:
+        path = (*server.path, kind, "tcpSocket", "port")
+        plan.preconditions.append(
+            unchanged("the server's tcpSocket probes have changed", server.template, path)
+        )
+    # An open port never depended on etcd, and restarting the server would not mend that.
+    request = {"path": f"{plan.probe_path}?exclude=etcd", "port": plan.public_port, "scheme": "HTTPS"}
+    probes = server.container.tcp_probes(plan.public_port)
+    for kind, probe in probes.items():
+        if not plan.probe_path:
+            raise ConfigError(
+                f"the {kind} of {server} is a tcpSocket, which would test only the sidecar; "
+                "make it an httpGet of a path that the server answers without credentials"
+            )
+        plan.edits.append(Remove((*server.path, kind, "tcpSocket"), probe["tcpSocket"]))
+        plan.edits.append(Put((*server.path, kind, "httpGet"), request))
+        if probe.get("timeoutSeconds", 1) == 1:
+            plan.edits.append(Put((*server.path, kind, "timeoutSeconds"), layout.PROBE_SECONDS))
+    if probes:
+        plan.notes.append(
+            "The server's tcpSocket probes become requests, because they would test only the sidecar."
+        )
 
 
 def cluster_mounts(server: AggregatedServer) -> list[Mount]:

@@ -5,11 +5,11 @@ from importlib import resources
 from textwrap import indent
 
 from sidecar.install.model import Item, value_at
-from sidecar.install.plan import by_flags, container, mesh, network_policy, probes, sizing
+from sidecar.install.plan import by_flags, container, mesh, network_policy, sizing
 from sidecar.install.plan.choices import Choices
 from sidecar.install.plan.collector import collector_objects
 from sidecar.install.plan.edits import Append
-from sidecar.install.plan.handover import assumptions
+from sidecar.install.plan.handover import assumptions, replace_tcp_probes
 from sidecar.install.plan.patch import SIDECAR_PATH, patched_alone, with_patch
 from sidecar.install.plan.plan import Plan
 from sidecar.install.plan.preconditions import EACH, Equals, Precondition, first_failure, implied_by, lacks
@@ -30,7 +30,7 @@ def make_plan(server: AggregatedServer, choices: Choices) -> Plan:
         choices = replace(choices, openshift=True)
     plan = Plan(server, choices, server.workload.metadata.namespace)
     _hand_over(plan)
-    probes.replace_tcp_probes(plan)
+    replace_tcp_probes(plan)
     network_policy.open_ways(plan)
     given = value_at(choices.patch, (*SIDECAR_PATH, "resources")) or {}
     plan.sizes = {guaranteed: sizing.resources(server.pod, guaranteed, given) for guaranteed in (True, False)}

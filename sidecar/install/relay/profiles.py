@@ -2,13 +2,11 @@
 
 import re
 from importlib import resources
-from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
 from sidecar.config.parsing import parse_config
-from sidecar.install.plan.choices import read_text
 
 KNOWN_PROFILES = resources.files(__package__) / "profiles.yaml"
 
@@ -89,11 +87,3 @@ GENERIC = ServerProfile(
 
 def known_profiles() -> list[ServerProfile]:
     return parse_config(KNOWN_PROFILES.read_bytes(), KNOWN_PROFILES.name, list[ServerProfile])
-
-
-def profile_for(groups: list[str]) -> ServerProfile | None:
-    return next((profile for profile in known_profiles() if profile.group in groups), None)
-
-
-def read_profile(path: Path) -> ServerProfile:
-    return parse_config(read_text(path).encode(), str(path), ServerProfile)
