@@ -3,7 +3,6 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from sidecar.audit.escrow import parse_public_key
 from sidecar.cli.shared_flags import from_flags
 from sidecar.config.parsing import parse_config
-from sidecar.gocompat.flags import FlagSet
+from sidecar.gocompat.flags import FlagSet, matching
 from sidecar.gocompat.yaml_writing import dump_yaml
 from sidecar.install import layout
 from sidecar.install.forms import admission, component, manifests
@@ -49,7 +48,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "the folder to write; a policy.yaml and redaction.yaml that are there already are kept",
         type=Path,
     )
-    add("--image", "the sidecar's image", type=_matching(r"\S+", "an image"))
+    add("--image", "the sidecar's image", type=matching(r"\S+", "an image"))
     add(
         "--patch-file=FILE",
         "a strategic merge patch for the pod, applied last; the sidecar's args in it are appended",
@@ -144,7 +143,7 @@ def _add_event_flags(group: argparse._ArgumentGroup) -> None:
     add(
         "--collector=NAMESPACE/NAME",
         "the collector to send to",
-        type=_matching(f"{_DNS_LABEL}/{_DNS_LABEL}", "NAMESPACE/NAME"),
+        type=matching(f"{_DNS_LABEL}/{_DNS_LABEL}", "NAMESPACE/NAME"),
         default=Choices.collector,
     )
     add("--with-collector", "also install the collector, which a cluster needs once", action="store_true")
@@ -170,7 +169,7 @@ def _add_server_flags(group: argparse._ArgumentGroup) -> None:
     add(
         "-n --namespace",
         "the server's namespace, if the manifests name none or several",
-        type=_matching(f"({_DNS_LABEL})?", "a namespace"),
+        type=matching(f"({_DNS_LABEL})?", "a namespace"),
         default="",
     )
     switch = partial(add, action="store_true")
@@ -186,15 +185,6 @@ def _add_server_flags(group: argparse._ArgumentGroup) -> None:
     )
     for name, meaning in {"inner": "the server's new port", "admin": "the sidecar's admin port"}.items():
         add(f"--{name}-port=PORT", f"{meaning} (default: one that the pod does not mention)", default=0)
-
-
-def _matching(pattern: str, what: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
-        return text
-
-    return parse
 
 
 def _release(text: str) -> tuple[int, int]:

@@ -32,7 +32,7 @@ from sidecar.net.listener import Listener, bind
 from sidecar.net.reactor import Reactor, install_reactor
 from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.proxy import Proxy
-from sidecar.proxy.relay import start_relay
+from sidecar.proxy.relay import Relay
 from sidecar.recording.recorder import Recorder
 from sidecar.redaction.rules_file import DEFAULT_REDACTION, parse_redaction
 from sidecar.support import diagnostics
@@ -108,14 +108,7 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     proxy = Proxy(loop, exchanges, public, authentication, recorder, args.backend_url, memory)
 
     if args.api_relay_port is not None:
-        start_relay(
-            loop,
-            memory,
-            args.api_relay_port,
-            authentication.pki,
-            args.authentication_kubeconfig,
-            args.backend_pki_dir,
-        )
+        Relay(loop, memory, authentication.pki, args.api_relay_port, authentication_settings(args))
 
     announce_once = cache(lambda: write_path.announce("stopping", "the pod is ending", {}))
 

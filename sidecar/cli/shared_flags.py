@@ -2,7 +2,6 @@
 
 import argparse
 import ipaddress
-import re
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -20,7 +19,7 @@ from sidecar.config.settings import (
     WebhookSettings,
     spool_mib,
 )
-from sidecar.gocompat.flags import FlagSet, comma_list
+from sidecar.gocompat.flags import FlagSet, comma_list, matching
 from sidecar.support.errors import ConfigError
 from sidecar.tls.suites import IGNORED_SUITES, TLS12_SUITES, TLS_VERSIONS
 
@@ -32,6 +31,11 @@ _THROTTLE_BURST: Final = 15
 _VERSION: Final = "audit.k8s.io/v1"
 _MODES: Final = ("batch", "blocking", "blocking-strict")
 _UNUSED: Final = "accepted and unused: no event waits for a batch to fill"
+
+# Empty text unsets the flag.
+config_map_name = matching(
+    r"([a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*)?", "NAMESPACE/NAME, such as kube-system/audit-collector"
+)
 
 
 def from_flags(settings: type[T], args: argparse.Namespace, prefix: str = "", **others: object) -> T:
@@ -257,12 +261,3 @@ def _add_common_flags(add: Callable[..., None], batch_size_help: str) -> None:
     add("truncate-max-event-size=BYTES", "the size that is too large", default=102400)
     add("truncate-max-batch-size=BYTES", batch_size_help, default=10485760)
     add("version", "the API version of events", choices=(_VERSION,), default=_VERSION)
-
-
-def config_map_name(text: str) -> str:
-    """Empty text unsets the flag."""
-    if text and not re.fullmatch(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*", text):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not NAMESPACE/NAME, such as kube-system/audit-collector"
-        )
-    return text

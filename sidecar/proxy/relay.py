@@ -13,16 +13,11 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from sidecar.audit.request_info import UNKNOWN_REQUEST, UnparsableRequest, parse_request
 from sidecar.config.memory import MemoryAccounts
+from sidecar.config.settings import AuthenticationSettings
 from sidecar.http.layout import ABSENT, RequestLayout
 from sidecar.http.refusals import Refusal, malformed
 from sidecar.http.requests import Request
-from sidecar.kube.own_cluster import (
-    COPY_NAME,
-    SERVICE_ACCOUNT_DIR,
-    ApiEndpoint,
-    copy_service_account,
-    find_endpoint,
-)
+from sidecar.kube.own_cluster import COPY_NAME, SERVICE_ACCOUNT_DIR, copy_service_account, find_endpoint
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
 from sidecar.net.tls_connection import TlsConnection
@@ -46,8 +41,6 @@ from sidecar.support.metrics import Tally
 from sidecar.tls.contexts import serving_context
 from sidecar.tls.pod_pki import PodPki
 
-RELAY_ADDRESS: Final = "127.0.0.1"
-
 _OWNER: Final = "the API relay"
 _REQUESTS: Final = Tally("audit_sidecar_relay_requests", "Requests through the API relay.", ["code"]).counts
 _CANNOT_REWRITE: Final = malformed("the audit sidecar cannot relay a WebSocket watch of these ConfigMaps")
@@ -64,22 +57,6 @@ _JSON_LAYOUTS: Final[Cache[bytes, RequestLayout]] = Cache(
 )
 
 
-def start_relay(
-    loop: EventLoop,
-    memory: MemoryAccounts,
-    port: int,
-    pki: PodPki,
-    kubeconfig: Path | None,
-    backend_pki_dir: Path,
-) -> None:
-    endpoint = find_endpoint(kubeconfig)
-    endpoint.authorities.follow(loop.reactor)
-    copy, pod_ca = backend_pki_dir / COPY_NAME, pki.ca.public_bytes(Encoding.PEM)
-    if kubeconfig is None:
-        copy_service_account(Path(SERVICE_ACCOUNT_DIR), copy, pod_ca).follow(loop.reactor)
-    Relay(loop, bind(RELAY_ADDRESS, port, "--api-relay-port"), endpoint, pki, memory)
-
-
 class RelayExchanges(OpenExchanges):
     """The relay's requests are counted apart from those of the audited API."""
 
@@ -94,8 +71,18 @@ class Relay:
     """It is never drained: the server needs the API until its own end, which comes before the sidecar's."""
 
     def __init__(
-        self, loop: EventLoop, sock: socket.socket, endpoint: ApiEndpoint, pki: PodPki, memory: MemoryAccounts
+        self,
+        loop: EventLoop,
+        memory: MemoryAccounts,
+        pki: PodPki,
+        port: int,
+        settings: AuthenticationSettings,
     ) -> None:
+        endpoint = find_endpoint(settings.authentication_kubeconfig)
+        endpoint.authorities.follow(loop.reactor)
+        if settings.authentication_kubeconfig is None:
+            copy, pod_ca = settings.backend_pki_dir / COPY_NAME, pki.ca.public_bytes(Encoding.PEM)
+            copy_service_account(Path(SERVICE_ACCOUNT_DIR), copy, pod_ca).follow(loop.reactor)
         self._loop = loop
         self._memory = memory
         self._peer = Peer()
@@ -106,7 +93,7 @@ class Relay:
         self._host_header = f"Host: {host}:{endpoint.port}\r\n".encode()
         self._replacements = trusting_the_sidecar(pki.ca)
         self._traces = traces_of(pki.ca)
-        Listener(loop.reactor, sock, self._accept)
+        Listener(loop.reactor, bind("127.0.0.1", port, "--api-relay-port"), self._accept)
 
     def _accept(self, sock: socket.socket, _address: object) -> None:
         connection = TlsConnection(self._loop, sock, self._context, is_client=False)

@@ -2,7 +2,6 @@
 
 import logging
 import socket
-import threading
 import time
 from typing import Final
 
@@ -10,6 +9,8 @@ from sidecar.kube.own_cluster import ApiEndpoint
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.tls_connection import TlsConnection
 from sidecar.proxy.http1_upstream import Http1Pool
+from sidecar.support.clock import repeat
+from sidecar.support.threads import in_thread
 from sidecar.tls.certificates import PresentedChain, is_address
 from sidecar.tls.chains import server_problem
 from sidecar.tls.contexts import checking_context
@@ -33,7 +34,7 @@ class ApiServerPool(Http1Pool):
         super().__init__(loop, (endpoint.host, endpoint.port), context, MAX_CONNECTIONS, "kube-apiserver")
         if not self._addresses:
             self._resolve()
-            threading.Thread(target=self._keep_resolving, name="resolver", daemon=True).start()
+            repeat(loop.reactor, _RESOLVE_SECONDS, lambda: in_thread(loop.reactor, self._resolve))
 
     def dial(self) -> TlsConnection | None:
         addresses, last = self._addresses, self._last_dialled
@@ -63,13 +64,8 @@ class ApiServerPool(Http1Pool):
             log.warning("the API relay refuses kube-apiserver's certificate, which %s", problem)
         return problem is None
 
-    def _keep_resolving(self) -> None:
-        """Runs in a thread, because a look-up blocks."""
-        while True:
-            time.sleep(_RESOLVE_SECONDS)
-            self._resolve()
-
     def _resolve(self) -> None:
+        """Blocks, so after the start it runs in a thread."""
         try:
             found = socket.getaddrinfo(self._endpoint.host, None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
