@@ -15,6 +15,7 @@ from tests.install.bases import (
     OWN,
     flags_of,
     load,
+    named,
     one,
     overlay,
     pod_of,
@@ -25,6 +26,7 @@ from tests.install.bases import (
     sidecar_of,
     upstream_base,
 )
+from tests.install.relayed import kueue
 
 CERTIFICATE = ["--tls-cert-file=/certs/tls.crt", "--tls-private-key-file=/certs/tls.key"]
 
@@ -145,6 +147,12 @@ def with_metadata(**fields):
     return changed(lambda objects: objects[0]["metadata"].update(fields))
 
 
+def with_config_volume(**source):
+    objects = kueue()
+    named(pod_of(objects)["volumes"], "config").update(source)
+    return objects
+
+
 SCRATCH = {
     "volumeMounts": [{"name": "x", "mountPath": "/certs"}],
     "pod": {"volumes": [{"name": "x", "emptyDir": {}}]},
@@ -180,6 +188,8 @@ REFUSALS = {
     "has the sidecar already": server(pod={"initContainers": [{"name": "audit-sidecar"}]}),
     "found a whole number; put it in quotes": server(args=["--secure-port", 8443]),
     "not a Kubernetes object": ["text"],
+    "securityContext: expected a mapping": server(pod={"securityContext": "restricted"}),
+    "mount it from a ConfigMap": with_config_volume(configMap="config"),
 }
 
 

@@ -7,9 +7,11 @@ Maps and lists that are missing on the way are created.
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from sidecar.install.model import FieldPath, Json, value_at
+from sidecar.support.errors import ConfigError
 
 MERGE_KEYS = {
     **dict.fromkeys(["containers", "initContainers", "volumes", "env", "imagePullSecrets"], "name"),
@@ -59,10 +61,12 @@ def edited(document: Json, edits: Iterable[Edit]) -> Json:
     document = copy.deepcopy(document)
     for edit in edits:
         parent: Any = document
-        for step in edit.path[:-1]:
+        for step, following in pairwise(edit.path):
             if isinstance(step, str) and parent.get(step) is None:
                 parent[step] = {}
             parent = parent[step]
+            if isinstance(following, str) and not isinstance(parent, dict):
+                raise ConfigError(f"{step}: expected a mapping; correct the server's manifests")
         _edit_field(parent, edit.path[-1], edit)
     return document
 

@@ -11,7 +11,7 @@ import msgspec
 
 from sidecar.config.parsing import parse_config
 from sidecar.install import layout
-from sidecar.install.model import Json, Mount, new_object, value_at
+from sidecar.install.model import Item, Json, Mount, new_object, value_at
 from sidecar.install.plan.edits import Merge, Put, edited
 from sidecar.install.plan.handover import BACKEND_MOUNT
 from sidecar.install.plan.plan import Plan
@@ -100,7 +100,6 @@ def config_source(server: AggregatedServer, path: str) -> tuple[str, str]:
     """The name and key of the ConfigMap behind a file. The name is empty if it comes from elsewhere."""
     if not (mount := server.container.mount_of(path)):
         return "", ""
-    source = server.pod.volume(mount.name).get("configMap") or {}
-    within = mount.path_in_volume(path)
-    keys = {item.get("path"): item.get("key") for item in source.get("items") or []}
-    return source.get("name", ""), keys.get(within, within)
+    source, within = server.pod.volume(mount.name).get("configMap"), mount.path_in_volume(path)
+    key = value_at(source, ("items", Item("path", within), "key"))
+    return value_at(source, ("name",)) or "", key or within
