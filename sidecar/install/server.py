@@ -47,9 +47,8 @@ class AggregatedServer:
         # A server is recognised by its API groups alone. Names and images prove nothing.
         self.groups = {route.api_service.spec.group for route in self.routes}
         # The pod's ports that the APIServices lead to.
-        self.routed_ports = {
-            c.port_number(r.target_port) for r in self.routes for c in self.pod.containers
-        } - {0}
+        ports = {c.port_number(route.target_port) for route in self.routes for c in self.pod.containers}
+        self.routed_ports = ports - {0}
 
     @property
     def namespace_metadata(self) -> Metadata:

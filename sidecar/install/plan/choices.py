@@ -18,7 +18,7 @@ RULE_PARSERS: dict[str, Callable[[bytes, str], object]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Choices:
-    """The fields are named after the flags of `overlay`."""
+    """A field that holds no file's content is named after its flag of `overlay`."""
 
     image: str = layout.SIDECAR
     destination: str = "collector"  # one of destination.NAMES

@@ -35,9 +35,8 @@ def add_sidecar(plan: Plan) -> None:
     send_events(plan)
     _prepare_pod(plan)
     plan.edits.append(Merge(("spec", "initContainers"), [msgspec.to_builtins(_container(plan))]))
-    plan.edits.append(
-        Merge(("spec", "volumes"), [{"name": mount.name, **source} for mount, source in plan.volumes])
-    )
+    volumes = [{"name": mount.name, **source} for mount, source in plan.volumes]
+    plan.edits.append(Merge(("spec", "volumes"), volumes))
 
 
 def _container(plan: Plan) -> Json:
@@ -111,11 +110,8 @@ def _prepare_pod(plan: Plan) -> None:
     own = server.pod_metadata.annotations.get(_SAFE_TO_EVICT, "").split(",")
     ours = [mount.name for mount, source in plan.volumes if "emptyDir" in source]
     names = dict.fromkeys([*own, *ours, "audit-sidecar-spool"])  # kustomize/webhook may add its spool later
-    add(
-        (Put if any(own) else Default)(
-            ("metadata", "annotations", _SAFE_TO_EVICT), ",".join(filter(None, names))
-        )
-    )
+    kind = Put if any(own) else Default
+    add(kind(("metadata", "annotations", _SAFE_TO_EVICT), ",".join(filter(None, names))))
     if choices.escrow_key:
         add(Put(("metadata", "annotations", _ESCROW_KEY), choices.escrow_key))
 

@@ -72,10 +72,8 @@ def share(plan: Plan, mounts: list[Mount | None], variables: Iterable[str] = ())
     """Gives the sidecar these of the server's, and whatever leads the server to kube-apiserver."""
     container, mounts = plan.server.container, [*mounts, *cluster_mounts(plan.server)]
     plan.mounts = [mount for mount in container.volume_mounts if mount in mounts]
-    needed = {
-        *variables,
-        *(each.name for each in container.env if each.name.startswith("KUBERNETES_SERVICE_")),
-    }
+    needed = {each.name for each in container.env if each.name.startswith("KUBERNETES_SERVICE_")}
+    needed.update(variables)
     for variable in reversed(container.env):  # since a value may refer to the variables before it
         if variable.name in needed and variable is container.variable(variable.name):
             needed.update(re.findall(r"\$\(([^)]+)\)", variable.value))
