@@ -36,6 +36,7 @@ RUN audit-sidecar --version | grep compiled && audit-sidecar serve --help > /dev
 # Without it the sidecar starts more slowly, and takes more memory. This also proves that nothing
 # was removed that it loads later.
 RUN python -c 'import sidecar.backends.webhook.setup, sidecar.cli.collect, twisted.internet.reactor; \
+import encodings.idna, urllib3.contrib.pyopenssl; \
 from sidecar.kube.package import kubernetes_module as load; \
 [load(name) for name in ("client.rest", "client.api_client", "config.incluster_config", "config.kube_config")]'
 USER 65532:65532

@@ -23,13 +23,18 @@ COMPILER_FLAGS = [
 ]
 # Compiled code takes several times the memory of bytecode, so only what requests pass through is compiled.
 INTERPRETED = {"admin", "cli", "collector", "demo", "history", "install", "kube", "tls", "trail"}
+INTERPRETED_MODULES = [
+    *("__init__.py", "__main__.py", "setup.py"),
+    *("gocompat/yaml_writing.py", "support/tables.py"),  # of the other programs
+    *(f"webhook/{name}.py" for name in ("client", "connecting", "destinations", "refusals")),  # once a batch
+]
 
 
 def _is_compiled(source):
     # mypyc silently drops the options of a msgspec Struct, so Structs live in these modules.
     holds_structs = source.stem.rpartition("_")[2] == "model" or source == Path("sidecar/audit/event.py")
-    runs_once = source.stem in ("__init__", "__main__", "setup")
-    return not (holds_structs or source.parts[1] in INTERPRETED or runs_once)
+    is_listed = source.parts[1] in INTERPRETED or any(map(source.match, INTERPRETED_MODULES))
+    return not (holds_structs or is_listed)
 
 
 def compiled_sources(root):

@@ -162,8 +162,8 @@ class WebhookClient:
     async def _exchange(self, headers: dict[bytes, bytes], lines: bytes) -> PostResult:
         try:
             destination = await self._source.find()
-        except ConfigError as unusable:  # in a coroutine, mypyc allows a name only one type
-            return PostResult(description=str(unusable))
+        except ConfigError as error:
+            return PostResult(description=str(error))
         if self._destination != destination:
             self._destination = destination
             self.close()  # open connections were made with the old certificates
