@@ -4,17 +4,20 @@ from collections.abc import Iterator
 
 import msgspec
 
-from sidecar.install.model import Json, Metadata, Mount, Name, WorkloadSpec
+from sidecar.install.model import Json, Metadata, Name, WorkloadSpec, value_at
 
 KIND = "ClusterServiceVersion"
 
 # OLM issues the serving certificate, and mounts it where k8s.io/apiserver looks by default.
-_CERTIFICATE = Mount("apiservice-cert", "/apiserver.local.config/certificates")
+_CERTIFICATE = {"name": "apiservice-cert", "mountPath": "/apiserver.local.config/certificates"}
 
 
 class _Deployment(msgspec.Struct):
     name: Name
-    spec: WorkloadSpec
+    spec: Json  # all of it, since edits and preconditions also refer to fields that have no model
+
+    def __post_init__(self) -> None:
+        msgspec.convert(self.spec, WorkloadSpec)
 
 
 class _Strategy(msgspec.Struct):
@@ -55,15 +58,15 @@ def generated_objects(csv: ClusterServiceVersion) -> Iterator[Json]:
         if not apis:
             continue
         service = {"name": f"{deployment.name.replace('.', '-')}-service", **namespace}
-        _mount_certificate(deployment.spec, f"{service['name']}-cert")
+        _mount_certificate(deployment.spec["template"]["spec"], f"{service['name']}-cert")
         owners = [{"kind": KIND, "name": csv.metadata.name}]
         yield {
             "kind": "Deployment",
             "metadata": {"name": deployment.name, "ownerReferences": owners, **namespace},
-            "spec": msgspec.to_builtins(deployment.spec),
+            "spec": deployment.spec,
         }
         ports = [{"port": api.container_port} for api in apis]
-        selector = deployment.spec.selector.match_labels
+        selector = value_at(deployment.spec, ("selector", "matchLabels")) or {}
         yield {
             "apiVersion": "v1",
             "kind": "Service",
@@ -79,10 +82,12 @@ def generated_objects(csv: ClusterServiceVersion) -> Iterator[Json]:
             }
 
 
-def _mount_certificate(spec: WorkloadSpec, secret: str) -> None:
-    pod = spec.template.spec
-    pod.volumes = [volume for volume in pod.volumes if volume.get("name") != _CERTIFICATE.name]
-    pod.volumes.append({"name": _CERTIFICATE.name, "secret": {"secretName": secret}})
-    for container in pod.containers:
-        others = [mount for mount in container.volume_mounts if mount.name != _CERTIFICATE.name]
-        container.volume_mounts = [*others, _CERTIFICATE]
+def _mount_certificate(pod: Json, secret: str) -> None:
+    _put(pod, "volumes", {"name": _CERTIFICATE["name"], "secret": {"secretName": secret}})
+    for container in pod["containers"]:
+        _put(container, "volumeMounts", _CERTIFICATE)
+
+
+def _put(holder: Json, key: str, item: Json) -> None:
+    """At the end of that list, in place of any item with the same name."""
+    holder[key] = [*(each for each in holder.get(key, []) if each.get("name") != item["name"]), item]

@@ -158,8 +158,8 @@ def test_check_follows_a_policy_through_an_upgrade_and_a_rollback(cluster, tmp_p
         )
 
 
-def cluster_service_version(namespace):
-    deployment = one(server(command=["/packages", "--secure-port", "5443"]), "Deployment")
+def cluster_service_version(namespace, **container):
+    deployment = one(server(command=["/packages", "--secure-port", "5443"], **container), "Deployment")
     api = {"group": "packages.example", "version": "v1", "deploymentName": "shop", "containerPort": 5443}
     spec = {
         "install": {
@@ -186,6 +186,18 @@ def test_the_pod_that_olm_generates_is_patched(cluster, tmp_path):
     with policy_for(cluster, tmp_path, [cluster_service_version("olm")], pods_of=generated):
         [sidecar] = admitted(cluster, generated)["spec"]["initContainers"]
     assert flags_of(sidecar)["tls-cert-file"] == f"{folder}/apiserver.crt"
+
+
+def test_the_pod_that_olm_generates_keeps_every_field(tmp_path):
+    own = {"securityContext": {"runAsUser": 1001}, "lifecycle": {"preStop": {"sleep": {"seconds": 9}}}}
+    source = save(tmp_path / "csv.yaml", [cluster_service_version("olm", **own)])
+    [container] = find_server(read_objects([str(source)])).template["spec"]["containers"]
+    assert {key: container.get(key) for key in own} == own
+
+
+def test_a_malformed_pod_in_a_cluster_service_version_is_named(tmp_path, capsys):
+    assert overlay(tmp_path, [cluster_service_version("olm", volumeMounts="tls")], *FORM) == 2
+    assert "volumeMounts" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("form", ["component", "manifests"])
