@@ -121,7 +121,7 @@ class OutputOpener:
         return self._output("log", settings.output, store, worker, None)
 
     def open_webhook(self, settings: WebhookSettings) -> Output:
-        # twisted.web's client costs start-up time and memory, which a log alone should not pay.
+        # treq and twisted.web's client cost start-up time and memory, which a log alone should not pay.
         from sidecar.backends.webhook.setup import open_sender
 
         worker = Worker("webhook", self._loop)

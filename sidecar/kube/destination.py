@@ -29,11 +29,6 @@ class Destination(NamedTuple):
     def port(self) -> int:
         return self.url.port or (443 if self.tls else 80)
 
-    @property
-    def plain_proxy(self) -> Any:
-        """The proxy, if it gets the request itself. As in Go: many proxies allow CONNECT only to port 443."""
-        return None if self.tls else self.proxy
-
     def __repr__(self) -> str:
         """Leaves out the rest of the URL, where some receivers have a secret."""
         return f"{self.host} port {self.port}" + (f" through the proxy {self.proxy}" if self.proxy else "")

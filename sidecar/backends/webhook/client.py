@@ -9,6 +9,7 @@ from http.client import responses
 from typing import Any, Final, cast
 
 from OpenSSL import SSL
+from treq.client import HTTPClient
 from twisted.internet import defer
 from twisted.internet.defer import Deferred
 from twisted.internet.error import ConnectError, ConnectionClosed
@@ -16,11 +17,10 @@ from twisted.internet.interfaces import IConsumer
 from twisted.internet.protocol import Protocol, connectionDone
 from twisted.python.failure import Failure
 from twisted.web.client import HTTPConnectionPool
-from twisted.web.http_headers import Headers
 from twisted.web.iweb import IBodyProducer
 from zope.interface import implementer
 
-from sidecar.backends.webhook.connecting import agent_for
+from sidecar.backends.webhook.connecting import ANY_URL, DestinationAgent
 from sidecar.backends.webhook.destinations import DestinationSource
 from sidecar.backends.webhook.formats import PostBody, WebhookFormat
 from sidecar.config.reloading import Reloading
@@ -178,7 +178,7 @@ class WebhookClient:
     async def _send(
         self, destination: Destination, given: dict[bytes, bytes], body: _BodyProducer
     ) -> PostResult:
-        headers = {
+        headers: dict[Any, Any] = {
             b"host": destination.url.netloc.encode(),
             **given,
             b"accept": b"application/json, */*",
@@ -189,13 +189,16 @@ class WebhookClient:
         if destination.ticket:
             headers[TICKET_HEADER] = destination.ticket
         headers.update(self._headers.current)
-        if destination.plain_proxy and destination.proxy.authorization:
-            headers[b"proxy-authorization"] = destination.proxy.authorization
-        response = await agent_for(self._reactor, self._pool, destination).request(
-            b"POST",
-            self.format.url(destination.url).encode(),
-            Headers({name: [value] for name, value in headers.items()}),
-            body,
+        agent: Any = DestinationAgent(
+            self._reactor, self._pool, destination, self.format.url(destination.url)
+        )
+        # A client of its own, because each keeps the cookies it is given.
+        response = await HTTPClient(agent).post(
+            ANY_URL,
+            headers=headers,
+            data=body,
+            allow_redirects=False,
+            unbuffered=True,
         )
         reader = _AnswerReader()
         response.deliverBody(reader)

@@ -1,12 +1,12 @@
 """The way to a destination: its address, a proxy in between, and TLS.
 
-Twisted's HostnameEndpoint puts a host through IDNA, which refuses a name with `_`. So it is not used.
+Twisted's HostnameEndpoint and treq both put a host through IDNA, which refuses a name with `_`, and treq
+refuses an IPv6 address too. So neither is told the host.
 """
 
 import re
 import socket
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, Final
 
 from twisted.internet.defer import Deferred
@@ -15,21 +15,38 @@ from twisted.internet.error import ConnectError
 from twisted.internet.protocol import Protocol, connectionDone
 from twisted.python.failure import Failure
 from twisted.web.client import Agent, ProxyAgent
+from twisted.web.iweb import IAgentEndpointFactory
+from zope.interface import implementer
 
 from sidecar.kube.destination import Destination
 from sidecar.support.threads import in_thread
 from sidecar.tls.certificates import is_address
 
+ANY_URL: Final = "http://receiver.invalid/"  # for treq to pass to a DestinationAgent
+
 _STATUS_LINE: Final = re.compile(rb"HTTP/1\.[01] ([0-9]{3})")
 _LONGEST_PROXY_ANSWER: Final = 16 * 1024
 
 
-def agent_for(reactor: Any, pool: Any, destination: Destination) -> Any:
-    """An HTTP agent that sends every request to the destination."""
-    if proxy := destination.plain_proxy:
-        return ProxyAgent(_endpoint(reactor, proxy), reactor, pool)  # type: ignore[no-untyped-call]
-    endpoints = SimpleNamespace(endpointForURI=lambda _: _endpoint(reactor, destination))
-    return Agent.usingEndpointFactory(reactor, endpoints, pool)  # type: ignore[no-untyped-call]
+@implementer(IAgentEndpointFactory)
+class DestinationAgent:
+    """An agent for treq that sends every request to `url`, which is at the destination."""
+
+    def __init__(self, reactor: Any, pool: Any, destination: Destination, url: str) -> None:
+        self._reactor, self._pool, self._destination, self._url = reactor, pool, destination, url
+
+    def request(self, method: bytes, uri: bytes, headers: Any = None, bodyProducer: Any = None) -> Any:
+        destination, proxy = self._destination, self._destination.proxy
+        if proxy and not destination.tls:  # as in Go: many proxies allow CONNECT only to port 443
+            if proxy.authorization:
+                headers.setRawHeaders(b"proxy-authorization", [proxy.authorization])
+            agent: Any = ProxyAgent(_endpoint(self._reactor, proxy), self._reactor, self._pool)  # type: ignore[no-untyped-call]
+        else:
+            agent = Agent.usingEndpointFactory(self._reactor, self, self._pool)  # type: ignore[no-untyped-call]
+        return agent.request(method, self._url.encode(), headers, bodyProducer)
+
+    def endpointForURI(self, uri: object) -> Any:
+        return _endpoint(self._reactor, self._destination)
 
 
 def _endpoint(reactor: Any, destination: Destination) -> Any:
