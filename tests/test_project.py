@@ -5,7 +5,7 @@ import re
 import sys
 import tomllib
 from collections import Counter
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, version
 from itertools import takewhile
 from pathlib import Path
 
@@ -111,8 +111,8 @@ def test_no_public_class_name_is_defined_twice():
 
 
 def test_the_helm_plugin_and_every_tag_of_the_image_have_the_projects_version():
-    assert yaml.safe_load((ROOT / "helm/plugin.yaml").read_text())["version"] == PROJECT["version"]
+    assert yaml.safe_load((ROOT / "helm/plugin.yaml").read_text())["version"] == version("audit-sidecar")
     files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("kustomize/*/*.yaml")]
     texts = [file.read_text() for file in [*files, *ROOT.glob("manifests/**/*.yaml")]]
     tag = re.compile(r"(?:newTag: |(?:YOUR-IMAGE|audit-sidecar):)v?(\d+\.\d+\.\d+)")
-    assert {found for text in texts for found in tag.findall(text)} == {PROJECT["version"]}
+    assert {found for text in texts for found in tag.findall(text)} == {version("audit-sidecar")}

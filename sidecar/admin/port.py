@@ -1,20 +1,16 @@
 """The admin port: probes and metrics over plain HTTP, for anyone who can reach the pod."""
 
-import platform
 import socket
 from collections.abc import Callable
-from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Gauge, generate_latest
-from twisted.internet.interfaces import IReactorTime
 from twisted.web import http
 
-from sidecar.admin.limited_channel import LimitedChannel
+from sidecar.admin.limited_channel import LimitedFactory, respond
 from sidecar.admin.server_probe import ServerProbe
-from sidecar.net.connection_limiter import ConnectionLimiter
 from sidecar.net.reactor import Reactor
-from sidecar.support import metrics
+from sidecar.support import build
 
 MAX_CONNECTIONS = 64
 CONNECTION_SECONDS = 10
@@ -31,8 +27,7 @@ def serve_admin(
     server: ServerProbe | None = None,
 ) -> None:
     """`problem` says why the process is not ready, if it is not. A sidecar also has a `server`."""
-    compiled = not str(metrics.__file__).endswith(".py")
-    _BUILD_INFO.labels(version("audit-sidecar"), platform.python_version(), str(compiled).lower()).set(1)
+    _BUILD_INFO.labels(build.VERSION, build.PYTHON_VERSION, str(build.is_compiled()).lower()).set(1)
     reactor.adoptStreamPort(sock.fileno(), sock.family, _Admin(reactor, problem, server))
     sock.close()
 
@@ -59,34 +54,16 @@ class _Request(http.Request):
         self._respond(503 if problem else 200, f"{problem or 'ok'}\n".encode())
 
     def _respond(self, code: int, body: bytes, content_type: str = "text/plain") -> None:
-        channel: Any = self.channel
-        if channel is None:  # the caller has gone
-            return
-        # Each connection gets one answer, so that a pipeline of scrapes cannot hold the loop.
-        channel.persistent = False
-        self.setResponseCode(code)
-        self.responseHeaders.setRawHeaders("Content-Type", [content_type])
-        self.responseHeaders.setRawHeaders("Content-Length", [str(len(body))])
-        self.responseHeaders.setRawHeaders("Connection", ["close"])
-        self.write(body)  # type: ignore[no-untyped-call]
-        self.finish()  # type: ignore[no-untyped-call]
+        if self.channel is not None:  # or the caller has gone
+            # Each connection gets one answer, so that a pipeline of scrapes cannot hold the loop.
+            respond(self, code, content_type, body, close=True)
 
 
-class _Channel(LimitedChannel):
-    requestFactory = _Request
-
-
-class _Admin(http.HTTPFactory):
-    protocol = _Channel  # type: ignore[assignment]
-    noisy = False
-    unauthenticated_seconds = CONNECTION_SECONDS
+class _Admin(LimitedFactory):
+    request_class = _Request
 
     def __init__(
         self, reactor: Reactor, problem: Callable[[], str | None], server: ServerProbe | None
     ) -> None:
-        super().__init__(reactor=cast(IReactorTime, reactor))
+        super().__init__(reactor, MAX_CONNECTIONS, CONNECTION_SECONDS, idle_seconds=CONNECTION_SECONDS)
         self.problem, self.server = problem, server
-        self.unauthenticated = ConnectionLimiter(MAX_CONNECTIONS)
-
-    def log(self, request: http.Request) -> None:
-        """Logs nothing, since probes are not worth a line each."""

@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import Any, NoReturn
 
-from sidecar.support import diagnostics
+from sidecar.support import build, diagnostics
 from sidecar.support.errors import ConfigError
 
 COMMANDS = {
@@ -52,21 +52,14 @@ class _Parser(argparse.ArgumentParser):
         return f"unknown flag {flag}" + "".join(f" (did you mean {known}?)" for known in close)
 
 
-class _PrintVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib.metadata import version  # slow to import, so no other run pays for it
-
-        build = "interpreted" if diagnostics.__file__.endswith(".py") else "compiled"
-        print(f"{parser.prog} {version('audit-sidecar')} ({build}, Python {sys.version.split()[0]})")
-        parser.exit()
-
-
 def build_parser(command: str) -> argparse.ArgumentParser:
     """The parser, with the flags of `command` alone filled in."""
     parser = _Parser(
         prog="audit-sidecar", description="Complete audit Events for Kubernetes aggregated API servers."
     )
-    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
+    kind = "compiled" if build.is_compiled() else "interpreted"
+    version = f"%(prog)s {build.VERSION} ({kind}, Python {build.PYTHON_VERSION})"
+    parser.add_argument("--version", action="version", version=version, help="print the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -3,16 +3,16 @@
 import logging
 import socket
 from collections.abc import Callable
-from typing import Any, Final, cast
+from typing import Any, Final
 
 from OpenSSL import SSL
 from twisted.internet.defer import Deferred
-from twisted.internet.interfaces import IOpenSSLServerConnectionCreator, IReactorTime
+from twisted.internet.interfaces import IOpenSSLServerConnectionCreator
 from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.web import http
 from zope.interface import implementer
 
-from sidecar.admin.limited_channel import LimitedChannel
+from sidecar.admin.limited_channel import LimitedChannel, LimitedFactory, respond
 from sidecar.collector.batches import MAX_BATCH_BYTES, BatchRefused, too_large
 from sidecar.collector.intake import Intake
 from sidecar.collector.keys import SharedKeys
@@ -55,7 +55,7 @@ class _Post(http.Request):
 
     def __init__(self, channel: Any, *_: object) -> None:
         super().__init__(channel, parsePOSTFormSubmission=False)
-        self._connection: _Connection = channel
+        self._connection: LimitedChannel = channel
         self._factory: _Factory = channel.factory
         self._body = bytearray()
         self._charge: Charge | None = None  # until the caller is known, the body is what one read brought
@@ -119,14 +119,7 @@ class _Post(http.Request):
         _POSTS[code,] += 1
         if not self._gone:
             body = f"{message}\n".encode()
-            self.setResponseCode(code)
-            self.responseHeaders.setRawHeaders("Content-Type", ["text/plain; charset=utf-8"])
-            self.responseHeaders.setRawHeaders("Content-Length", [str(len(body))])
-            if code in (401, 403):
-                self._connection.persistent = False
-                self.responseHeaders.setRawHeaders("Connection", ["close"])
-            self.write(body)  # type: ignore[no-untyped-call]
-            self.finish()  # type: ignore[no-untyped-call]
+            respond(self, code, "text/plain; charset=utf-8", body, close=code in (401, 403))
 
     async def _take(self) -> int:
         caller, senders, keys = await self._caller, self._factory.senders, self._factory.keys
@@ -155,24 +148,14 @@ class _Post(http.Request):
             self._charge.release()
 
 
-class _Connection(LimitedChannel):
-    requestFactory = _Post  # type: ignore[assignment]
-
-
-class _Factory(http.HTTPFactory):
-    protocol = _Connection  # type: ignore[assignment]
-    noisy = False
-    unauthenticated_seconds = _UNAUTHENTICATED_SECONDS
+class _Factory(LimitedFactory):
+    request_class = _Post
 
     def __init__(self, reactor: Reactor, senders: SenderCheck, intake: Intake, keys: SharedKeys) -> None:
-        super().__init__(timeout=_IDLE_SECONDS, reactor=cast(IReactorTime, reactor))
+        super().__init__(reactor, _MAX_UNAUTHENTICATED, _UNAUTHENTICATED_SECONDS, _IDLE_SECONDS)
         self.senders, self.intake, self.keys = senders, intake, keys
-        self.unauthenticated = ConnectionLimiter(_MAX_UNAUTHENTICATED)
         self.authenticated = ConnectionLimiter(_MAX_AUTHENTICATED)
         self.uploads = Account(Ledger(_UPLOAD_BYTES), share=1 / 3)
-
-    def log(self, request: http.Request) -> None:
-        """Only refusals are logged."""
 
 
 @implementer(IOpenSSLServerConnectionCreator)

@@ -1,7 +1,7 @@
 """Reads the operator's redaction file, and the built-in one in the same syntax."""
 
 import re
-from importlib.resources import files
+from pkgutil import get_data  # importlib.resources would cost every sidecar half a MiB
 from typing import Final
 
 from sidecar.audit.list_options import is_dns_subdomain
@@ -104,5 +104,5 @@ def _paths(written: list[str] | None, action: Action, rank: int) -> list[PathRul
 
 
 DEFAULT_REDACTION: Final = _add_file(
-    (), files("sidecar.redaction").joinpath("built-in.yaml").read_bytes(), "built-in.yaml"
+    (), get_data("sidecar.redaction", "built-in.yaml") or b"", "built-in.yaml"
 )

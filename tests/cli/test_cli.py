@@ -1,6 +1,6 @@
 import re
 import shlex
-import tomllib
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -40,9 +40,8 @@ def test_no_arguments_list_the_commands(capsys):
 
 
 def test_the_version_is_the_projects(capsys):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert status("--version") == 0
-    assert capsys.readouterr().out.startswith(f"audit-sidecar {project['version']} (")
+    assert capsys.readouterr().out.startswith(f"audit-sidecar {version('audit-sidecar')} (")
 
 
 @pytest.mark.parametrize("example", re.findall(r"(?m)(?:^|^\$ | \| )audit-sidecar ([^>`\n]*)", MANUAL))
