@@ -17,7 +17,7 @@ from sidecar.cli.shared_flags import (
     webhook_settings,
 )
 from sidecar.collector.service import CollectSettings, regular_file, run_collector
-from sidecar.gocompat import flags
+from sidecar.gocompat.flags import FlagSet
 from sidecar.kube.collector import READ_PORT
 from sidecar.net.reactor import install_reactor
 from sidecar.support import diagnostics
@@ -67,85 +67,60 @@ def _settings(args: argparse.Namespace) -> CollectSettings:
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("serving")
-    add = group.add_argument
+    add = FlagSet(group).add
     add_listener_flags(group, secure_port=9443)
+    add("--read-port=PORT", f"serve the logs to --cluster on this port of 127.0.0.1; it expects {READ_PORT}")
     add(
-        "--read-port",
-        type=flags.port,
-        metavar="PORT",
-        help=f"serve the logs to --cluster on this port of 127.0.0.1; it expects {READ_PORT}",
-    )
-    add(
-        "--shutdown-delay-duration",
-        type=flags.duration,
+        "--shutdown-delay-duration=DURATION",
+        "how long to go on as before after SIGTERM; pods that have begun to end by then are waited for",
         default="0s",
-        metavar="DURATION",
-        help="how long to go on as before after SIGTERM; "
-        "pods that have begun to end by then are waited for (default: %(default)s)",
     )
     add_tls_flags(group)
     add(
-        "--pki-dir",
-        type=flags.optional_path,
-        metavar="DIR",
-        help="keeps the keys, and the certificate in ca.crt (default: .collector, beside the log)",
+        "--pki-dir=DIR", "keeps the keys, and the certificate in ca.crt (default: .collector, beside the log)"
     )
 
-    add = parser.add_argument_group("senders").add_argument
+    add = FlagSet(parser.add_argument_group("senders")).add
     add(
-        "--client-ca-file",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="whoever has a client certificate from these CAs may send events; reloaded on change",
+        "--client-ca-file=FILE",
+        "whoever has a client certificate from these CAs may send events; reloaded on change",
     )
     add(
-        "--authentication-kubeconfig",
-        type=flags.optional_path,
-        metavar="FILE",
-        help="the cluster whose listed service accounts may send events (default: the pod's own)",
+        "--authentication-kubeconfig=FILE",
+        "the cluster whose listed service accounts may send events (default: the pod's own)",
     )
     add(
-        "--forwarder-names",
-        **flags.LIST,
-        help="senders that may pass on the events of others, by username or by the name in their certificate",
+        "--forwarder-names=A,B",
+        "senders that may pass on the events of others, by username or by the name in their certificate",
     )
     add(
-        "--announce",
+        "--announce=NAMESPACE/NAME",
+        "write the collector's address and certificate to this ConfigMap, for --audit-collector",
         type=config_map_name,
-        metavar="NAMESPACE/NAME",
-        help="write the collector's address and certificate to this ConfigMap, for --audit-collector",
     )
     add(
-        "--advertise-address",
+        "--advertise-address=IP",
+        "the address to announce (default: that of the Service with the ConfigMap's name)",
         type=ipaddress.ip_address,
-        metavar="IP",
-        help="the address to announce (default: that of the Service with the ConfigMap's name)",
     )
 
-    add = parser.add_argument_group("storage").add_argument
+    add = FlagSet(parser.add_argument_group("storage")).add
     add(
-        "--standby",
-        **flags.SWITCH,
-        default=False,
-        help="take events while --audit-collector is away, keep them in the spool, and hand them on",
+        "--standby=BOOL",
+        "take events while --audit-collector is away, keep them in the spool, and hand them on",
     )
     add(
-        "--claim",
+        "--claim=NAMESPACE/NAME",
+        "the PersistentVolumeClaim whose size limits the logs (default: only their volume's size does)",
         type=config_map_name,
-        metavar="NAMESPACE/NAME",
-        help="the PersistentVolumeClaim whose size limits the logs (default: only their volume's size does)",
     )
     add(
-        "--retention-goal-days",
-        type=flags.count,
-        default=365,
-        metavar="DAYS",
-        help="an alert fires if writes will be deleted sooner than this (default: %(default)s)",
+        "--retention-goal-days=DAYS", "an alert fires if writes will be deleted sooner than this", default=365
     )
     add(
-        "--kube-apiserver-log-path",
-        metavar="FILE",
-        help="the log for events that no sidecar wrote, with the same limits "
+        "--kube-apiserver-log-path=FILE",
+        "the log for events that no sidecar wrote, with the same limits "
         "(default: kube-apiserver.log, beside --audit-log-path)",
+        type=str,
     )
     add_output_flags(parser)

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from sidecar.audit.key import key_id
 from sidecar.cli import log_source
 from sidecar.cli.filter_flags import moment
-from sidecar.gocompat import flags
+from sidecar.gocompat.flags import FlagSet
 from sidecar.kube.collector import ANCHOR_KEY
 from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
@@ -33,16 +33,11 @@ _MOST_GAPS_SHOWN: Final = 50
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     log_source.add_flags(parser)
-    add = parser.add_argument
-    add(
-        "--since",
-        type=moment,
-        metavar="TIME",
-        help="judge from this time on: 2026-03-04T05:06 (UTC), or 90m ago",
-    )
-    add("--until", type=moment, metavar="TIME", help="judge up to this time")
-    add("--pod", **flags.LIST, help="judge only these pods, each of which must be in the trail")
-    add(
+    add = FlagSet(parser).add
+    add("--since=TIME", "judge from this time on: 2026-03-04T05:06 (UTC), or 90m ago", type=moment)
+    add("--until=TIME", "judge up to this time", type=moment)
+    add("--pod=A,B", "judge only these pods, each of which must be in the trail")
+    parser.add_argument(
         "-o",
         "--output",
         choices=["text", "json"],
@@ -50,32 +45,26 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="json prints one object, with the verdict",
     )
     add(
-        "--anchor",
+        "--anchor=KEY[:HASH]",
+        "as an earlier verify printed it, or from the ConfigMap; the digests must agree with it",
         type=_anchor,
-        metavar="KEY[:HASH]",
-        help="as an earlier verify printed it, or from the ConfigMap; the digests must agree with it",
     )
-    add = parser.add_argument_group("for logs that are not a collector's folder").add_argument
+    add = FlagSet(parser.add_argument_group("for logs that are not a collector's folder")).add
     add(
-        "--key",
+        "--key=PUBLIC.pem",
+        "the public half of --audit-key-file; repeat it if the key was replaced",
         type=Path,
         action="append",
         default=[],
-        metavar="PUBLIC.pem",
-        help="the public half of --audit-key-file; repeat it if the key was replaced",
     )
-    add("--running", action="store_true", help="the sidecars are still running, and the logs are up to date")
+    add("--running", "the sidecars are still running, and the logs are up to date", action="store_true")
     add(
-        "--running-pod",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="as --running, for this pod alone; may be repeated",
+        "--running-pod=NAME", "as --running, for this pod alone; may be repeated", action="append", default=[]
     )
     add(
         "--gaps-only",
+        "ask only whether events are missing, for copies that a pipeline has re-encoded",
         action="store_true",
-        help="ask only whether events are missing, for copies that a pipeline has re-encoded",
     )
 
 
