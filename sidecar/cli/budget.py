@@ -7,7 +7,7 @@ import msgspec
 
 from sidecar.audit.policy_file import read_policy
 from sidecar.cli import log_source
-from sidecar.gocompat import flags
+from sidecar.gocompat.flags import FlagSet
 from sidecar.history.budget.costs import Budget, check_rules, measure
 from sidecar.history.budget.report import print_budget
 from sidecar.trail.console import Console
@@ -15,14 +15,13 @@ from sidecar.trail.console import Console
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     log_source.add_flags(parser)
-    parser.add_argument(
-        "--audit-policy-file",
-        metavar="FILE",
-        help="replay the logs through this policy; with no LOG, only check it",
+    add = FlagSet(parser).add
+    add(
+        "--audit-policy-file=FILE",
+        "replay the logs through this policy; with no LOG, only check it",
+        type=str,
     )
-    parser.add_argument(
-        "--top", type=flags.count, default=10, metavar="N", help="rows in each table; 0 for all (default: 10)"
-    )
+    add("--top=N", "rows in each table; 0 for all", default=10)
     parser.add_argument(
         "-o", "--output", choices=["text", "json"], default="text", help="json prints one document"
     )

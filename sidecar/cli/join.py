@@ -3,7 +3,7 @@
 import argparse
 
 from sidecar.cli.log_source import collect_garbage_seldom
-from sidecar.gocompat import flags
+from sidecar.gocompat.flags import FlagSet
 from sidecar.history.joining import CLOCK_SKEW_SECONDS, join
 from sidecar.trail.console import Console
 from sidecar.trail.reader import LOG_HELP, Logs
@@ -17,12 +17,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SIDECAR_LOG",
         help="likewise; more of kube-apiserver's may be among them, since events are told apart by content",
     )
-    parser.add_argument(
-        "--max-clock-skew",
-        type=flags.duration,
-        default=f"{CLOCK_SKEW_SECONDS}s",
-        metavar="DURATION",
-        help="how far the two servers' clocks may differ (default: %(default)s)",
+    skew = f"{CLOCK_SKEW_SECONDS}s"
+    FlagSet(parser).add(
+        "--max-clock-skew=DURATION", "how far the two servers' clocks may differ", default=skew
     )
     parser.add_argument("-o", "--output", choices=["json"], default="json", help="events, one to a line")
 

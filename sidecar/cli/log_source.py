@@ -38,7 +38,8 @@ def open_logs(
 
 
 def collect_garbage_seldom() -> None:
-    """Events make no cycles, and by default each batch of them would be searched for some."""
+    """Events make no cycles, and by default they and every module would be searched for some."""
+    gc.freeze()
     gc.set_threshold(20_000)
 
 

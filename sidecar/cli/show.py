@@ -2,17 +2,13 @@
 
 import argparse
 from dataclasses import replace
-from typing import Any
 
 from sidecar.cli import filter_flags, log_source
-from sidecar.history.listing import Listing
+from sidecar.history.listing import Listing, View
 from sidecar.history.source import Source
-from sidecar.history.tally import VolumeTally
-from sidecar.history.views.tables import Spreadsheet, Summary
+from sidecar.history.views.tables import JsonLines, Spreadsheet, Summary
 from sidecar.history.views.timeline import Timeline
-from sidecar.history.views.view import JsonLines, View
 from sidecar.trail.console import Console
-from sidecar.trail.scratch import scratch_database
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -35,19 +31,21 @@ def run(args: argparse.Namespace) -> int:
     with_diffs = args.diff or bool(filters.changed)
     if with_diffs and not filters.verb:
         filters = replace(filters, writes=True)
-    with Console() as console, scratch_database() as database:
+    with Console() as console:
         logs = log_source.open_logs(args, console, salvage=True)
-        view: View[Any]
+        view: View
         if args.summary:
-            view = Summary(console, VolumeTally(database, "shown"), args.output)
+            view = Summary()
         elif args.output == "json":
             view = JsonLines(console)
         elif args.output == "csv":
             view = Spreadsheet(console, with_diffs)
         else:
             view = Timeline(console, wide=args.output == "wide")
-        listing = Listing(Source(logs, console, args.escrow_key), filters, with_diffs, view, database)
+        listing = Listing(Source(logs, console, args.escrow_key), filters, with_diffs, view)
         listing.show()
+        if isinstance(view, Summary):
+            view.print(args.output, console)
         if not listing.has_shown:
             console.tell("no events to show")
         for remark in listing.remarks():

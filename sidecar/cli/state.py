@@ -3,6 +3,7 @@
 import argparse
 
 from sidecar.cli import filter_flags, log_source
+from sidecar.gocompat.flags import FlagSet
 from sidecar.history.reconstruction import Reconstruction
 from sidecar.history.source import Source
 from sidecar.history.views.objects import print_objects
@@ -12,12 +13,8 @@ from sidecar.trail.scratch import scratch_database
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     log_source.add_flags(parser)
-    parser.add_argument(
-        "--at",
-        type=filter_flags.last_instant,
-        metavar="TIME",
-        help="such as 2026-03-04T05:06 (UTC), or 90m ago (default: the end of the log)",
-    )
+    about = "such as 2026-03-04T05:06 (UTC), or 90m ago (default: the end of the log)"
+    FlagSet(parser).add("--at=TIME", about, type=filter_flags.last_instant)
     parser.add_argument(
         "-o", "--output", choices=["yaml", "json"], default="yaml", help="json prints one object to a line"
     )

@@ -1,17 +1,13 @@
 """Events in order of time and each once, whatever the order of the input."""
 
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
-from typing import Final, Generic, TypeVar
+from typing import Any, Final
 
-from sidecar.history.batches import BATCH_BYTES
-from sidecar.history.sorting import Row, Sorter
 from sidecar.support.clock import whole_seconds
 from sidecar.trail.console import Console
-from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import STAGE_ORDER, Entry
-
-T = TypeVar("T")
+from sidecar.trail.scratch import SortedTable
 
 # Concurrent requests are often logged a little out of order.
 _HARMLESS_SECONDS: Final = 1.0
@@ -20,33 +16,25 @@ _REMEMBERED_EVENTS: Final = 5000
 _VERB_ORDER: Final = {"create": 0, "delete": 2, "deletecollection": 2}
 
 
-def lines_of(entries: list[Entry]) -> list[bytes]:
-    """What to keep of events that are needed whole. `entries_from` gives them back."""
-    return [entry.line for entry in entries]
-
-
-def entries_from(batches: Iterable[list[bytes]]) -> Iterator[list[Entry]]:
-    return (list(map(decode_stored, lines)) for lines in batches)
-
-
-class Chronology(Generic[T]):
+class Chronology:
     """Holds events back to sort them. Once the input proves live, it passes them on as they come.
 
-    It holds and passes on only what `keep` makes of each. That may go to disk, and a tuple comes back a list.
+    It holds and passes on only what `keep` makes of each, which is text or bytes.
     """
 
     def __init__(
         self,
-        keep: Callable[[list[Entry]], list[T]],
-        pass_on: Callable[[Iterable[list[T]]], None],
+        keep: Callable[[Entry], str | bytes],
+        pass_on: Callable[[Iterable[Any]], None],
         console: Console,
+        database: sqlite3.Connection,
     ) -> None:
         self._keep = keep
         self._pass_on = pass_on
         self._console = console
-        self._sorter = Sorter()
-        self._batch: list[Entry] = []
-        self._numbers = count()
+        # Of two deliveries the longer comes first, since the other may have been truncated.
+        order = "time, rank, audit_id, size DESC"
+        self._held = SortedTable(database, "events", "time, rank, audit_id, size, identity, kept", order)
         self._is_live = False
         self._last_time = float("-inf")
         self._warnings = 0
@@ -55,53 +43,31 @@ class Chronology(Generic[T]):
 
     def add_all(self, entries: Iterable[Entry]) -> None:
         """Passes all on before it returns. `entries` may call `release` meanwhile."""
-        size = 0
         for entry in entries:
-            self._batch.append(entry)
-            size += len(entry.line)
+            time, kept = entry.time.timestamp(), self._keep(entry)
             if self._is_live:
-                self._check_order(entry.time.timestamp())
-                self._pass_on([self._without_repeats(self._take_rows())])
-            elif size > BATCH_BYTES:
-                self._sorter.add(self._take_rows())
-                size = 0
+                self._check_order(time)
+                self._pass_on(self._without_repeats([(entry.identity, kept)]))
+            else:
+                rank = 3 * STAGE_ORDER[entry.stage] + _VERB_ORDER.get(entry.verb, 1)
+                self._held.add(time, rank, entry.audit_id, len(entry.line), entry.identity, kept)
+                self._last_time = max(self._last_time, time)
         self.release()
 
     def release(self) -> None:
         """Passes on all that is held, because the input has ended or has proved live."""
         if not self._is_live:
             self._is_live = True
-            self._sorter.add(self._take_rows())
-            self._pass_on(map(self._without_repeats, self._sorter.drain()))
+            self._pass_on(self._without_repeats(self._held.select("identity, kept")))
 
-    def _take_rows(self) -> list[Row]:
-        batch, self._batch = self._batch, []
-        return [
-            (
-                entry.time.timestamp(),
-                3 * STAGE_ORDER[entry.stage] + _VERB_ORDER.get(entry.verb, 1),
-                entry.audit_id,
-                # Of two deliveries the longer comes first, since the other may have been truncated.
-                -(size := len(entry.line)),
-                number,
-                entry.identity,
-                kept,
-                size,
-            )
-            for entry, kept, number in zip(batch, self._keep(batch), self._numbers, strict=False)
-        ]
-
-    def _without_repeats(self, rows: list[Row]) -> list[T]:
+    def _without_repeats(self, rows: Iterable[Any]) -> Iterator[object]:
         """A webhook may deliver an event twice."""
-        if len(self._recent) >= _REMEMBERED_EVENTS:
-            self._earlier, self._recent = self._recent, set()
-        self._last_time = rows[-1][0]
-        recent, earlier, new = self._recent, self._earlier, []
-        for _, _, _, _, _, identity, kept, _ in rows:
-            if identity not in recent and identity not in earlier:
-                recent.add(identity)
-                new.append(kept)
-        return new
+        for identity, kept in rows:
+            if len(self._recent) == _REMEMBERED_EVENTS:
+                self._earlier, self._recent = self._recent, set()
+            if identity not in self._recent and identity not in self._earlier:
+                self._recent.add(identity)
+                yield kept
 
     def _check_order(self, time: float) -> None:
         if time < self._last_time - _HARMLESS_SECONDS and self._warnings < _MOST_WARNINGS:
@@ -112,3 +78,4 @@ class Chronology(Generic[T]):
                 " save it to a file to have it sorted"
                 + (". This will not be said again" if self._warnings == _MOST_WARNINGS else "")
             )
+        self._last_time = time

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import accumulate
 from math import inf
+from operator import attrgetter
 from typing import Final
 
-from msgspec import Struct
-
 from sidecar.audit.annotations import CHAIN, CONTINUES, OWN_EVENT, POD, REPLACED
-from sidecar.audit.chain import parse_link
+from sidecar.audit.chain import Link, parse_link
 from sidecar.trail.blocks import SUFFIX
 from sidecar.trail.console import counted
 from sidecar.trail.entry import Entry
@@ -47,23 +46,23 @@ def _ending_later(one: Gap, other: Gap) -> Gap:
     return other if other.end > one.end else one
 
 
-class _Stretch(Struct, order=True, gc=False):
+class _Stretch:
     """Events with consecutive numbers in one run."""
 
-    run: int
-    first: int
-    last: int
-    first_time: datetime
-    last_time: datetime
-    prefix: str  # of its links, before the number
+    def __init__(self, link: Link, prefix: str, time: datetime) -> None:
+        self.run, self.first, self.last = link.run, link.number, link.number
+        self.first_time = self.last_time = time
+        self.prefix = prefix  # of its links, before the number
 
 
-class _Chain(Struct):
-    pod: str = ""
-    stretches: list[_Stretch] = []
-    checkpoints: list[float] = []
-    losses: list[float] = []
-    ends_before: dict[int, set[tuple[int, int]]] = {}  # by run: each run and number at which it may continue
+class _Chain:
+    def __init__(self) -> None:
+        self.pod = ""
+        self.stretches: list[_Stretch] = []
+        self.checkpoints: list[float] = []
+        self.losses: list[float] = []
+        # By run: each run and number at which it may continue.
+        self.ends_before: dict[int, set[tuple[int, int]]] = {}
 
 
 class GapFinder:
@@ -81,10 +80,7 @@ class GapFinder:
             # A collector sorts a chain's events into several closed files, and deletes some sooner.
             if not (self._reads_stores and entry.source.endswith(SUFFIX)):
                 annotations, time = entry.annotations, entry.time
-                if time > self._last:
-                    self._last = time
-                if time < self._first:
-                    self._first = time
+                self._first, self._last = min(self._first, time), max(self._last, time)
                 if CHAIN in annotations:
                     if stretch := self._next.pop(annotations[CHAIN][:-65], None):
                         stretch.last += 1
@@ -105,15 +101,10 @@ class GapFinder:
             beginning = min(
                 (each.first_time for chain in chains for each in chain.stretches), default=self._first
             ).timestamp()
-            found = (
-                gap
-                for chain in chains
-                for gap in (
-                    *_holes(chain, inf if self._reads_stores else beginning),
-                    *_losses(chain, beginning),
-                )
-            )
-            self._found = Gaps(found)
+            found = [
+                gap for chain in chains for gap in _holes(chain, inf if self._reads_stores else beginning)
+            ]
+            self._found = Gaps([*found, *(gap for chain in chains for gap in _losses(chain, beginning))])
         return self._found
 
     def _begin_stretch(self, entry: Entry) -> _Stretch | None:
@@ -126,7 +117,7 @@ class GapFinder:
             latest.first, latest.first_time = link.number, time
             return None
         prefix = entry.annotations[CHAIN].rsplit(":", 2)[0]
-        chain.stretches.append(_Stretch(link.run, link.number, link.number, time, time, prefix))
+        chain.stretches.append(_Stretch(link, prefix, time))
         return chain.stretches[-1]
 
     def _add_own_event(self, entry: Entry) -> None:
@@ -147,7 +138,7 @@ def _holes(chain: _Chain, beginning: float) -> Iterator[Gap]:
     """`beginning` is the time at which the first of all chains begins."""
     if not chain.stretches:
         return
-    before, *later = sorted(chain.stretches)
+    before, *later = sorted(chain.stretches, key=attrgetter("run", "first", "last", "first_time"))
     if (before.run, before.first) != (1, 1) and before.first_time.timestamp() > beginning:
         yield Gap(
             GapKind.MISSING,

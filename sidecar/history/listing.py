@@ -1,48 +1,42 @@
 """The events that pass the filters, each with its diff if that is asked for: the answer of `show`."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator
-from itertools import repeat
-from typing import Any, Final
+from functools import partial
+from typing import Any, Final, Protocol
 
 from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.request_info import WRITE_VERBS
-from sidecar.history.batches import in_batches
-from sidecar.history.chronology import entries_from, lines_of
-from sidecar.history.gaps import Gaps
-from sidecar.history.objects.diffs import Diff, diff_of, diff_of_request
-from sidecar.history.objects.history import History, Transition
+from sidecar.history.objects.diffs import diff_of, diff_of_request, too_deep
+from sidecar.history.objects.history import History
+from sidecar.history.objects.model import Diff
 from sidecar.history.objects.states import StateStore
 from sidecar.history.objects.writes import Write, in_stored_order
 from sidecar.history.selection import Filters, Selection
 from sidecar.history.source import MARGIN, Source
-from sidecar.history.views.view import View
 from sidecar.trail.console import counted
 from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import Entry
 from sidecar.trail.index import Query
+from sidecar.trail.scratch import scratch_database
 
 _MOST_NAMES: Final = 2000  # beyond this, looking each up saves little over reading everything
 
-# What the view made of an event, and the event's line if later events decide whether it is shown.
-_Rendered = tuple[Any, bytes | None]
-_Recorded = tuple[Entry, Write | None, Transition | None]
+
+class View(Protocol):
+    """A form of output. Events are rendered as they are read and written once sorted, to decode them once."""
+
+    def render(self, entry: Entry, diff: Diff | None) -> Any:
+        """Without a diff, the result must be text."""
+
+    def write(self, rendered: Any) -> None: ...
 
 
 class Listing:
-    def __init__(
-        self,
-        source: Source,
-        filters: Filters,
-        with_diffs: bool,
-        view: View[Any],
-        database: sqlite3.Connection,
-    ) -> None:
+    def __init__(self, source: Source, filters: Filters, with_diffs: bool, view: View) -> None:
         self._source = source
         self._filters = filters
         self._selection = Selection(filters)
         self._with_diffs = with_diffs
-        self._history = History(StateStore(database))
         self._view = view
         self.has_shown = False
         self._unchecked = 0  # writes that `--changed` left out because their effect is unknown
@@ -51,14 +45,13 @@ class Listing:
     def show(self) -> None:
         replay = self._source.replay
         if self._with_diffs:
-            replay(self._diff_queries(), self._may_affect_diffs, lines_of, self._show_diffs, follow=True)
+            with scratch_database() as database:
+                take = partial(self._show_diffs, History(StateStore(database)))
+                replay(self._diff_queries(), self._may_affect_diffs, take, follow=True)
         else:
-            replay(
-                [self._filters.query()], self._selection.passes, self._render_events, self._show, follow=True
-            )
+            replay([self._filters.query()], self._selection.passes, self._show_kept, self._keep, follow=True)
         for entry in self._unfinished.values():
-            self._view.write([self._view.render(entry, None)])
-        self._view.finish()
+            self._write(self._view.render(entry, None))
 
     def remarks(self) -> Iterator[str]:
         if self._unchecked:
@@ -83,54 +76,41 @@ class Listing:
         is_wanted = entry.verb in WRITE_VERBS or (not self._filters.writes and entry.is_request)
         return is_wanted and self._selection.may_affect_selected(entry)
 
-    def _show_diffs(self, lines: Iterable[list[bytes]]) -> None:
-        gaps = self._source.gaps()
-        for batch in in_batches(self._recorded(entries_from(lines)), _size):
-            self._show([self._render(self._diffs(batch, gaps))])
-
-    def _recorded(self, entries: Iterable[list[Entry]]) -> Iterator[_Recorded]:
-        """Takes every write into the history, and yields the events that pass the filters."""
-        for each in in_stored_order(entries):
+    def _show_diffs(self, history: History, lines: Iterable[bytes]) -> None:
+        """Takes every write into the history, and shows the events that pass the filters."""
+        gaps, selection = self._source.gaps(), self._selection
+        for each in in_stored_order(lines):
             if isinstance(each, Write):
-                transition = self._history.record_write(each)
-                if self._selection.passes(each.entry):
-                    yield each.entry, each, transition
-            elif self._selection.passes(each):
-                yield each, None, None
+                transition = history.record_write(each)
+                if selection.passes(each.entry):
+                    self._show(each.entry, diff_of(each, transition, gaps))
+            elif selection.passes(each):
+                is_proxied = each.ref.subresource == "proxy" and len(each.request_object) > 0
+                self._show(each, diff_of_request(each) if is_proxied else None)
 
-    def _diffs(self, batch: list[_Recorded], gaps: Gaps) -> list[tuple[Entry, Diff | None]]:
-        """Those that pass `--changed`."""
-        selection, passed = self._selection, []
-        for entry, write, transition in batch:
-            if write and transition:
-                diff: Diff | None = diff_of(write, transition, gaps)
+    def _keep(self, entry: Entry) -> str | bytes:
+        """The event's text, or its line if later events decide whether it is shown."""
+        return entry.line if _may_wait(entry) else self._view.render(entry, None)
+
+    def _show_kept(self, kept: Iterable[str | bytes]) -> None:
+        for each in kept:
+            if isinstance(each, bytes):
+                self._show(decode_stored(each), None)
             else:
-                is_proxied = entry.ref.subresource == "proxy" and entry.request_object
-                diff = diff_of_request(entry) if is_proxied else None
-            if selection.has_changed_field(diff):
-                passed.append((entry, diff))
-            elif diff and selection.may_have_changed_field(diff):
-                self._unchecked += 1
-        return passed
+                self._write(each)
 
-    def _render_events(self, entries: list[Entry]) -> list[_Rendered]:
-        return self._render(zip(entries, repeat(None)))
+    def _show(self, entry: Entry, diff: Diff | None) -> None:
+        if not self._selection.has_changed_field(diff):
+            self._unchecked += diff is not None and self._selection.may_have_changed_field(diff)
+        elif not _may_wait(entry) or self._is_due(entry):
+            try:
+                self._write(self._view.render(entry, diff))
+            except RecursionError:  # there was just enough stack to read the body
+                self._write(self._view.render(entry, too_deep()))
 
-    def _render(self, events: Iterable[tuple[Entry, Diff | None]]) -> list[_Rendered]:
-        render, rendered = self._view.render, []
-        for entry, diff in events:
-            verb = entry.verb
-            may_wait = verb in WRITE_VERBS and (
-                verb == "deletecollection" or entry.ref.subresource == "proxy"
-            )
-            rendered.append((render(entry, diff), entry.line if may_wait else None))
-        return rendered
-
-    def _show(self, batches: Iterable[list[_Rendered]]) -> None:
-        for batch in batches:
-            if shown := [each for each, line in batch if not line or self._is_due(decode_stored(line))]:
-                self.has_shown = True
-                self._view.write(shown)
+    def _write(self, rendered: object) -> None:
+        self.has_shown = True
+        self._view.write(rendered)
 
     def _is_due(self, entry: Entry) -> bool:
         if entry.verb == "deletecollection" and self._selection.is_unrelated_collection(entry):
@@ -141,11 +121,12 @@ class Listing:
             if entry.stage in FINAL_STAGES:
                 self._unfinished.pop(request, None)
             elif entry.stage is Stage.RESPONSE_STARTED and entry.code != 101:
-                self._unfinished[request], self.has_shown = entry, True
+                self._unfinished[request] = entry
                 return False
         return True
 
 
-def _size(recorded: _Recorded) -> int:
-    entry, _, transition = recorded
-    return len(entry.line) + (len(transition.before.body) if transition and transition.before else 0)
+def _may_wait(entry: Entry) -> bool:
+    return entry.verb in WRITE_VERBS and (
+        entry.verb == "deletecollection" or entry.ref.subresource == "proxy"
+    )

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Final
 
-from sidecar.history.chronology import entries_from, lines_of
-from sidecar.history.objects.diffs import Diff, diff_of
+from sidecar.history.objects.diffs import diff_of
 from sidecar.history.objects.history import History
+from sidecar.history.objects.model import Diff, ObjectState, Presence
 from sidecar.history.objects.snapshots import doubt_from_later
-from sidecar.history.objects.states import ObjectKey, ObjectState, Presence, StateStore, object_key
+from sidecar.history.objects.states import ObjectKey, StateStore, object_key
 from sidecar.history.objects.writes import Write, changes_objects, in_stored_order
 from sidecar.history.selection import Filters, Selection
 from sidecar.history.source import Source
 from sidecar.support.clock import whole_seconds
-from sidecar.trail.bodies import head_of
+from sidecar.trail.bodies import head_of, uid_of
 from sidecar.trail.entry import Entry
 from sidecar.trail.index import Query
 
@@ -44,9 +44,9 @@ class Reconstruction:
 
     def objects(self) -> Iterator[tuple[ObjectKey, ObjectState, str]]:
         """Each with the doubt that a gap in the log or its next write casts on it, if any."""
-        self._source.replay([self._query], self._is_relevant, lines_of, self._replay)
+        self._source.replay([self._query], self._is_relevant, self._replay)
         gaps, at = self._source.gaps(), self._at.timestamp()
-        for key, state in self._states:
+        for key, state in self._states.all():
             if self._is_selected(key, state):
                 row = self._at != _NEVER and self._next_write(key)
                 if (doubt := row[0] if row else None) is None:
@@ -66,9 +66,9 @@ class Reconstruction:
         has_object = entry.response_object and entry.verb == "get" and entry.ref.name and not entry.failed
         return bool(has_object or changes_objects(entry)) and self._selection.may_affect_selected(entry)
 
-    def _replay(self, lines: Iterable[list[bytes]]) -> None:
+    def _replay(self, lines: Iterable[bytes]) -> None:
         gaps = self._source.gaps()
-        for each in in_stored_order(entries_from(lines)):
+        for each in in_stored_order(lines):
             if not isinstance(each, Write):
                 if each.time <= self._at:
                     self._history.record_read(each)
@@ -87,7 +87,7 @@ class Reconstruction:
             and not self._selects_all
             and self._selection.has_changed_field(diff)
         ):
-            uid = head_of(entry.response_object).uid or entry.ref.uid
+            uid = uid_of(head_of(entry.response_object)) or entry.ref.uid
             self._execute("INSERT OR IGNORE INTO selected VALUES (?, ?)", (key.spelling, uid))
 
     def _is_selected(self, key: ObjectKey, state: ObjectState) -> bool:
@@ -105,7 +105,7 @@ class Reconstruction:
     def _look_ahead(self, write: Write) -> None:
         """An object's next write may show that it existed already, or that the log lacks a write."""
         entry, key = write.entry, write.key
-        if write.dry_run or (entry.failed and not entry.is_outcome_unknown) or self._next_write(key):
+        if write.dry_run or entry.is_refused or self._next_write(key):
             return
         state = self._states.get(key)
         doubt = doubt_from_later(write, state, self._at)

@@ -1,7 +1,7 @@
 """The filters with which `show` and `state` choose events."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -12,14 +12,11 @@ from sidecar.audit.annotations import JOIN, OWN_EVENT
 from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.list_options import selected_name
 from sidecar.audit.request_info import WRITE_VERBS, parse_query
-from sidecar.history.objects.changes import Change
-from sidecar.history.objects.diffs import Diff, Outcome
+from sidecar.history.objects.model import Change, Diff, Outcome
 from sidecar.support.cache import Cache
-from sidecar.trail.bodies import head_of, listed_items, object_name
+from sidecar.trail.bodies import head_of, listed_items, object_name, uid_of
 from sidecar.trail.entry import JOINED, Entry
 from sidecar.trail.index import Query
-
-EventTest = Callable[[Entry], object]
 
 _QUOTED_KEY: Final = re.compile(r"""\[["']([^\]]*)["']\]""")
 _LIST_ITEM: Final = re.compile(r"\[[^\]]*\]")
@@ -51,9 +48,13 @@ class Filters:
     def exact_names(self) -> Sequence[str]:
         return _exact(self.name)
 
+    @property
+    def is_by_name_alone(self) -> bool:
+        return bool(self.name and not self.resource)
+
     def query(self) -> Query:
         """Matches every event that decides which events pass."""
-        if self.name and not self.resource:  # see `is_unrelated_collection`
+        if self.is_by_name_alone:  # see `is_unrelated_collection`
             return Query(names=self.exact_names)
         return Query(
             since=self.since, until=self.until, audit_ids=_exact(self.audit_id), names=self.exact_names
@@ -78,33 +79,39 @@ def _exact(patterns: Sequence[str]) -> Sequence[str]:
     return () if any("*" in pattern for pattern in patterns) else patterns
 
 
+class _Patterns:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._fullmatch = re.compile("|".join(map(_regex, patterns)), re.DOTALL).fullmatch
+
+    def match(self, *texts: str) -> bool:
+        """Whether any pattern matches any of the texts."""
+        return any(self._fullmatch(text) for text in texts)
+
+
 class Selection:
     """Tests events against filters."""
 
     def __init__(self, filters: Filters) -> None:
-        self._is_name = _any_of(filters.name) if filters.name else None
-        self._is_resource = _any_of([each.partition("/")[0] for each in filters.resource])
-        self._has_resource = bool(filters.resource)
-        self._is_namespace = _any_of(filters.namespace) if filters.namespace else None
-        self._is_by_name_alone = bool(filters.name and not filters.resource)
+        self._filters = filters
+        self._users, self._groups = _Patterns(filters.user), _Patterns(filters.group)
+        self._uids = _Patterns(filters.uid)
+        self._verbs = _Patterns([verb.lower() for verb in filters.verb])
+        self._resources = _Patterns(filters.resource)
+        self._main_resources = _Patterns([each.partition("/")[0] for each in filters.resource])
+        self._namespaces, self._names = _Patterns(filters.namespace), _Patterns(filters.name)
+        self._audit_ids, self._statuses = _Patterns(filters.audit_id), _Patterns(filters.status)
+        self._is_inside = Cache(partial(_is_inside, filters.source_ip)).get
         self._fields = [_QUOTED_KEY.sub(r".\1", each).removeprefix(".") for each in filters.changed]
-        self._is_field = _any_of([field + end for field in self._fields for end in ("", ".*", "[*")])
+        self._paths = _Patterns([field + end for field in self._fields for end in ("", ".*", "[*")])
         self._collections: set[str] = set()  # in which an object has one of the names
-        self._stages = frozenset(Stage) if filters.all_stages else FINAL_STAGES
-        self._tests: list[EventTest] = [self._has_name] if filters.name else []
-        self._tests += _request_tests(filters)
-        self._caller_tests = _caller_tests(filters)
         self._has_unjoined = False  # among the events that pass, or would for another caller
 
     def passes(self, entry: Entry) -> bool:
-        for test in self._tests:
-            if not test(entry):
-                return False
-        if entry.stage not in self._stages and not _is_shown_start(entry):
+        if not self._has_request(entry):
             return False
         if not self._has_unjoined and entry.object_ref and entry.event_id and not entry.impersonated_user:
             self._has_unjoined = entry.annotations.get(JOIN) != JOINED
-        return not self._caller_tests or all(test(entry) for test in self._caller_tests)
+        return self._has_caller(entry)
 
     def remarks(self) -> Iterator[str]:
         if self._has_unjoined:
@@ -115,14 +122,15 @@ class Selection:
 
     def may_affect_selected(self, entry: Entry) -> bool:
         """The filters that are safe before diffing: they never drop a write to a selected object."""
-        if self._has_resource and not any(
-            self._is_resource(each.partition("/")[0]) for each in _spellings(entry)
+        filters, ref = self._filters, entry.ref
+        if filters.resource and not self._main_resources.match(
+            *[each.partition("/")[0] for each in _spellings(entry)]
         ):
             return False
         # The create of a Namespace is in no namespace, unlike the later writes to it.
-        if self._is_namespace and entry.ref.namespace and not self._is_namespace(entry.ref.namespace):
+        if filters.namespace and ref.namespace and not self._namespaces.match(ref.namespace):
             return False
-        return not self._is_name or bool(self._has_name(entry))
+        return not filters.name or self._has_name(entry)
 
     def is_unrelated_collection(self, entry: Entry) -> bool:
         """Whether a deletecollection passed `--name` only because it does not name its objects.
@@ -130,7 +138,7 @@ class Selection:
         That is known once all the input is read: no object in its resource and namespace had the name.
         """
         return (
-            self._is_by_name_alone
+            self._filters.is_by_name_alone
             and listed_items(entry) is None
             and _collection(entry) not in self._collections
         )
@@ -149,84 +157,64 @@ class Selection:
         for change in changes:
             dotted = _QUOTED_KEY.sub(r".\1", change.path).removeprefix(".")
             for path in (dotted, _LIST_ITEM.sub("", dotted)):
-                if self._is_field(path) or any(
+                if self._paths.match(path) or any(
                     each.startswith((f"{path}.", f"{path}[")) for each in self._fields
                 ):
                     return True
         return False
 
-    def _has_name(self, entry: Entry) -> object:
-        assert self._is_name
+    def _has_request(self, entry: Entry) -> bool:
+        filters = self._filters
+        return (
+            (not filters.name or self._has_name(entry))
+            and (not filters.verb or self._verbs.match(entry.verb))
+            and (not filters.namespace or self._namespaces.match(entry.ref.namespace))
+            and (not filters.resource or self._resources.match(*_spellings(entry)))
+            and (not filters.audit_id or self._audit_ids.match(entry.audit_id))
+            and (not filters.status or self._statuses.match(str(entry.code)))
+            and (not filters.writes or entry.verb in WRITE_VERBS)
+            and (not filters.failed or entry.failed)
+            and (filters.since is None or entry.time >= filters.since)
+            and (filters.until is None or entry.time < filters.until)
+            and (filters.all_stages or entry.stage in FINAL_STAGES or _is_shown_start(entry))
+        )
+
+    def _has_caller(self, entry: Entry) -> bool:
+        """The filters whose result can change when an event is joined with kube-apiserver's."""
+        filters = self._filters
+        return (
+            (not filters.user or self._users.match(entry.user.username, entry.acting_user.username))
+            and (not filters.group or self._groups.match(*entry.user.groups, *entry.acting_user.groups))
+            and (not filters.uid or self._uids.match(*_uids(entry)))
+            and (not filters.source_ip or any(map(self._is_inside, entry.source_ips)))
+            and (not filters.impersonated or entry.impersonated_user is not None)
+        )
+
+    def _has_name(self, entry: Entry) -> bool:
         if entry.verb != "deletecollection":
-            if found := self._is_name(object_name(entry)):
+            if found := self._names.match(object_name(entry)):
                 self._collections.add(_collection(entry))
             return found
         if (items := listed_items(entry)) is not None:
-            return any(self._is_name(item.metadata.name or "") for item in items)
+            return self._names.match(*[item.metadata.name or "" for item in items])
         only = selected_name(parse_query(entry.request_uri.partition("?")[2]))
-        return not only or self._is_name(only)
+        return not only or self._names.match(only)
 
 
 def _collection(entry: Entry) -> str:
     return f"{entry.ref.api_group}/{entry.ref.resource}/{entry.ref.namespace}"
 
 
-def _caller_tests(filters: Filters) -> list[EventTest]:
-    """The tests whose result can change when an event is joined with kube-apiserver's."""
-    tests = _pattern_tests(
-        (filters.user, lambda entry: (entry.user.username, entry.acting_user.username)),
-        (filters.group, lambda entry: entry.user.groups + entry.acting_user.groups),
-        (filters.uid, _uids),
-    )
-    if filters.source_ip:
-        is_inside = Cache(partial(_is_inside, filters.source_ip)).get
-        tests.append(lambda entry: any(map(is_inside, entry.source_ips)))
-    if filters.impersonated:
-        tests.append(lambda entry: entry.impersonated_user)
-    return tests
-
-
-def _request_tests(filters: Filters) -> list[EventTest]:
-    tests = _pattern_tests(
-        ([verb.lower() for verb in filters.verb], lambda entry: (entry.verb,)),
-        (filters.namespace, lambda entry: (entry.ref.namespace,)),
-        (filters.resource, _spellings),
-        (filters.audit_id, lambda entry: (entry.audit_id,)),
-        (filters.status, lambda entry: (str(entry.code),)),
-    )
-    if filters.writes:
-        tests.append(lambda entry: entry.verb in WRITE_VERBS)
-    if filters.failed:
-        tests.append(lambda entry: entry.failed)
-    if since := filters.since:
-        tests.append(lambda entry: entry.time >= since)
-    if until := filters.until:
-        tests.append(lambda entry: entry.time < until)
-    return tests
-
-
 def _is_shown_start(entry: Entry) -> bool:
     return entry.stage is Stage.RESPONSE_STARTED and entry.annotations.get(OWN_EVENT) != "checkpoint"
 
 
-def _pattern_tests(*filters: tuple[Sequence[str], Callable[[Entry], Iterable[str]]]) -> list[EventTest]:
-    """Each filter has patterns, and the values of an event of which one must match."""
-    return [_has_any(patterns, values) for patterns, values in filters if patterns]
-
-
-def _has_any(patterns: Sequence[str], values: Callable[[Entry], Iterable[str]]) -> EventTest:
-    if not any("*" in pattern for pattern in patterns):
-        wanted = frozenset(patterns)
-        return lambda entry: not wanted.isdisjoint(values(entry))
-    matches = _any_of(patterns)
-    return lambda entry: any(map(matches, values(entry)))
-
-
-def _uids(entry: Entry) -> Iterable[str]:
+def _uids(entry: Entry) -> list[str]:
     heads = (
         listed_items(entry) or [] if entry.verb == "deletecollection" else [head_of(entry.response_object)]
     )
-    return filter(None, [entry.ref.uid, entry.user.uid, entry.acting_user.uid, *(head.uid for head in heads)])
+    uids = [entry.ref.uid, entry.user.uid, entry.acting_user.uid, *(uid_of(head) for head in heads)]
+    return [uid for uid in uids if uid]
 
 
 def _is_inside(networks: Sequence[IPv4Network | IPv6Network], text: str) -> bool:
@@ -245,10 +233,6 @@ def _spellings(entry: Entry) -> list[str]:
         return [entry.path]
     names = [ref.resource, f"{ref.resource}.{ref.api_group}"]
     return names + [f"{name}/{ref.subresource}" for name in names] if ref.subresource else names
-
-
-def _any_of(patterns: Sequence[str]) -> Callable[[str], object]:
-    return re.compile("|".join(map(_regex, patterns)), re.DOTALL).fullmatch
 
 
 def _regex(pattern: str) -> str:

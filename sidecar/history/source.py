@@ -7,8 +7,9 @@ from datetime import timedelta
 from functools import cached_property
 from itertools import chain
 from math import isfinite
+from operator import attrgetter
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import Any, Final
 
 from sidecar.history.chronology import Chronology
 from sidecar.history.gaps import GapFinder, Gaps
@@ -20,10 +21,9 @@ from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import Entry
 from sidecar.trail.index import Query
 from sidecar.trail.reader import Logs, reading
+from sidecar.trail.scratch import scratch_database
 from sidecar.trail.snapshot import DIGESTS
 from sidecar.trail.verdict import Gap, GapKind
-
-T = TypeVar("T")
 
 # How far apart two events can be that bear on each other: both records of a request, or concurrent writes.
 MARGIN: Final = timedelta(minutes=2)
@@ -49,25 +49,24 @@ class Source:
     def replay(
         self,
         queries: Sequence[Query],
-        is_wanted: Callable[[Entry], object],
-        keep: Callable[[list[Entry]], list[T]],
-        take: Callable[[Iterable[list[T]]], None],
+        is_wanted: Callable[[Entry], bool],
+        take: Callable[[Iterable[Any]], None],
+        keep: Callable[[Entry], str | bytes] = attrgetter("line"),
         follow: bool = False,
     ) -> None:
-        """Gives `take` what `keep` makes of the wanted events, in order of time and in batches.
+        """Gives `take` what `keep` makes of the wanted events, in order of time.
 
         With `follow`, that goes on for a live tail. Each wanted event must match one of the queries. Only if
         `is_indexed` may there be several.
         """
-        reveal = self._reveal
-        chronology = Chronology(
-            (lambda entries: keep([*map(reveal, entries)])) if reveal else keep, take, self._console
-        )
-        if self._logs.kube_apiserver_store:
-            entries = self._joined(queries)
-        else:
-            entries = self.read(queries, chronology.release if follow else None)
-        chronology.add_all(filter(is_wanted, entries))
+        with scratch_database() as database:
+            chronology = Chronology(keep, take, self._console, database)
+            if self._logs.kube_apiserver_store:
+                entries = self._joined(queries)
+            else:
+                entries = self.read(queries, chronology.release if follow else None)
+            wanted = filter(is_wanted, entries)
+            chronology.add_all(map(self._reveal, wanted) if self._reveal else wanted)
 
     @property
     def is_indexed(self) -> bool:
@@ -108,7 +107,7 @@ class Source:
 
     def read(self, queries: Sequence[Query], on_live: Callable[[], None] | None = None) -> Iterator[Entry]:
         """As they are stored: not sorted, joined or revealed."""
-        parts = (self._logs.one_after_another(query, on_live) for query in queries)
+        parts = [self._logs.one_after_another(query, on_live) for query in queries]
         return self._gap_finder.watching(chain.from_iterable(parts))
 
     def _joined(self, queries: Sequence[Query]) -> Iterator[Entry]:

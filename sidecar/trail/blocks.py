@@ -1,17 +1,18 @@
 """A closed file: blocks of whole lines, each a zstd frame, and then their index. `zstd -dc` reads it."""
 
 import io
+import zlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import IO, Final, NamedTuple
+from typing import IO, Any, Final, NamedTuple
 
 import zstandard
 
 from sidecar.trail.entry import Entry
 from sidecar.trail.folder import Folder, Range
-from sidecar.trail.index import FOOTER_BYTES, BadIndex, Index, IndexBuilder, Query, contents_span
+from sidecar.trail.index import FOOTER_BYTES, BadIndex, Index, IndexBuilder, Query, contents_range
 
 SUFFIX: Final = ".zst"
 ZSTD_MAGIC: Final = b"\x28\xb5\x2f\xfd"
@@ -21,6 +22,7 @@ _BLOCK_BYTES: Final = 128 * 1024
 _LEVEL: Final = 3
 # zstd unpacks a byte to at most 32 KiB, so this bounds the memory that a hostile file can take.
 _FEED_BYTES: Final = 2048
+_GZIP_WBITS: Final = 31
 
 
 class BlockWriter:
@@ -53,26 +55,28 @@ class BlockWriter:
 
 
 class BadFrame(ValueError):
-    """zstd data is damaged, or ends in the middle of a frame."""
+    """Compressed data is damaged, or ends in the middle of a frame."""
 
 
-def unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The content of any zstd frames, in pieces. Raises BadFrame."""
+def unpacked(chunks: Iterable[bytes], is_gzip: bool = False) -> Iterator[bytes]:
+    """The content of any zstd frames or gzip members, in pieces. Raises BadFrame."""
     decompressor = zstandard.ZstdDecompressor()
-    frame = None
+    frame: Any = None
     for chunk in chunks:
         for start in range(0, len(chunk), _FEED_BYTES):
             packed = chunk[start : start + _FEED_BYTES]
             while packed:
-                frame = frame or decompressor.decompressobj()
+                frame = frame or (
+                    zlib.decompressobj(_GZIP_WBITS) if is_gzip else decompressor.decompressobj()
+                )
                 try:
                     if piece := frame.decompress(packed):
                         yield piece
-                except zstandard.ZstdError as error:
+                except (zstandard.ZstdError, zlib.error) as error:
                     raise BadFrame(str(error)) from None
                 packed, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame:
-        raise BadFrame("it ends in the middle of a zstd frame")
+        raise BadFrame(f"it ends in the middle of a {'gzip member' if is_gzip else 'zstd frame'}")
 
 
 class Excerpt(NamedTuple):
@@ -99,14 +103,12 @@ def find_excerpts(folder: Folder, sizes: Mapping[str, int], query: Query) -> dic
     indexes = read_indexes(folder, sizes)
     relevant = {name: index for name, index in indexes.items() if any(map(query.overlaps, index.blocks))}
     keys = query.keys()
-    buckets = folder.read_many(
-        Range(name, *index.bucket_span(key)) for name, index in relevant.items() for key in keys
-    )
+    buckets = folder.read_many(index.bucket_range(key) for index in relevant.values() for key in keys)
     found: dict[str, list[Excerpt]] = {name: [] for name in indexes.keys() - relevant.keys()}
     for name, index in relevant.items():
         own_buckets = {key: next(buckets) for key in keys}
         with suppress(BadIndex):
-            found[name] = list(_excerpts(name, index, query, own_buckets))
+            found[name] = list(_excerpts(index, query, own_buckets))
     return found
 
 
@@ -116,20 +118,18 @@ def read_indexes(folder: Folder, sizes: Mapping[str, int]) -> dict[str, Index]:
     ends, indexes = [], {}
     for name, footer in zip(names, footers, strict=True):
         with suppress(BadIndex):
-            ends.append(Range(name, *contents_span(footer, sizes[name])))
+            ends.append(contents_range(name, footer, sizes[name]))
     for end, data in zip(ends, folder.read_many(ends), strict=True):
         with suppress(BadIndex):
-            indexes[end.name] = Index(data, sizes[end.name])
+            indexes[end.name] = Index(end.name, data, sizes[end.name])
     return indexes
 
 
-def _excerpts(name: str, index: Index, query: Query, buckets: Mapping[str, bytes]) -> Iterator[Excerpt]:
+def _excerpts(index: Index, query: Query, buckets: Mapping[str, bytes]) -> Iterator[Excerpt]:
     wanted: dict[int, list[int]] = defaultdict(list)
     for line in sorted({line for key, bucket in buckets.items() for line in index.lines_with(key, bucket)}):
         place = bisect_right(index.first_lines, line) - 1
         wanted[place].append(line - index.first_lines[place])
     for place in wanted if buckets else range(len(index.blocks)):
-        block = index.blocks[place]
-        if query.overlaps(block):
-            packed = Range(name, index.block_starts[place], block.packed_bytes)
-            yield Excerpt(packed, index.first_lines[place] + 1, wanted.get(place))
+        if query.overlaps(index.blocks[place]):
+            yield Excerpt(index.block_range(place), index.first_lines[place] + 1, wanted.get(place))

@@ -4,14 +4,15 @@ from enum import StrEnum
 from typing import Any, Final
 
 import msgspec
-from msgspec import Raw, Struct
 
 from sidecar.audit.annotations import BODY_OMITTED
-from sidecar.audit.event import NO_OBJECT
 from sidecar.audit.request_info import WRITE_VERBS, asks_for_dry_run
 from sidecar.trail.entry import Entry
+from sidecar.trail.model import BodyHead
 
 JsonObject = dict[str, Any]
+# Raw or bytes. msgspec declares Raw a kind of bytes, so compiled code would take that union for bytes.
+_Body = Any
 
 # These reach a container or another server, which knows nothing of dry runs.
 CONNECTING_SUBRESOURCES: Final = frozenset({"attach", "exec", "portforward", "proxy"})
@@ -25,59 +26,34 @@ class DryRun(StrEnum):
     UNSURE = "dry run, unless its unrecorded body said otherwise"
 
 
-class ObjectMeta(Struct, rename="camel", frozen=True, gc=False):
-    name: str | None = None
-    uid: str | None = None
-    resource_version: str | None = None
-    generation: int | None = None
-    creation_timestamp: str | None = None
-    deletion_timestamp: str | None = None
-    deletion_grace_period_seconds: float | None = None
-    finalizers: list[str] | None = None
-
-
-class BodyHead(Struct, frozen=True, gc=False):
-    """The parts of a body that identify it. They cost far less to decode than the whole."""
-
-    kind: str = ""
-    metadata: ObjectMeta = ObjectMeta()
-    details: Raw = NO_OBJECT
-    spec: Raw = NO_OBJECT
-    items: Raw = NO_OBJECT
-
-    @property
-    def is_object(self) -> bool:
-        return self is not _NO_HEAD and self.kind not in _STAND_INS
-
-    @property
-    def uid(self) -> str:
-        """The object's, which a Status gives in its details."""
-        if self.kind == "Status":
-            return str(object_in(self.details).get("uid") or "")
-        return self.metadata.uid or ""
-
-    @property
-    def version(self) -> str:
-        return self.metadata.resource_version or ""
-
-    @property
-    def delays_deletion(self) -> bool:
-        if self.kind == "Namespace" and object_in(self.spec).get("finalizers"):
-            return True
-        return bool(self.metadata.finalizers or self.metadata.deletion_grace_period_seconds)
-
-
 _NO_HEAD: Final = BodyHead()
 _decode_head: Final = msgspec.json.Decoder(BodyHead).decode
 _decode_heads: Final = msgspec.json.Decoder(list[BodyHead] | None).decode
 _decode_value: Final = msgspec.json.Decoder().decode
 
 
-def head_of(body: Raw | bytes) -> BodyHead:
+def head_of(body: _Body) -> BodyHead:
     try:
         return _decode_head(body) if body else _NO_HEAD
     except (ValueError, RecursionError):
         return _NO_HEAD
+
+
+def is_object(head: BodyHead) -> bool:
+    return head is not _NO_HEAD and head.kind not in _STAND_INS
+
+
+def uid_of(head: BodyHead) -> str:
+    """The object's, which a Status gives in its details."""
+    if head.kind == "Status":
+        return str(object_in(head.details).get("uid") or "")
+    return head.metadata.uid or ""
+
+
+def delays_deletion(head: BodyHead) -> bool:
+    if head.kind == "Namespace" and object_in(head.spec).get("finalizers"):
+        return True
+    return bool(head.metadata.finalizers or head.metadata.deletion_grace_period_seconds)
 
 
 def listed_items(entry: Entry) -> list[BodyHead] | None:
@@ -109,14 +85,14 @@ def dry_run(entry: Entry) -> DryRun:
     return DryRun.UNSURE if deletes and not is_body_known else DryRun.YES
 
 
-def value_in(body: Raw | bytes) -> Any:
+def value_in(body: _Body) -> Any:
     try:
         return _decode_value(body) if body else None
     except (ValueError, RecursionError):  # a number such as 1e999, or too many levels
         return None
 
 
-def object_in(body: Raw | bytes) -> JsonObject:
+def object_in(body: _Body) -> JsonObject:
     return as_object(value_in(body))
 
 

@@ -47,10 +47,6 @@ class Console:
         """Writes a line. Whatever `text` quotes from an event must have been through `printable`."""
         self._write(f"{text}\n".encode())
 
-    def print_lines(self, lines: list[str]) -> None:
-        # Joined as text, one character beyond ASCII would make all of them slow to encode.
-        self._write(b"\n".join(map(str.encode, [*lines, ""])))
-
     def print_json(self, line: bytes) -> None:
         """Writes lines of JSON, with escapes for the characters that a terminal would act on."""
         if not line.isascii() or b"\x7f" in line:

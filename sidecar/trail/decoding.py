@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Final
 
 import msgspec
@@ -42,57 +43,63 @@ def decode_stored(line: bytes) -> Entry:
         return decode_event(line)
 
 
-def decode_log(
-    pieces: Iterable[bytes], report: Callable[[Damage], None], salvage: bool = False
-) -> Iterator[Entry]:
-    """`pieces` are lines with their newlines, except that a long line may come in several.
+def decode_log(pieces: Iterable[bytes], report: Callable[[Damage], None]) -> Iterator[Entry]:
+    decoder = LogDecoder(report)
+    return chain(decoder.decode(pieces), decoder.finish())
+
+
+def _plain_entry(line: bytes) -> Entry | None:
+    """A shortcut for the common lines. The rest of the decoder would find the same event, only slowly."""
+    if line[0] != 0x7B and (prefix := _SHORT_PREFIX.match(line)):
+        line = line[prefix.end() :]
+    try:
+        return exact_entry(line) if line[0] == 0x7B else None
+    except (ValueError, RecursionError):
+        return None
+
+
+class LogDecoder:
+    """Takes the layers off a line: NULs, a container runtime's framing, a prefix, and envelopes.
 
     An event that is cut short is reported. With `salvage`, what survives of it is also given as an entry.
     """
-    decoder = _LineDecoder(report, salvage)
-    splitter = decoder.splitter
-    line_number, line_ended = 0, True
-    for piece in pieces:
-        starts_line, line_ended = line_ended, piece[-1] == 0x0A
-        line_number += starts_line
-        if starts_line and splitter.depth:
-            if splitter.defer(piece):
-                continue
-        elif starts_line:
-            # A shortcut for the common lines. The decoder would find the same event, only slowly.
-            try:
-                entry = exact_entry(piece if piece[0] == 0x7B else _after_short_prefix(piece))
-            except (ValueError, RecursionError):
-                pass
-            else:
-                entry.line_number = line_number
-                decoder.in_message, decoder.last_entry = False, entry
-                yield entry
-                continue
-        yield from decoder.feed(piece, line_number, starts_line)
-    yield from decoder.finish()
 
-
-def _after_short_prefix(line: bytes) -> bytes:
-    prefix = _SHORT_PREFIX.match(line)
-    return line[prefix.end() :] if prefix else b""
-
-
-class _LineDecoder:
-    """Takes the layers off a line: NULs, a container runtime's framing, a prefix, and envelopes."""
-
-    def __init__(self, report: Callable[[Damage], None], salvage: bool) -> None:
-        self.splitter = Splitter()
-        self.in_message = False  # the last line was a program's own, and a stack trace may follow
+    def __init__(
+        self, report: Callable[[Damage], None], salvage: bool = False, source: str = "", first_line: int = 1
+    ) -> None:
+        self.source = source
         self.last_entry: Entry | None = None
         self._report = report
         self._salvage = salvage
+        self._line_number = first_line - 1
+        self._splitter = Splitter()
         self._joiner = PartJoiner()
+        self._line_ended = True
+        self._in_message = False  # the last line was a program's own, and a stack trace may follow
         self._after_damage = False  # indented lines may then be the inside of an event
         self._skipping_line = False
         self._after_nul = False
 
-    def feed(self, piece: bytes, line_number: int, starts_line: bool) -> Iterator[Entry]:
+    def decode(self, pieces: Iterable[bytes]) -> Iterator[Entry]:
+        """`pieces` are the next lines with their newlines, except that a long line may come in several."""
+        for piece in pieces:
+            starts_line, self._line_ended = self._line_ended, piece[-1] == 0x0A
+            self._line_number += starts_line
+            if starts_line and self._splitter.depth:
+                if self._splitter.defer(piece):
+                    continue
+            elif starts_line and (entry := _plain_entry(piece)):
+                self._in_message = False
+                yield self._placed(entry, self._line_number)
+                continue
+            yield from self._feed(piece, self._line_number, starts_line)
+
+    def finish(self) -> Iterator[Entry]:
+        for line_number, text in self._joiner.finish():
+            yield from self._read_line(text, line_number, from_container=True)
+        yield from self._decode(self._splitter.finish())
+
+    def _feed(self, piece: bytes, line_number: int, starts_line: bool) -> Iterator[Entry]:
         for index, text in enumerate(_NULS.split(piece) if 0 in piece else [piece]):
             self._after_nul |= index > 0
             if not text:
@@ -103,11 +110,6 @@ class _LineDecoder:
             elif not self._skipping_line:
                 yield from self._split(text, line_number)
 
-    def finish(self) -> Iterator[Entry]:
-        for line_number, text in self._joiner.finish():
-            yield from self._read_line(text, line_number, from_container=True)
-        yield from self._decode(self.splitter.finish())
-
     def _start_line(self, line: bytes, line_number: int) -> Iterator[Entry]:
         if (joined := self._joiner.add(line, line_number)) is None:
             yield from self._read_line(line, line_number, from_container=line.startswith(b"[pod/"))
@@ -116,18 +118,18 @@ class _LineDecoder:
 
     def _read_line(self, line: bytes, line_number: int, from_container: bool) -> Iterator[Entry]:
         self._skipping_line = True
-        if _REMARK.match(line) or (self.in_message and _QUOTED_JSON.match(line)):
+        if _REMARK.match(line) or (self._in_message and _QUOTED_JSON.match(line)):
             return
         if (text := without_prefix(line)) is None:
-            self.in_message = True
+            self._in_message = True
             return
-        if self.splitter.holds_text and _starts_record(text):
-            yield from self._decode(self.splitter.interrupt())
-        if not self.splitter.depth:
-            if not self.splitter.open_envelopes and self._is_noise(text, from_container):
+        if self._splitter.holds_text and _starts_record(text):
+            yield from self._decode(self._splitter.interrupt())
+        if not self._splitter.depth:
+            if not self._splitter.open_envelopes and self._is_noise(text, from_container):
                 return
-            self.in_message = self._after_damage = False
-            if not self.splitter.open_envelopes and text.endswith(b"\n") and not text[:1].isspace():
+            self._in_message = self._after_damage = False
+            if not self._splitter.open_envelopes and text.endswith(b"\n") and not text[:1].isspace():
                 try:
                     found = find_events(text)  # the splitter would agree, ten times as slowly
                 except ValueError:
@@ -143,12 +145,12 @@ class _LineDecoder:
         """Whether a line between documents is blank, a program's output, or damage that was reported."""
         if _starts_record(text):
             return False
-        if (self.in_message or from_container) and text.strip() != b"[" and not mentions_event(text):
+        if (self._in_message or from_container) and text.strip() != b"[" and not mentions_event(text):
             return True
         return text.isspace() or (self._after_damage and text.startswith((b" ", b"\t", b"}", b"]")))
 
     def _split(self, text: bytes, line_number: int) -> Iterator[Entry]:
-        found = self.splitter.feed(text, line_number)
+        found = self._splitter.feed(text, line_number)
         if found and isinstance(found[-1], Damage):
             self._after_damage = self._skipping_line = True
         return self._decode(found)
@@ -172,8 +174,11 @@ class _LineDecoder:
             if isinstance(each, str):
                 self._report(Damage(document.line_number, each))
             elif entry := each if isinstance(each, Entry) else self._salvaged(each):
-                entry.line_number, self.last_entry = document.line_number, entry
-                yield entry
+                yield self._placed(entry, document.line_number)
+
+    def _placed(self, entry: Entry, line_number: int) -> Entry:
+        entry.source, entry.line_number, self.last_entry = self.source, line_number, entry
+        return entry
 
     def _salvaged(self, remains: Remains) -> Entry | None:
         if not self._salvage:

@@ -23,6 +23,8 @@ STAGE_ORDER: Final = {
     Stage.PANIC: 2,
 }
 
+LONGEST_RESOURCE: Final = 512  # to count by, since callers choose the paths that stand for a resource
+
 _NO_REF: Final = ObjectRef()
 _NO_TIME: Final = datetime.min.replace(tzinfo=UTC)
 
@@ -88,6 +90,11 @@ class Entry(Event, kw_only=True):
         return code in (406, 499) or code >= 500 or (not code and DAMAGED in self.annotations)
 
     @property
+    def is_refused(self) -> bool:
+        """Whether it failed, and certainly changed nothing."""
+        return self.failed and not self.is_outcome_unknown
+
+    @property
     def ref(self) -> ObjectRef:
         """The objectRef, which is empty if the request is not for a resource."""
         return self.object_ref or _NO_REF
@@ -110,12 +117,8 @@ def qualified(resource: str, api_group: str) -> str:
     return f"{resource}.{api_group}" if api_group else resource
 
 
-_decode_members: Final = msgspec.json.Decoder(dict[str, Raw]).decode
-
-
-def members_of(text: bytes | Raw) -> dict[str, Raw]:
-    """The members of a JSON object, each exactly as it was written."""
-    return _decode_members(text)
+# The members of a JSON object, each exactly as it was written.
+members_of: Final = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def encode_members(members: dict[str, Any]) -> bytes:

@@ -18,13 +18,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
-from typing import Final, NamedTuple
+from typing import Final
 
 import msgspec
 
 from sidecar.audit.annotations import OWN_EVENT
 from sidecar.trail.bodies import listed_items, object_name
 from sidecar.trail.entry import Entry
+from sidecar.trail.folder import Range
 from sidecar.trail.formats.event import exact_entry
 from sidecar.trail.index_model import Block, Bucket, Contents
 
@@ -72,11 +73,6 @@ class BadIndex(ValueError):
     """The file has no index, or one that is damaged or of a later version."""
 
 
-class Span(NamedTuple):
-    start: int
-    length: int
-
-
 class IndexBuilder:
     def __init__(self) -> None:
         self._blocks: list[Block] = []
@@ -115,27 +111,28 @@ class IndexBuilder:
         return _FRAME_HEAD.pack(_SKIPPABLE_MAGIC, len(payload)) + payload
 
 
-def contents_span(footer: bytes, file_bytes: int) -> Span:
+def contents_range(name: str, footer: bytes, file_bytes: int) -> Range:
     """Where the contents and the footer are, which together make an Index."""
     if len(footer) != FOOTER_BYTES or not footer.endswith(_VERSION):
         raise BadIndex
     length = _FOOTER.unpack(footer)[0] + FOOTER_BYTES
     if length > file_bytes:
         raise BadIndex
-    return Span(file_bytes - length, length)
+    return Range(name, file_bytes - length, length)
 
 
 class Index:
-    def __init__(self, end_of_file: bytes, file_bytes: int) -> None:
+    def __init__(self, name: str, end_of_file: bytes, file_bytes: int) -> None:
+        self._name = name
         packed, footer = end_of_file[:-FOOTER_BYTES], end_of_file[-FOOTER_BYTES:]
         try:
             contents = msgspec.msgpack.decode(packed, type=Contents)
         except msgspec.DecodeError:
             raise BadIndex from None
         self.blocks, self._buckets = contents.blocks, contents.buckets
-        self.block_starts = [0, *accumulate(block.packed_bytes for block in self.blocks)]
+        self._block_starts = [0, *accumulate(block.packed_bytes for block in self.blocks)]
         self.first_lines = [0, *accumulate(block.lines for block in self.blocks)]
-        first_bucket = self.block_starts[-1] + _FRAME_HEAD.size
+        first_bucket = self._block_starts[-1] + _FRAME_HEAD.size
         self._bucket_starts = list(
             accumulate((bucket.packed_bytes for bucket in self._buckets), initial=first_bucket)
         )
@@ -145,12 +142,15 @@ class Index:
         if not all(_is_a_time(block.earliest) and _is_a_time(block.latest) for block in self.blocks):
             raise BadIndex
 
-    def bucket_span(self, key: str) -> Span:
+    def block_range(self, place: int) -> Range:
+        return Range(self._name, self._block_starts[place], self.blocks[place].packed_bytes)
+
+    def bucket_range(self, key: str) -> Range:
         place = _hash(key) % len(self._buckets)
-        return Span(self._bucket_starts[place], self._buckets[place].packed_bytes)
+        return Range(self._name, self._bucket_starts[place], self._buckets[place].packed_bytes)
 
     def lines_with(self, key: str, bucket: bytes) -> Iterator[int]:
-        """The numbers, from 0, of the lines that may have the key. `bucket` is its `bucket_span`."""
+        """The numbers, from 0, of the lines that may have the key. `bucket` is its `bucket_range`."""
         hashed, line_bits = _hash(key), self.first_lines[-1].bit_length()
         if len(bucket) % 4 or zlib.crc32(bucket) != self._buckets[hashed % len(self._buckets)].crc:
             raise BadIndex

@@ -8,15 +8,17 @@ from msgspec import Raw
 from sidecar.audit.annotations import CONVERTED_FROM, FRONT_CODE, JOIN
 from sidecar.trail.bodies import object_in
 from sidecar.trail.entry import AMBIGUOUS, JOINED, encode_members, members_of
+from sidecar.trail.model import FrontMembers
 
 _KNOWN_ONLY_IN_FRONT: Final = ("user", "impersonatedUser", "authenticationMetadata", "sourceIPs")
 
+_decode_front: Final[Any] = msgspec.json.Decoder(FrontMembers).decode
 _decode_annotations: Final = msgspec.json.Decoder(dict[str, str]).decode
 
 
 def merged(front_line: bytes, sidecar_line: bytes) -> bytes:
     """The sidecar's event, with the caller and the annotations from kube-apiserver's."""
-    front, sidecar = members_of(front_line), members_of(sidecar_line)
+    front, sidecar = _decode_front(front_line), members_of(sidecar_line)
     annotations = _annotations(front) | _annotations(sidecar) | {JOIN: JOINED}
     if CONVERTED_FROM in annotations:
         # A converted event names only the caller. If the server saw somebody else, that was an impersonation.
@@ -40,8 +42,8 @@ def marked_ambiguous(line: bytes) -> bytes:
 
 
 def _annotations(event: dict[str, Raw]) -> dict[str, str]:
-    return _decode_annotations(event.get("annotations", b"{}"))
+    return _decode_annotations(event["annotations"]) if "annotations" in event else {}
 
 
 def _member(event: dict[str, Raw], field: str, key: str) -> Any:
-    return object_in(event.get(field, b"")).get(key)
+    return object_in(event.get(field)).get(key)

@@ -15,12 +15,12 @@ from typing import Final
 from urllib.parse import unquote
 
 import msgspec
-from msgspec import Struct
 
 from sidecar.audit.annotations import CONVERTED_FROM
 from sidecar.audit.request_info import WRITE_VERBS
 from sidecar.trail.bodies import dry_run
 from sidecar.trail.entry import STAGE_ORDER, Entry
+from sidecar.trail.model import JoinRow
 
 # Look-alikes that follow each other with no pause are decided together, and so must fit in memory.
 MOST_LOOK_ALIKES = 10_000
@@ -31,35 +31,19 @@ _COPIES_TOGETHER: Final = attrgetter("at_sidecar", "stage", "identity", "shortne
 _encode: Final = msgspec.json.Encoder().encode
 
 
-class JoinRow(Struct, array_like=True, gc=False):
-    """What pairing needs of one event."""
-
-    received: float
-    at_sidecar: bool
-    stage: int
-    identity: bytes
-    shortness: int  # of two deliveries the longer comes first, since the other may have been truncated
-    number: int  # by which the caller finds the event again
-    time: float
-    code: int
-    acting_as: str | None
-    caller: int
-    is_read: bool
-    forbidden: bool
-
-
-class LoggedRequest(Struct, gc=False):
+class LoggedRequest:
     """What one server logged about one request. Times are in seconds."""
 
-    at_sidecar: bool
-    received: float
-    events: dict[int, JoinRow] = {}  # by stage
-    answered: float = 0
-    code: int = 0
-    acting_as: str | None = ""  # the user and whether it is a dry run; None if the log cannot say
-    caller: int = 0  # a hash of who really sent it, and from where
-    is_read: bool = False
-    forbidden: bool = False  # by this server's authorizer
+    def __init__(self, first: JoinRow) -> None:
+        self.at_sidecar, self.received = first.at_sidecar, first.received
+        self.answered, self.code = max(first.time, first.received), first.code
+        self.events = {first.stage: first}
+        self.last = first  # only the later events know of impersonation
+
+    def add(self, row: JoinRow) -> None:
+        if not self.code:
+            self.answered, self.code = max(row.time, row.received), row.code
+        self.events[row.stage] = self.last = row
 
 
 class Unmatched(Enum):
@@ -132,12 +116,7 @@ def pair_rows(look_alikes: Iterable[JoinRow], skew: float) -> Iterator[tuple[Joi
         if _is_plain_pair(outer, inner, skew):
             yield inner, outer
             return
-    rows = (
-        row
-        for _, ties in groupby(chain(first, rest), _RECEIVED)
-        for row in sorted(ties, key=_COPIES_TOGETHER)
-    )
-    for request, other in _pair_requests(_requests(rows), skew):
+    for request, other in _pair_requests(_requests(chain(first, rest)), skew):
         partners = {} if isinstance(other, Unmatched) else other.events
         unmatched = other if isinstance(other, Unmatched) else Unmatched.NO_PARTNER
         for stage, row in request.events.items():
@@ -157,25 +136,18 @@ def _is_plain_pair(outer: JoinRow, inner: JoinRow, skew: float) -> bool:
 
 
 def _requests(rows: Iterable[JoinRow]) -> Iterator[LoggedRequest]:
-    """A request's events share their time of receipt. Only the later ones know of impersonation."""
-    request, last = None, None
-    for row in rows:
-        if (row.received, row.stage, row.identity) == last:
-            continue  # delivered again
-        last = row.received, row.stage, row.identity
-        if request and (
-            (request.received, request.at_sidecar) != (row.received, row.at_sidecar)
-            or row.stage in request.events
-        ):
-            yield request
-            request = None
-        request = request or LoggedRequest(row.at_sidecar, row.received)
-        if not request.code:
-            request.answered, request.code = max(row.time, row.received), row.code
-        request.events[row.stage] = row
-        request.acting_as, request.caller = row.acting_as, row.caller
-        request.is_read, request.forbidden = row.is_read, row.forbidden
-    if request:
+    """A request's events share their time of receipt."""
+    for _, ties in groupby(rows, _RECEIVED):
+        first, *others = sorted(ties, key=_COPIES_TOGETHER)
+        request = LoggedRequest(first)
+        for row in others:
+            if (row.stage, row.identity) == (request.last.stage, request.last.identity):
+                continue  # delivered again
+            if row.at_sidecar == request.at_sidecar and row.stage not in request.events:
+                request.add(row)
+            else:
+                yield request
+                request = LoggedRequest(row)
         yield request
 
 
@@ -197,9 +169,9 @@ def _pair_requests(requests: Iterable[LoggedRequest], skew: float) -> Iterator[P
 
 def _pair_run(run: list[LoggedRequest], skew: float) -> Iterator[Pairing]:
     by_user: defaultdict[str | None, list[list[LoggedRequest]]] = defaultdict(lambda: [[], []])
-    are_users_known = all(request.acting_as is not None for request in run)
+    are_users_known = all(request.last.acting_as is not None for request in run)
     for request in run:
-        by_user[request.acting_as if are_users_known else None][request.at_sidecar].append(request)
+        by_user[request.last.acting_as if are_users_known else None][request.at_sidecar].append(request)
     for outer, inner in by_user.values():
         codes = {request.code for request in inner}
         forwarded = []
@@ -217,7 +189,7 @@ def _may_be_forwarded(outer: LoggedRequest, inner_codes: set[int], strictly: boo
     The statuses can differ: when a client hangs up or times out, kube-apiserver makes up a 5xx. That is not
     allowed for `strictly`, which is used when kube-apiserver has more requests than the sidecar.
     """
-    if outer.forbidden:
+    if outer.last.forbidden:
         return False
     if outer.code in inner_codes or not outer.code or 0 in inner_codes:
         return True
@@ -227,13 +199,13 @@ def _may_be_forwarded(outer: LoggedRequest, inner_codes: set[int], strictly: boo
 
 def _pair_one_user(outer: list[LoggedRequest], inner: list[LoggedRequest], skew: float) -> Iterator[Pairing]:
     if not outer or not inner:
-        yield from ((request, Unmatched.NO_PARTNER) for request in chain(outer, inner))
+        yield from [(request, Unmatched.NO_PARTNER) for request in outer + inner]
         return
     if len(outer) == 1 and len(inner) > 1 and _is_retry(outer[0], inner):
         yield from _all_ambiguous(inner[:-1])
         inner = inner[-1:]
     # With one caller and one user, a mix-up among concurrent requests changes nobody's name.
-    callers, users = {request.caller for request in outer}, {request.acting_as for request in inner}
+    callers, users = {each.last.caller for each in outer}, {each.last.acting_as for each in inner}
     if len(outer) == len(inner) and len(callers) == len(users) == 1:
         if Counter(map(_CODE, outer)) == Counter(map(_CODE, inner)):
             outer, inner = sorted(outer, key=_CODE), sorted(inner, key=_CODE)
@@ -247,8 +219,8 @@ def _pair_one_user(outer: list[LoggedRequest], inner: list[LoggedRequest], skew:
 def _is_retry(outer: LoggedRequest, inner: list[LoggedRequest]) -> bool:
     """Whether `inner` are attempts at one read, which Go sends again when its connection breaks."""
     nearest = min(inner, key=lambda attempt: abs(attempt.answered - outer.answered))
-    return outer.is_read and nearest is inner[-1] and nearest.code == outer.code
+    return outer.last.is_read and nearest is inner[-1] and nearest.code == outer.code
 
 
-def _all_ambiguous(requests: list[LoggedRequest]) -> Iterator[Pairing]:
-    return ((request, Unmatched.AMBIGUOUS) for request in requests)
+def _all_ambiguous(requests: list[LoggedRequest]) -> list[Pairing]:
+    return [(request, Unmatched.AMBIGUOUS) for request in requests]

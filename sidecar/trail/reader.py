@@ -1,23 +1,21 @@
 """The logs that a command was given: files, folders, standard input, or a collector's store."""
 
-import gzip
 import heapq
 import io
 import sys
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Final
+from typing import Final
 
 from sidecar.support.errors import ConfigError
 from sidecar.trail.blocks import ZSTD_MAGIC, BadFrame, Excerpt, find_excerpts, unpacked
 from sidecar.trail.console import Console
-from sidecar.trail.decoding import decode_log
+from sidecar.trail.decoding import LogDecoder
 from sidecar.trail.entry import Entry
 from sidecar.trail.files import STDIN, InputFile, describe_foreign, find_files, kube_apiserver_store_beside
 from sidecar.trail.folder import Folder
@@ -34,6 +32,10 @@ _PIECE_BYTES: Final = 8 * 1024 * 1024
 _MOST_REPORTS: Final = 20  # for one file, so that the wrong file does not bury the output
 _GZIP_MAGIC: Final = b"\x1f\x8b"
 _GONE: Final = "the collector deleted this file while it was being read; ask again"
+
+# The entries of one chunk after another. Each must be used up before the next is asked for.
+_Portions = Iterator[Iterator[Entry]]
+_flat: Final = chain.from_iterable
 
 
 class Logs:
@@ -73,40 +75,37 @@ class Logs:
         detector = TailDetector(on_live) if on_live else None
         parts = [self._read_store(store, query) for store in self.stores]
         parts += [self._read(file) for file in self._files if not (detector and file.is_pipe)]
-        pipes = [self._read(file, detector) for file in self._files if detector and file.is_pipe]
-        return chain(*parts, pipes[0] if len(pipes) == 1 else heapq.merge(*pipes, key=attrgetter("time")))
+        pipes = [_flat(self._read(file, detector)) for file in self._files if detector and file.is_pipe]
+        return chain(*map(_flat, parts), heapq.merge(*pipes, key=attrgetter("time")))
 
     def of_kube_apiserver(self, query: Query = EVERYTHING) -> Iterator[Entry]:
         """kube-apiserver's events, if the collector keeps them in a folder of their own."""
-        if self.kube_apiserver_store:
-            yield from self._read_store(self.kube_apiserver_store, query)
+        return _flat(self._read_store(self.kube_apiserver_store, query) if self.kube_apiserver_store else ())
 
     @property
     def exit_status(self) -> int:
         return 1 if self.damaged else 0
 
-    def _read(self, file: InputFile, detector: TailDetector | None = None) -> Iterator[Entry]:
-        entry: Entry | None = None
-
+    def _read(self, file: InputFile, detector: TailDetector | None = None) -> _Portions:
         def read_chunk() -> bytes:
             self._console.flush()  # the read may block
             return raw.read(_READ_BYTES) or b""
 
         def watch_chunk(detector: TailDetector) -> bytes:
-            if entry:
-                detector.saw_event(age_seconds=time.time() - entry.time.timestamp())
+            if decoder.last_entry:
+                detector.saw_event(age_seconds=time.time() - decoder.last_entry.time.timestamp())
             started = time.monotonic()
             detector.before_read(raw.fileno())
             chunk = read_chunk()
             detector.saw_bytes(len(chunk), waited_seconds=time.monotonic() - started)
             return chunk
 
+        decoder = self._decoder(file.label)
         with reading(file.label), file.open() as raw:
             chunks = iter(partial(watch_chunk, detector) if detector else read_chunk, b"")
-            for entry in self._decode(file.label, chunks, file.is_named):
-                yield entry
+            yield from self._decode(decoder, chunks, file.is_named)
 
-    def _read_store(self, store: Folder, query: Query) -> Iterator[Entry]:
+    def _read_store(self, store: Folder, query: Query) -> _Portions:
         with reading(str(store)):
             snapshot = Snapshot(store)
             excerpts = find_excerpts(store, snapshot.sizes, query)
@@ -121,40 +120,40 @@ class Logs:
                         yield from self._decode_excerpt(label, excerpt, next(blocks))
                     self._finish(label)
                 else:
-                    yield from self._decode(label, snapshot.chunks(name), is_named=False)
+                    yield from self._decode(self._decoder(label), snapshot.chunks(name), is_named=False)
 
-    def _decode(self, label: str, chunks: Iterable[bytes], is_named: bool) -> Iterator[Entry]:
-        entry = None
+    def _decoder(self, label: str, first_line: int = 1) -> LogDecoder:
+        return LogDecoder(partial(self._report, label), self._salvage, label, first_line)
+
+    def _decode(self, decoder: LogDecoder, chunks: Iterable[bytes], is_named: bool) -> _Portions:
+        label = decoder.source
         try:
-            stream = _unpacking(self._with_progress(chunks))
-            start = stream.peek(4)
+            start, chunks = _peek(self._with_progress(chunks))
+            if start.startswith((ZSTD_MAGIC, _GZIP_MAGIC)):
+                start, chunks = _peek(unpacked(chunks, is_gzip=start.startswith(_GZIP_MAGIC)))
             if problem := describe_foreign(start):
                 if is_named:
                     raise ConfigError(f"{label} {problem}")
-                self._report(label, 0, Damage(1, f"this file {problem}"))
+                self._report(label, Damage(1, f"this file {problem}"))
                 return
-            pieces = iter(partial(stream.readline, _PIECE_BYTES), b"")
-            for entry in decode_log(pieces, partial(self._report, label, 0), self._salvage):
-                entry.source = label
-                yield entry
-            if start.strip() and not entry and not self._damaged_lines[label]:
+            yield from map(decoder.decode, _in_lines(chunks))
+            yield decoder.finish()
+            if start.strip() and not decoder.last_entry and not self._damaged_lines[label]:
                 self._console.tell(f"{label} holds no audit events, only other messages")
-        except (EOFError, zlib.error, gzip.BadGzipFile, BadFrame) as error:
+        except BadFrame as error:
             self._report_unreadable(label, f"the rest cannot be unpacked: {error}")
         except FileNotFoundError:
             self._report_unreadable(label, _GONE)
         finally:
             self._finish(label)
 
-    def _decode_excerpt(self, label: str, excerpt: Excerpt, block: bytes) -> Iterator[Entry]:
+    def _decode_excerpt(self, label: str, excerpt: Excerpt, block: bytes) -> _Portions:
         if not block:
             self._report_unreadable(label, _GONE)
         try:
             for first_line, lines in excerpt.runs(block):
-                for entry in decode_log(lines, partial(self._report, label, first_line - 1), self._salvage):
-                    entry.source = label
-                    entry.line_number += first_line - 1
-                    yield entry
+                decoder = self._decoder(label, first_line)
+                yield chain(decoder.decode(lines), decoder.finish())
         except BadFrame as error:
             self._report_unreadable(f"{label}:{excerpt.first_line}", f"a block cannot be unpacked: {error}")
 
@@ -165,12 +164,12 @@ class Logs:
                 self._console.progress("reading", self._bytes_read, self._total_bytes)
             yield chunk
 
-    def _report(self, label: str, lines_before: int, damage: Damage) -> None:
+    def _report(self, label: str, damage: Damage) -> None:
         self._damaged_lines[label] += 1
         self.damaged += 1
         self.cut_short += damage.problem == CUT_SHORT
         if self._damaged_lines[label] <= _MOST_REPORTS:
-            self._console.tell(f"{label}:{lines_before + damage.line_number}: {damage.problem}")
+            self._console.tell(f"{label}:{damage.line_number}: {damage.problem}")
 
     def _report_unreadable(self, place: str, problem: str) -> None:
         self.damaged += 1
@@ -197,26 +196,18 @@ def _unless_empty(store: Folder | None) -> Folder | None:
         return store if store and any(logs_in(store).values()) else None
 
 
-def _unpacking(chunks: Iterable[bytes]) -> "io.BufferedReader[_Chunks] | gzip.GzipFile":
-    stream = io.BufferedReader(_Chunks(chunks), _READ_BYTES)
-    start = stream.peek()
-    if start.startswith(ZSTD_MAGIC):
-        return io.BufferedReader(_Chunks(unpacked(iter(stream.read1, b""))), _READ_BYTES)
-    return gzip.GzipFile(fileobj=stream) if start.startswith(_GZIP_MAGIC) else stream
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The first chunk that is not empty, and all of them."""
+    first = next(filter(None, chunks), b"")
+    return first, chain([first], chunks)
 
 
-class _Chunks(io.RawIOBase):
-    """Chunks of bytes as a file."""
-
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
+def _in_lines(chunks: Iterable[bytes]) -> Iterator[Iterable[bytes]]:
+    """The lines that each chunk completes. One that is longer than _PIECE_BYTES comes in pieces."""
+    held = bytearray()
+    for chunk in chunks:
+        if end := chunk.rfind(b"\n") + 1 or (len(chunk) if len(held) > _PIECE_BYTES else 0):
+            yield io.BytesIO(b"".join((held, memoryview(chunk)[:end])))
+            held.clear()
+        held += chunk[end:]
+    yield io.BytesIO(held)

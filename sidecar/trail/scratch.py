@@ -1,17 +1,18 @@
-"""Room on disk for what would not fit in memory: a database or bytes, in a private file with no name."""
+"""Room on disk for what would not fit in memory: a database in a private file with no name."""
 
-import os
 import sqlite3
-import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import IO, Final
+from typing import Any, Final
 
 from sidecar.support.errors import ConfigError
 
-_CACHE_KIB = 32 * 1024
+_CACHE_KIB = 4 * 1024
 _DISK_ERRORS: Final = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+_ROWS_AT_ONCE: Final = 16  # which halves the cost of inserting one
+
+# Otherwise sqlite3 searches in vain for an adapter each time, which takes as long as inserting the row.
+sqlite3.register_adapter(bytes, bytes)
 
 
 @contextmanager
@@ -26,45 +27,38 @@ def scratch_database() -> Iterator[sqlite3.Connection]:
     except sqlite3.OperationalError as error:
         if not error.sqlite_errorname.startswith(_DISK_ERRORS):
             raise
-        raise _no_room(error) from None
+        raise no_room(error) from None
 
 
-class ScratchFile:
-    """Bytes that are appended and read back. The latest `memory_bytes` stay in memory."""
+class SortedTable:
+    """Rows that are added in any order, and then read once in `order`. Ties stay as they were added."""
 
-    def __init__(self, memory_bytes: int = 1 << 20) -> None:
-        self._memory_bytes = memory_bytes
-        self._file: IO[bytes] | None = None
-        self._written = 0
-        self._latest = bytearray()
+    def __init__(self, database: sqlite3.Connection, name: str, columns: str, order: str) -> None:
+        database.execute(f"CREATE TABLE {name} ({columns})")
+        self._database, self._name, self._order = database, name, order
+        self._values = f"({','.join('?' for _ in columns.split(','))})"
+        self._pending: list[object] = []
+        self.count = 0
 
-    def append(self, data: bytes) -> int:
-        """Returns where `data` starts."""
-        start = self._written + len(self._latest)
-        self._latest += data
-        if len(self._latest) > self._memory_bytes:
-            self._write()
-        return start
+    def add(self, *row: object) -> None:
+        self._pending += row
+        self.count += 1
+        if self.count % _ROWS_AT_ONCE == 0:
+            self._insert(_ROWS_AT_ONCE)
 
-    def read(self, start: int, length: int) -> bytes:
-        """From within what one call appended."""
-        if self._file and start < self._written:
-            return os.pread(self._file.fileno(), length, start)
-        start -= self._written
-        return bytes(self._latest[start : start + length])
+    def select(self, columns: str) -> Iterator[Any]:
+        if self._pending:
+            self._insert(self.count % _ROWS_AT_ONCE)
+        # Without an index, SQLite would move whole rows about while it sorts.
+        self._database.execute(f"CREATE INDEX {self._name}_in_order ON {self._name} ({self._order})")
+        return self._database.execute(f"SELECT {columns} FROM {self._name} ORDER BY {self._order}, rowid")
 
-    def _write(self) -> None:
-        try:
-            if not self._file:
-                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as `self`
-                weakref.finalize(self, self._file.close)
-            while self._latest:
-                count = self._file.write(self._latest)
-                self._written += count
-                del self._latest[:count]
-        except OSError as error:
-            raise _no_room(error.strerror) from None
+    def _insert(self, rows: int) -> None:
+        self._database.execute(
+            f"INSERT INTO {self._name} VALUES {','.join([self._values] * rows)}", self._pending
+        )
+        self._pending = []
 
 
-def _no_room(cause: object) -> ConfigError:
+def no_room(cause: object) -> ConfigError:
     return ConfigError(f"cannot keep temporary data ({cause}); set TMPDIR to a folder with room")

@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.audit.annotations import BODY_OMITTED
-from sidecar.history import tally
+from sidecar.history.budget import tally
 from tests.history.events import cart, event, lines, own_event, sidecar_event
 from tests.rig.audit_log import write_policy
 

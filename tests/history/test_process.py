@@ -82,10 +82,10 @@ PEAK_AFTER = """
 import re, sys
 from sidecar.cli import main as cli
 from sidecar.trail import scratch
-from sidecar.history import sorting, tally
+from sidecar.history.budget import tally
 from sidecar.history.objects import states
 scratch._CACHE_KIB, tally._KEYS_IN_MEMORY = 1024, 100
-sorting._MEMORY_BYTES, states._MEMORY_BYTES = 1 << 20, 100_000
+states._MEMORY_BYTES = 100_000
 assert cli.main(sys.argv[1:]) == 0
 print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1], file=sys.stderr)
 """

@@ -147,6 +147,12 @@ def test_no_depth_of_nesting_hides_a_write(run, command):
     assert "nested too deeply; only 200 levels were read" in result.err
 
 
+def test_gzip_files_that_were_concatenated_are_read_whole(run):
+    text = lines(*(event(at=n) for n in range(2000)))
+    result = run("show", "-ojson", gzip.compress(text[:1000]) + gzip.compress(text[1000:]))
+    assert (result.status, result.out) == (0, text.decode())
+
+
 def test_a_gzip_file_that_ends_early_gives_what_it_has(run):
     events = [event(at=n) for n in range(2000)]
     result = run("show", gzip.compress(lines(*events))[:-200], "-o", "json")

@@ -4,43 +4,28 @@ import random
 
 import pytest
 
-from sidecar.history import batches, chronology, sorting
+from sidecar.history.budget import tally
 from sidecar.history.objects import states
-from sidecar.trail.scratch import ScratchFile
+from sidecar.trail import scratch
 from tests.history.events import cart, event, sidecar_event
 
 
-@pytest.fixture
-def lower_bounds(monkeypatch):
-    def lower():
-        monkeypatch.setattr(batches, "BATCH_BYTES", 500)
-        monkeypatch.setattr(sorting, "_MEMORY_BYTES", 2000)
-        monkeypatch.setattr(sorting, "_MOST_RUNS", 3)
-        monkeypatch.setattr(states, "_MEMORY_BYTES", 1000)
-
-    return lower
-
-
 @pytest.mark.parametrize("disorder", [0, 2, 50, 10**6])
-@pytest.mark.parametrize("count", [0, 1, 21, 2000])
-def test_rows_come_back_sorted(lower_bounds, count, disorder):
-    lower_bounds()
-    rng, sorter = random.Random(count), sorting.Sorter()
-    rows = [(n + rng.randint(0, disorder), f"row {n}", rng.choice([100] * 20 + [5000])) for n in range(count)]
-    for row in rows:
-        sorter.add([row])
-    assert [row for batch in sorter.drain() for row in batch] == sorted(rows)
+@pytest.mark.parametrize("count", [0, 1, 16, 21, 2000])
+def test_rows_come_back_sorted(monkeypatch, count, disorder):
+    monkeypatch.setattr(scratch, "_CACHE_KIB", 1)
+    rng = random.Random(count)
+    rows = [
+        (n + rng.randint(0, disorder), rng.randbytes(rng.choice([100] * 20 + [5000]))) for n in range(count)
+    ]
+    with scratch.scratch_database() as database:
+        table = scratch.SortedTable(database, "rows", "key, value", order="key")
+        for row in rows:
+            table.add(*row)
+        assert list(table.select("key, value")) == sorted(rows, key=lambda row: row[0])
 
 
-def test_bytes_are_read_back_from_memory_and_from_disk():
-    file, pieces = ScratchFile(memory_bytes=100), [bytes([n]) * (n * 7 % 150) for n in range(60)]
-    places = []
-    for piece in pieces:
-        places.append((file.append(piece), len(piece)))
-        assert [file.read(*place) for place in places] == pieces[: len(places)]
-
-
-def test_the_bounds_change_no_answer(run, lower_bounds, monkeypatch):
+def test_the_bounds_change_no_answer(run, monkeypatch):
     rng, log = random.Random(1), []
     for second in range(300):
         name = f"cart-{rng.randrange(20)}"
@@ -53,6 +38,7 @@ def test_the_bounds_change_no_answer(run, lower_bounds, monkeypatch):
     commands = ["show"], ["show", "--diff"], ["show", "--summary"], ["state"], ["join", []], ["budget"]
     in_memory = [run(*command, log) for command in commands]
     assert "~ spec.size" in in_memory[1].out
-    lower_bounds()
-    monkeypatch.setattr(chronology, "BATCH_BYTES", 500)
+    monkeypatch.setattr(scratch, "_CACHE_KIB", 1)
+    monkeypatch.setattr(tally, "_IDENTITIES_IN_MEMORY", 7)
+    monkeypatch.setattr(states, "_MEMORY_BYTES", 1000)
     assert [run(*command, log) for command in commands] == in_memory

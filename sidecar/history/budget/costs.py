@@ -1,18 +1,18 @@
 """The figures that `budget` computes. The Structs here are its JSON output."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from sidecar.audit.policy import Policy
 from sidecar.audit.policy_model import PolicyRule
 from sidecar.history.budget.reachability import unreachable_rules, useless_values
 from sidecar.history.budget.replay import NO_RULE, Replay
-from sidecar.history.tally import DIMENSIONS, Volume, VolumeTally, tally_key
+from sidecar.history.budget.tally import DIMENSIONS, UniqueRequests, Volume, VolumeTally
 from sidecar.support.errors import ConfigError
 from sidecar.trail.entry import Entry
 from sidecar.trail.scratch import scratch_database
@@ -102,22 +102,19 @@ def measure(entries: Iterable[Entry], policy: Policy | None, top: int) -> Budget
     with scratch_database() as database:
         tally = VolumeTally(database, "logged")
         replay = policy and Replay(policy, VolumeTally(database, "lost"))
-        first = last = None
-        for entry in _requests_once(entries, database):
-            if last is None or entry.time > last:
-                last = entry.time
-            if first is None or entry.time < first:
-                first = entry.time
-            tally.add(tally_key(entry), len(entry.line))
+        requests = UniqueRequests(database)
+        for entry in requests.among(entries):
+            tally.add(entry)
             if replay:
                 replay.add(entry)
-        if first is None or last is None:
+        first, last = requests.first, requests.last
+        if first > last:
             raise ConfigError("there are no events to measure")
 
         seconds = (last - first).total_seconds()
         shares = {
             dimension: [
-                Share(*_figures(volume, seconds), name=key[dimension])
+                Share(*astuple(_cost(volume, seconds)), name=key[dimension])
                 for key, volume in tally.largest(dimension, by="bytes", limit=top)
             ]
             for dimension in DIMENSIONS
@@ -127,15 +124,6 @@ def measure(entries: Iterable[Entry], policy: Policy | None, top: int) -> Budget
             return Budget(usage)
         replay.finish()
         return Budget(usage, _rule_costs(replay, seconds), _forecast(replay, seconds, top))
-
-
-def _requests_once(entries: Iterable[Entry], database: sqlite3.Connection) -> Iterator[Entry]:
-    """Their order does not matter here, and remembering each costs less than sorting them."""
-    execute = database.cursor().execute
-    execute("CREATE TABLE seen (identity INTEGER PRIMARY KEY)")
-    for entry in entries:
-        if entry.is_request and execute("INSERT OR IGNORE INTO seen VALUES (?)", (entry.identity,)).rowcount:
-            yield entry
 
 
 def _rule_costs(replay: Replay, seconds: float) -> list[RuleCost]:
@@ -167,11 +155,7 @@ def _forecast(replay: Replay, seconds: float, top: int) -> Forecast:
 
 
 def _cost(volume: Volume, seconds: float) -> Cost:
-    return Cost(*_figures(volume, seconds))
-
-
-def _figures(volume: Volume, seconds: float) -> tuple[int, int, float | None, float | None]:
     if seconds < _SHORTEST_SPAN:
-        return volume.events, volume.bytes, None, None
+        return Cost(volume.events, volume.bytes)
     days = seconds / DAY
-    return volume.events, volume.bytes, round(volume.events / days, 2), round(volume.bytes / days, 2)
+    return Cost(volume.events, volume.bytes, round(volume.events / days, 2), round(volume.bytes / days, 2))

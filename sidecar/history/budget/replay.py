@@ -1,10 +1,9 @@
 """What a log would have held under another policy, rule by rule."""
 
-from collections import Counter
 from contextlib import suppress
 from typing import Final
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw
 
 from sidecar.audit.annotations import BODY_OMITTED
 from sidecar.audit.levels import FINAL_STAGES, Level, Stage
@@ -12,7 +11,7 @@ from sidecar.audit.policy import Decision, Policy
 from sidecar.audit.request_info import WRITE_VERBS, RequestInfo, UnparsableRequest, parse_request
 from sidecar.codec.document import without_managed_fields
 from sidecar.config.memory import READ_EVENT_LIMIT
-from sidecar.history.tally import Volume, VolumeTally, tally_key
+from sidecar.history.budget.tally import Volume, VolumeTally
 from sidecar.trail.entry import Entry
 
 NO_RULE: Final = -1
@@ -29,18 +28,18 @@ _REQUEST_KEY, _RESPONSE_KEY = len(',"requestObject":'), len(',"responseObject":'
 _BARE_STATUS: Final = len(',"responseStatus":{"metadata":{},"code":200}')
 
 
-class RuleUse(Struct):
+class RuleUse:
     """The requests for which one rule is the first to match."""
 
-    decision: Decision
-    before: Volume = field(default_factory=Volume)
-    after: Volume = field(default_factory=Volume)
-    unsized: int = 0  # events that would hold a body which the log lacks
-    estimated: int = 0  # events at a stage that the log leaves out
-    writes_losing_bodies: int = 0
-    # By early stage, how many more events the finished requests imply than the log holds.
-    shortfall: Counter[Stage] = field(default_factory=Counter)
-    finished_without_bodies: Volume = field(default_factory=Volume)
+    def __init__(self, decision: Decision) -> None:
+        self.decision = decision
+        self.before, self.after, self.finished_without_bodies = Volume(), Volume(), Volume()
+        self.also_matched: set[int] = set()  # the rules that match some of these requests
+        self.unsized = 0  # events that would hold a body which the log lacks
+        self.estimated = 0  # events at a stage that the log leaves out
+        self.writes_losing_bodies = 0
+        # By early stage, how many more events the finished requests imply than the log holds.
+        self.shortfall = {Stage.REQUEST_RECEIVED: 0, Stage.RESPONSE_STARTED: 0}
 
 
 class Replay:
@@ -48,7 +47,6 @@ class Replay:
         self.policy = policy
         self.lost_writes = lost_writes
         self.uses: dict[int, RuleUse] = {}
-        self._matched: dict[int, set[int]] = {}  # by deciding rule, all that matched along with it
 
     def add(self, entry: Entry) -> None:
         # kube-apiserver's policy sees the real caller, but the sidecar's sees whom it impersonated.
@@ -59,8 +57,7 @@ class Replay:
         use = self.uses.get(number)
         if use is None:
             use = self.uses[number] = RuleUse(self.policy.decide(user, info))
-            self._matched[number] = set()
-        self._matched[number].update(matching)
+        use.also_matched.update(matching)
 
         use.before.add(len(entry.line))
         decision, stage = use.decision, entry.stage
@@ -71,7 +68,7 @@ class Replay:
                 _resize(use, entry, info, is_final)
                 return
         if is_final and entry.verb in WRITE_VERBS:
-            self.lost_writes.add(tally_key(entry), len(entry.line))
+            self.lost_writes.add(entry)
 
     def finish(self) -> None:
         """Adds the early stages that the policy keeps and the log lacks, at the size of a bodiless event."""
@@ -86,7 +83,7 @@ class Replay:
     def shadowing(self, number: int) -> list[int]:
         """The earlier rules that took requests which this one matches too."""
         return sorted(
-            first for first, matched in self._matched.items() if first < number and number in matched
+            first for first, use in self.uses.items() if first < number and number in use.also_matched
         )
 
 

@@ -5,14 +5,15 @@ from itertools import zip_longest
 from typing import Any, Final
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 
 from sidecar.audit.object_paths import spell_step
+from sidecar.history.objects.model import Change
+from sidecar.support.cache import Cache
 
 # Every change repeats its path, so without these a small body could ask for a huge diff.
 DEEPEST: Final = 24
 _LONGEST_KEY: Final = 320
-_MOST_CACHED_KEYS: Final = 4096
 
 # The members by which the items of a list are told apart, if each has its own.
 _ITEM_NAMES: Final = ("name", "key", "type")
@@ -21,29 +22,11 @@ _encode: Final = msgspec.json.Encoder().encode
 _canonical: Final = msgspec.json.Encoder(order="sorted").encode
 
 
-class Change(Struct, omit_defaults=True, gc=False):
-    path: str
-    before: Any = UNSET
-    after: Any = UNSET
-
-    @property
-    def is_removal(self) -> bool:
-        return self.after is UNSET
-
-
 def changes(before: Any, after: Any, path: str = "") -> list[Change]:
     """UNSET stands for a value that is absent."""
     found: list[Change] = []
     if not _is_same(before, after):
         _collect(before, after, path, 0, found)
-    return found
-
-
-def leaves(value: dict[str, Any]) -> list[Change]:
-    """The changes that make an object from an empty one."""
-    found: list[Change] = []
-    if value:
-        _add_leaves(value, "", 0, found)
     return found
 
 
@@ -55,12 +38,12 @@ def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]
         removed: list[Change] = []
         _add_leaves(before, path, depth, removed)
         found += [Change(each.path, each.after) for each in removed]
-    elif type(before) is type(after) is dict and depth < DEEPEST:
+    elif isinstance(before, dict) and isinstance(after, dict) and depth < DEEPEST:
         for key in before | after:
             one, other = before.get(key, UNSET), after.get(key, UNSET)
-            if one != other or (one is not other and type(one) is not str and not _is_same(one, other)):
-                _collect(one, other, (path + key_step(key)).removeprefix("."), depth + 1, found)
-    elif type(before) is type(after) is list and depth < DEEPEST:
+            if not _is_same(one, other):
+                _collect(one, other, _member_path(path, key), depth + 1, found)
+    elif isinstance(before, list) and isinstance(after, list) and depth < DEEPEST:
         for step, one, other in _differing_items(before, after):
             _collect(one, other, path + step, depth + 1, found)
     else:
@@ -69,14 +52,10 @@ def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]
 
 def _add_leaves(value: Any, path: str, depth: int, found: list[Change]) -> None:
     """Adds each part of a new value. A list of plain values stays whole."""
-    if type(value) is dict and value and depth < DEEPEST:
+    if isinstance(value, dict) and value and depth < DEEPEST:
         for key, member in value.items():
-            inner = path + key_step(key) if path else key_step(key).removeprefix(".")
-            if type(member) is dict or type(member) is list:
-                _add_leaves(member, inner, depth + 1, found)
-            else:
-                found.append(Change(inner, UNSET, member))
-    elif type(value) is list and depth < DEEPEST and dict in map(type, value):
+            _add_leaves(member, _member_path(path, key), depth + 1, found)
+    elif isinstance(value, list) and depth < DEEPEST and any(isinstance(item, dict) for item in value):
         for step, item in zip(item_steps(value), value, strict=True):
             _add_leaves(item, path + step, depth + 1, found)
     else:
@@ -87,7 +66,12 @@ def _is_same(one: Any, other: Any) -> bool:
     """Python alone finds 1 equal to true."""
     if one != other:
         return False
-    return one is other or _encode(one) == _encode(other) or _canonical(one) == _canonical(other)
+    return (
+        one is other
+        or isinstance(one, str)
+        or _encode(one) == _encode(other)
+        or _canonical(one) == _canonical(other)
+    )
 
 
 def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -95,7 +79,7 @@ def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str,
         old, new = _by_key(before, key), _by_key(after, key)
         if old is None or new is None:
             continue
-        if [*old] == [*new] or [*filter(new.__contains__, old)] == [*filter(old.__contains__, new)]:
+        if [name for name in old if name in new] == [name for name in new if name in old]:  # none has moved
             for name in old | new:
                 if not _is_same(one := old.get(name, UNSET), other := new.get(name, UNSET)):
                     yield _clip(f"[{key}={name}]"), one, other
@@ -123,26 +107,21 @@ def item_steps(items: list[Any]) -> list[str]:
 
 def _by_key(items: list[Any], key: str) -> dict[str, Any] | None:
     """None unless each item has a text of its own under `key`."""
-    try:
-        named = {item[key]: item for item in items}
-        "".join(named)  # which takes only text
-    except (KeyError, TypeError):
-        return None
-    return named if len(named) == len(items) else None
+    named: dict[str, Any] = {}
+    for item in items:
+        name = item.get(key) if isinstance(item, dict) else None
+        if not isinstance(name, str) or name in named:
+            return None
+        named[name] = item
+    return named
+
+
+def _member_path(path: str, key: str) -> str:
+    return path + key_step(key) if path else key_step(key).removeprefix(".")
 
 
 def _clip(step: str) -> str:
     return step if len(step) <= _LONGEST_KEY else step[:_LONGEST_KEY] + "…"
 
 
-class _KeySteps(dict[str, str]):
-    """A bounded cache whose hits run no Python, since a diff looks up every key of its object."""
-
-    def __missing__(self, key: str) -> str:
-        if len(self) == _MOST_CACHED_KEYS:
-            self.clear()
-        step = _clip(spell_step(key))
-        return self.setdefault(key, step) if len(key) <= _LONGEST_KEY else step
-
-
-key_step: Final = _KeySteps().__getitem__
+key_step: Final = Cache[str, str](lambda key: _clip(spell_step(key))).get

@@ -4,38 +4,30 @@ A diff blames its write for all that it shows. So whenever something else may ha
 the state that it is compared with, a note says so.
 """
 
-from enum import StrEnum
 from typing import Any, Final
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET
 
 from sidecar.audit.annotations import BODY_CUT, BODY_OMITTED, BODY_PARTIAL, DAMAGED
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
 from sidecar.codec.json_text import CUT_MARKER
 from sidecar.history.gaps import Gaps
-from sidecar.history.objects.changes import Change, changes, leaves
-from sidecar.history.objects.history import Effect, Transition, is_another_object
+from sidecar.history.objects.changes import changes
+from sidecar.history.objects.history import Transition, is_another_object
 from sidecar.history.objects.missed import follows_directly, outside_patch, sign_of_missed_write
+from sidecar.history.objects.model import Change, Diff, ObjectState, Outcome, Presence
 from sidecar.history.objects.secrets import compare_secrets, formerly_hidden, list_paths
-from sidecar.history.objects.states import ObjectState, Presence
 from sidecar.history.objects.writes import Write
-from sidecar.trail.bodies import (
-    JsonObject,
-    as_object,
-    listed_items,
-    object_in,
-    object_name,
-    value_in,
-)
+from sidecar.trail.bodies import JsonObject, as_object, listed_items, object_in, value_in
 from sidecar.trail.entry import Entry
 
 REPLICAS: Final = "spec.replicas"
 
 # These change on every write, or are in the event's own line.
-_BOOKKEEPING: Final = frozenset(
-    {"managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "selfLink"}
-    | {"name", "namespace"}
+_BOOKKEEPING: Final = (
+    *("managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "selfLink"),
+    *("name", "namespace"),
 )
 _AS_SENT: Final = "from the object as it was sent, without what the server adds or drops"
 _MISSED: Final = "may include earlier writes whose result is not in the log"
@@ -49,35 +41,17 @@ _WAS_HIDDEN: Final = "? marks what was hidden in the earlier state, so this writ
 _ONLY_METADATA: Final = "only the metadata is in the log"
 
 
-class Outcome(StrEnum):
-    CREATED = "created"
-    CHANGED = "changed"
-    DELETED = "deleted"
-    FIRST_SEEN = "first seen"  # the changes are the whole object
-    UNKNOWN = "unknown"  # the changes are the request's body
-    SUPERSEDED = "superseded"
-    DRY_RUN = "dry run"
-    FAILED = "failed"
-
-
-class Diff(Struct):
-    outcome: Outcome
-    changes: list[Change] = []
-    notes: list[str] = []
-    # Differences that are first seen at this write, and that the log cannot put down to it.
-    unattributed: list[Change] | UnsetType = UNSET
-
-
-def diff_of(write: Write, transition: Transition, gaps: Gaps) -> Diff:
-    entry, before, after = write.entry, transition.before, transition.after
-    if not after and transition.effect is Effect.REFUSED:
+def diff_of(write: Write, transition: Transition | None, gaps: Gaps) -> Diff:
+    entry = write.entry
+    if entry.is_refused:
         return Diff(Outcome.FAILED)
-    if not after and transition.effect is Effect.SUPERSEDED:
+    if transition is None:
         return Diff(Outcome.SUPERSEDED, notes=["logged twice, or after a later write to this object"])
     if write.dry_run and entry.verb.startswith("delete"):
         return Diff(Outcome.DRY_RUN)
-    if not after and transition.effect is Effect.COLLECTION_DELETED:
+    if entry.verb == "deletecollection" and not entry.is_outcome_unknown:
         return _deleted_collection(entry)
+    before, after = transition
     if before and after and (before.presence is Presence.DELETED or is_another_object(before.uid, after.uid)):
         before = None
     try:
@@ -88,10 +62,14 @@ def diff_of(write: Write, transition: Transition, gaps: Gaps) -> Diff:
         else:
             diff = _compare(write, before, after, gaps)
     except RecursionError:
-        diff = Diff(Outcome.UNKNOWN, notes=["the body is nested too deeply to compare"])
+        diff = too_deep()
     if write.dry_run:
         diff.outcome = Outcome.DRY_RUN
     return diff
+
+
+def too_deep() -> Diff:
+    return Diff(Outcome.UNKNOWN, notes=["the body is nested too deeply to compare"])
 
 
 def changes_outside_patch(write: Write, before: ObjectState) -> list[Change]:
@@ -143,11 +121,8 @@ def _compare(write: Write, before: ObjectState | None, after: ObjectState, gaps:
         return Diff(Outcome.DELETED)
     notes = [_AS_SENT] * after.as_sent + [_ONLY_METADATA] * after.only_metadata
     if (entry.verb == "create" or entry.code == 201) and not write.subresource:
-        generated = (
-            []
-            if entry.ref.name or not (name := object_name(entry))
-            else [Change("metadata.name", after=name)]
-        )
+        name = write.key.name
+        generated = [Change("metadata.name", after=name)] if name and not entry.ref.name else []
         return Diff(Outcome.CREATED, generated + _whole(content_of(after)), notes)
     if not before or not before.body:
         notes.append("no earlier state is in the log, so this is the whole object")
@@ -277,7 +252,7 @@ def _whole(content: JsonObject) -> list[Change]:
     """Takes `content` apart."""
     content.pop("kind", None)
     content.pop("apiVersion", None)
-    return leaves(_comparable(content))
+    return changes(UNSET, content) if _comparable(content) else []
 
 
 def _comparable(content: JsonObject) -> JsonObject:

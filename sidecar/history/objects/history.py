@@ -1,10 +1,8 @@
 """Follows every object through a log, one write after another."""
 
 import re
-from enum import StrEnum
 from typing import Final
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from sidecar.audit.annotations import (
@@ -18,86 +16,66 @@ from sidecar.audit.annotations import (
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.list_options import selected_name
 from sidecar.audit.request_info import parse_query
-from sidecar.history.objects.states import (
-    ObjectKey,
-    ObjectState,
-    Origin,
-    Presence,
-    StateStore,
-    object_key,
-    origin_of,
-)
+from sidecar.history.objects.model import ObjectState, Origin, Presence
+from sidecar.history.objects.states import ObjectKey, StateStore, object_key, origin_of
 from sidecar.history.objects.writes import CONCURRENT_SECONDS, Write, version_number
 from sidecar.trail.bodies import (
-    BodyHead,
     DryRun,
     as_object,
+    delays_deletion,
     head_of,
+    is_object,
     listed_items,
     object_in,
+    uid_of,
 )
 from sidecar.trail.entry import Entry
+from sidecar.trail.model import BodyHead
 
 _REMEMBERED: Final = 5  # unknown writes and audit IDs, for each object
-_ABOUT_BODIES: Final = frozenset({BODY_CUT, BODY_PARTIAL, CONTENT_HIDDEN, FINGERPRINTS, READ_BACK})
 _EQUALITY: Final = re.compile(r"(?:^|,)\s*([\w./-]+)\s*==?\s*([\w.-]*)\s*(?=,|$)")
 
-
-class Effect(StrEnum):
-    KNOWN = "known"  # the log has the object's state after the write
-    UNKNOWN = "unknown"
-    COLLECTION_DELETED = "collection deleted"
-    SUPERSEDED = "superseded"
-    REFUSED = "refused"
-
-
-class Transition(Struct, gc=False):
-    """What one write did to its object, or would have done but for being a dry run."""
-
-    effect: Effect
-    before: ObjectState | None = None
-    after: ObjectState | None = None
+# An object's known states before and after a write. For a dry run, those that it would have had.
+Transition = tuple[ObjectState | None, ObjectState | None]
 
 
 class History:
     def __init__(self, states: StateStore) -> None:
         self._states = states
 
-    def record_write(self, write: Write) -> Transition:
+    def record_write(self, write: Write) -> Transition | None:
+        """None if the write is superseded: it was logged before, or a later one was."""
         entry, key, trial = write.entry, write.key, write.dry_run
-        is_unknown = entry.is_outcome_unknown
-        if entry.failed and not is_unknown:
-            return Transition(Effect.REFUSED)
+        if entry.is_refused:
+            return None, None
         # What an event lost when it was cut short may have made it a dry run.
-        is_certain = not (is_unknown or (trial and trial is DryRun.UNSURE) or DAMAGED in entry.annotations)
+        is_certain = not (entry.is_outcome_unknown or trial is DryRun.UNSURE or DAMAGED in entry.annotations)
         if entry.verb == "deletecollection":
             if trial is not DryRun.YES:
                 self._delete_collection(entry, is_certain)
-            return Transition(Effect.UNKNOWN if is_unknown else Effect.COLLECTION_DELETED)
+            return None, None
 
         before = self._states.get(key)
         if before and _is_second_record(entry, before):
-            return Transition(Effect.SUPERSEDED)
+            return None
         if before and before.before_read and _may_be_included(write.response.version, before.version):
             before = before.before_read
         if write.is_read_later:
             return self._record_read_back(write, before, is_certain)
         after = _state_after(write, before) if is_certain else None
         if after and before and not trial and _is_older(after, before):
-            return Transition(Effect.SUPERSEDED)
+            return None
         if key.name and trial is not DryRun.YES:  # what has no name, such as a review, is not stored
             self._store(key, entry, before, after or _after_unknown_write(entry, before, is_certain))
-        return Transition(Effect.KNOWN if after else Effect.UNKNOWN, before, after)
+        return before, after
 
     def record_read(self, entry: Entry) -> None:
         """Takes in a successful get. It may have come from a cache, so it only adds to what is known."""
         head = head_of(entry.response_object)
-        if not head.is_object or not head.version or entry.ref.subresource not in ("", "status"):
+        if not is_object(head) or not head.version or entry.ref.subresource not in ("", "status"):
             return
-        key, after = (
-            object_key(entry.ref, entry.ref.name),
-            _state_from(entry, origin_of(entry), head, "response"),
-        )
+        key = object_key(entry.ref, entry.ref.name)
+        after = _state_from(entry, origin_of(entry), head, "response")
         before = self._states.get(key)
         if before:
             is_same = (
@@ -115,7 +93,7 @@ class History:
             after.unknown_writes = [write.origin]
         if write.key.name:
             self._store(write.key, write.entry, before, after)
-        return Transition(Effect.UNKNOWN, before, after)
+        return before, after
 
     def _store(self, key: ObjectKey, entry: Entry, before: ObjectState | None, after: ObjectState) -> None:
         earlier_ids = before.recent_ids if before else []
@@ -127,7 +105,7 @@ class History:
         for item in items or ():
             if item.metadata.name:
                 key = object_key(entry.ref, item.metadata.name)
-                self._delete(key, entry, self._states.get(key), is_certain and not item.delays_deletion)
+                self._delete(key, entry, self._states.get(key), is_certain and not delays_deletion(item))
         if items is None:
             query = parse_query(entry.request_uri.partition("?")[2])
             takes_all = not any(
@@ -166,13 +144,13 @@ def _state_after(write: Write, before: ObjectState | None) -> ObjectState | None
         return _scaled(entry, response, before)
     if subresource not in ("", "status") and not (before and before.kind and response.kind == before.kind):
         return None  # its bodies are of another kind
-    if entry.verb == "delete" and not (response.metadata.deletion_timestamp and response.delays_deletion):
+    if entry.verb == "delete" and not (response.metadata.deletion_timestamp and delays_deletion(response)):
         is_held = before and before.delays_deletion and not entry.response_object
-        return None if is_held else _deleted(entry, before, response.uid)
-    if response.is_object:
+        return None if is_held else _deleted(entry, before, uid_of(response))
+    if is_object(response):
         return _state_from(entry, write.origin, response, "response")
     request = head_of(entry.request_object)
-    if entry.verb in ("create", "update") and not subresource and request.is_object:
+    if entry.verb in ("create", "update") and not subresource and is_object(request):
         return replace(
             _state_from(entry, write.origin, request, "request"),
             as_sent=True,
@@ -186,23 +164,22 @@ def _state_after(write: Write, before: ObjectState | None) -> ObjectState | None
 def _state_from(entry: Entry, origin: Origin, head: BodyHead, side: str) -> ObjectState:
     """The state in the body on one `side`, "request" or "response"."""
     annotations, metadata, is_response = entry.annotations, head.metadata, side == "response"
+    body = bytes(entry.response_object if is_response else entry.request_object)
     state = ObjectState(
         origin=origin,
         uid=metadata.uid or entry.ref.uid,
         version=metadata.resource_version or "",
         generation=metadata.generation or 0,
         kind=head.kind,
-        delays_deletion=head.delays_deletion,
-        body=bytes(entry.response_object if is_response else entry.request_object),
+        delays_deletion=delays_deletion(head),
+        body=body,
         body_time=origin.time,
+        is_cut=f"{side}:" in annotations.get(BODY_CUT, ""),
+        only_metadata=side in annotations.get(BODY_PARTIAL, ""),
+        hides_content=CONTENT_HIDDEN in annotations and MARKER.encode() in body,
+        fingerprints=annotations.get(FINGERPRINTS, "") if is_response else "",
+        read_back=annotations.get(READ_BACK, "") if is_response else "",
     )
-    if not _ABOUT_BODIES.isdisjoint(annotations):
-        state.is_cut = f"{side}:" in annotations.get(BODY_CUT, "")
-        state.only_metadata = side in annotations.get(BODY_PARTIAL, "")
-        state.hides_content = CONTENT_HIDDEN in annotations and MARKER.encode() in state.body
-        if is_response:
-            state.fingerprints = annotations.get(FINGERPRINTS, "")
-            state.read_back = annotations.get(READ_BACK, "")
     # The write that removes the last finalizer also removes the object.
     if metadata.deletion_timestamp and not state.delays_deletion and is_response and entry.verb != "get":
         state.presence = Presence.EXISTS if state.read_back else Presence.DELETED
@@ -213,13 +190,13 @@ def _scaled(entry: Entry, response: BodyHead, before: ObjectState | None) -> Obj
     """A Scale has its object's uid and resourceVersion, and leaves out a count of zero."""
     if BODY_PARTIAL in entry.annotations:
         return None
-    scale = response if response.is_object else head_of(entry.request_object)
-    is_whole = scale.is_object and (scale is response or entry.verb == "update")
+    scale = response if is_object(response) else head_of(entry.request_object)
+    is_whole = is_object(scale) and (scale is response or entry.verb == "update")
     replicas = object_in(scale.spec).get("replicas", 0 if is_whole else None)
     if type(replicas) is not int or not 0 <= replicas < 2**31:
         return None
-    if not before or before.presence is Presence.DELETED or is_another_object(before.uid, response.uid):
-        before = ObjectState(origin=origin_of(entry), uid=response.uid, body_time=entry.time.timestamp())
+    if not before or before.presence is Presence.DELETED or is_another_object(before.uid, uid_of(response)):
+        before = ObjectState(origin=origin_of(entry), uid=uid_of(response), body_time=entry.time.timestamp())
     return replace(
         before,
         origin=origin_of(entry),

@@ -5,8 +5,8 @@ from typing import Any, Final
 
 from sidecar.audit.annotations import BODY_PARTIAL, CONTENT_HIDDEN
 from sidecar.history.gaps import Gaps
-from sidecar.history.objects.changes import DEEPEST, Change, key_step
-from sidecar.history.objects.states import ObjectState
+from sidecar.history.objects.changes import DEEPEST, key_step
+from sidecar.history.objects.model import Change, ObjectState
 from sidecar.history.objects.writes import Write
 from sidecar.trail.bodies import as_object, head_of, value_in
 from sidecar.trail.entry import Entry
@@ -26,7 +26,7 @@ def sign_of_missed_write(write: Write, before: ObjectState, gaps: Gaps) -> str:
         most = 0 if write.subresource == "status" else 1
         if generation > before.generation + most:
             return f"the generation went from {before.generation} to {generation}"
-    gap = gaps.between(before.body_time, write.origin.time) if gaps.all else None
+    gap = gaps.between(before.body_time, write.origin.time)
     return f"the log has a gap: {gap.describe()}" if gap else ""
 
 

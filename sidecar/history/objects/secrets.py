@@ -8,8 +8,8 @@ import msgspec
 
 from sidecar.audit.fingerprint_model import MARKER, Fingerprints
 from sidecar.audit.object_paths import spell_path
-from sidecar.history.objects.changes import Change, item_steps, key_step
-from sidecar.history.objects.states import ObjectState
+from sidecar.history.objects.changes import item_steps, key_step
+from sidecar.history.objects.model import Change, ObjectState
 
 _MARKER: Final = MARKER.encode()
 _NO_FINGERPRINTS: Final = Fingerprints("", {})

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from enum import StrEnum
 from typing import Final
-
-from msgspec import Struct, field
 
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.codec.json_text import CUT_MARKER
@@ -13,35 +10,14 @@ from sidecar.history.gaps import Gaps
 from sidecar.history.objects.diffs import changes_outside_patch, content_of, has_replicas
 from sidecar.history.objects.history import is_another_object
 from sidecar.history.objects.missed import follows_directly, sign_of_missed_write
-from sidecar.history.objects.states import ObjectKey, ObjectState, Origin, Presence
+from sidecar.history.objects.model import Certainty, ObjectState, Origin, Presence, Provenance
+from sidecar.history.objects.states import ObjectKey
 from sidecar.history.objects.writes import Write
 from sidecar.support.clock import whole_seconds
-from sidecar.trail.bodies import JsonObject, head_of
+from sidecar.trail.bodies import JsonObject, head_of, uid_of
 from sidecar.trail.entry import Entry, qualified
 
-
-class Certainty(StrEnum):
-    """From the best to the worst."""
-
-    EXACT = "exact"
-    APPROXIMATE = "approximate"
-    UNCERTAIN = "uncertain"
-    UNKNOWN = "unknown"
-
-
 _BEST_TO_WORST: Final = tuple(Certainty)
-
-
-class Provenance(Struct):
-    """What `state -o json` adds to an object."""
-
-    certainty: Certainty
-    resource: str
-    time: str
-    user: str
-    verb: str
-    audit_id: str = field(name="auditID")
-    notes: list[str] = []
 
 
 def object_as_it_was(key: ObjectKey, state: ObjectState, doubt: str) -> tuple[JsonObject, Provenance]:
@@ -112,7 +88,7 @@ def doubt_from_later(write: Write, state: ObjectState | None, at: datetime) -> s
         )
     if state.presence is Presence.DELETED or entry.failed:
         return None
-    if is_another_object(state.uid, write.response.uid):
+    if is_another_object(state.uid, uid_of(write.response)):
         return f"{request} is to another object of this name, so its deletion is missing before that"
     if sign := sign_of_missed_write(write, state, Gaps()):
         return f"by {request} {sign}, so a write is missing before that"

@@ -8,13 +8,19 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from msgspec import Struct
-
 from sidecar.audit.annotations import OTHER_VERSION, READ_BACK, UNKNOWN_VERSION
 from sidecar.audit.levels import FINAL_STAGES
 from sidecar.audit.request_info import WRITE_VERBS
-from sidecar.history.objects.states import ObjectKey, Origin, object_key, origin_of
-from sidecar.trail.bodies import CONNECTING_SUBRESOURCES, BodyHead, DryRun, dry_run, head_of, object_name
+from sidecar.history.objects.states import object_key, origin_of
+from sidecar.trail.bodies import (
+    CONNECTING_SUBRESOURCES,
+    delays_deletion,
+    dry_run,
+    head_of,
+    object_name,
+    uid_of,
+)
+from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import Entry
 
 # Further apart than this, a lower resourceVersion means that the storage was restored.
@@ -23,19 +29,22 @@ CONCURRENT_SECONDS: Final = 60
 _WINDOW_BYTES: Final = 4 * 1024 * 1024
 _AFTER_ALL_VERSIONS: Final = 10**20
 
-_Identity = tuple[ObjectKey, str]
+_Identity = tuple[str, str]  # an object's key and its uid
 
 
-class Write(Struct, gc=False):
+class Write:
     """An event that `changes_objects`, with what every later step needs of it."""
 
-    entry: Entry
-    key: ObjectKey
-    subresource: str
-    origin: Origin
-    response: BodyHead
-    dry_run: DryRun
-    is_read_later: bool  # the response is a read-back, which may hold another write's changes
+    def __init__(self, entry: Entry) -> None:
+        ref = entry.ref
+        self.entry = entry
+        self.key = object_key(ref, ref.name or object_name(entry))
+        self.subresource = ref.subresource
+        self.origin = origin_of(entry)
+        self.response = head_of(entry.response_object)
+        self.dry_run = dry_run(entry)
+        # The response is a read-back, which may hold another write's changes.
+        self.is_read_later = entry.annotations.get(READ_BACK) in (OTHER_VERSION, UNKNOWN_VERSION)
 
 
 def changes_objects(entry: Entry) -> bool:
@@ -53,11 +62,11 @@ def version_number(version: str) -> int:
     return int(version) if version.isascii() and version.isdigit() and len(version) < 20 else 0
 
 
-def in_stored_order(batches: Iterable[list[Entry]]) -> Iterator[Write | Entry]:
-    """Takes events in order of time. Within a window, the writes to one object swap places."""
+def in_stored_order(lines: Iterable[bytes]) -> Iterator[Write | Entry]:
+    """Takes events' lines in order of time. Within a window, the writes to one object swap places."""
     places: deque[tuple[float, int, Write | Entry | _Identity]] = deque()
     waiting: dict[_Identity, list[tuple[int, int, Write]]] = {}
-    held_bytes = count = 0
+    held_bytes = 0
 
     def take() -> Write | Entry:
         nonlocal held_bytes
@@ -69,37 +78,22 @@ def in_stored_order(batches: Iterable[list[Entry]]) -> Iterator[Write | Entry]:
             del waiting[occupant]
         return heapq.heappop(writes)[2]
 
-    for entries in batches:
-        due = []
-        for entry in entries:
-            time, size = entry.time.timestamp(), len(entry.line)
-            while places and (time - places[0][0] >= CONCURRENT_SECONDS or held_bytes > _WINDOW_BYTES):
-                due.append(take())
-            held_bytes += size
-            if not changes_objects(entry):
-                places.append((time, size, entry))
-            elif version := _stored_version(write := _write_in(entry)):
-                identity, count = (write.key, write.response.uid), count + 1
-                heapq.heappush(waiting.setdefault(identity, []), (version, count, write))
-                places.append((time, size, identity))
-            else:
-                places.append((time, size, write))
-        yield from due
+    for number, line in enumerate(lines):
+        entry = decode_stored(line)
+        time, size = entry.time.timestamp(), len(line)
+        while places and (time - places[0][0] >= CONCURRENT_SECONDS or held_bytes > _WINDOW_BYTES):
+            yield take()
+        held_bytes += size
+        if not changes_objects(entry):
+            places.append((time, size, entry))
+        elif version := _stored_version(write := Write(entry)):
+            identity = write.key.spelling, uid_of(write.response)
+            heapq.heappush(waiting.setdefault(identity, []), (version, number, write))
+            places.append((time, size, identity))
+        else:
+            places.append((time, size, write))
     while places:
         yield take()
-
-
-def _write_in(entry: Entry) -> Write:
-    ref = entry.ref
-    return Write(
-        entry,
-        object_key(ref, ref.name or object_name(entry)),
-        ref.subresource,
-        origin_of(entry),
-        head_of(entry.response_object),
-        dry_run(entry),
-        entry.annotations.get(READ_BACK) in (OTHER_VERSION, UNKNOWN_VERSION),
-    )
 
 
 def _stored_version(write: Write) -> int:
@@ -109,6 +103,6 @@ def _stored_version(write: Write) -> int:
         return 0
     if write.is_read_later:
         return version_number(entry.ref.resource_version)
-    if entry.verb == "delete" and response.uid and not response.delays_deletion:
+    if entry.verb == "delete" and uid_of(response) and not delays_deletion(response):
         return _AFTER_ALL_VERSIONS
     return version_number(response.version)

@@ -10,16 +10,15 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from sidecar.history.listing import Listing
-from sidecar.history.objects.diffs import Diff
+from sidecar.history.objects.model import Diff, Presence
 from sidecar.history.objects.snapshots import describe_request, object_as_it_was
-from sidecar.history.objects.states import ObjectKey, Presence
+from sidecar.history.objects.states import ObjectKey
 from sidecar.history.page.catalog import Catalog
 from sidecar.history.page.chart import Chart
 from sidecar.history.reconstruction import Reconstruction
 from sidecar.history.selection import Filters, parse_networks, parse_statuses
 from sidecar.history.times import parse_last_instant, parse_time
 from sidecar.history.views.objects import as_yaml
-from sidecar.history.views.view import View
 from sidecar.trail.decoding import decode_stored
 from sidecar.trail.entry import Entry
 from sidecar.trail.scratch import scratch_database
@@ -37,18 +36,22 @@ class Row(NamedTuple):
     diff: Diff | None
 
 
-class _LatestRows(View[tuple[bytes, Diff | None]]):
+class _LatestRows:
+    """A View."""
+
     def __init__(self) -> None:
-        self._latest: deque[tuple[bytes, Diff | None]] = deque(maxlen=_MOST_ROWS)
+        self._latest: deque[Row | str] = deque(maxlen=_MOST_ROWS)
 
-    def render(self, entry: Entry, diff: Diff | None) -> tuple[bytes, Diff | None]:
-        return entry.line, diff
+    def render(self, entry: Entry, diff: Diff | None) -> Row | str:
+        return Row(entry, diff) if diff else entry.line.decode()
 
-    def write(self, rendered: list[tuple[bytes, Diff | None]]) -> None:
-        self._latest += rendered
+    def write(self, rendered: Row | str) -> None:
+        self._latest.append(rendered)
 
     def rows(self) -> list[Row]:
-        return [Row(decode_stored(line), diff) for line, diff in self._latest]
+        return [
+            Row(decode_stored(row.encode()), None) if isinstance(row, str) else row for row in self._latest
+        ]
 
 
 def answer(catalog: Catalog, params: Mapping[str, str]) -> dict[str, Any]:
@@ -123,10 +126,9 @@ def _periods(catalog: Catalog, filters: Filters) -> Iterator[Filters]:
 
 
 def _listed(catalog: Catalog, filters: Filters, with_diffs: bool) -> tuple[list[Row], list[str]]:
-    with scratch_database() as database:
-        listing = Listing(catalog.source(), filters, with_diffs, latest := _LatestRows(), database)
-        listing.show()
-        return latest.rows(), list(listing.remarks())
+    listing = Listing(catalog.source(), filters, with_diffs, latest := _LatestRows())
+    listing.show()
+    return latest.rows(), list(listing.remarks())
 
 
 def _events(catalog: Catalog, filters: Filters, time: datetime) -> dict[str, Any]:

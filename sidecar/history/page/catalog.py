@@ -4,7 +4,10 @@ A collector's closed files have an index already. All other events are copied on
 """
 
 import io
+import os
+import tempfile
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from math import isfinite
@@ -21,7 +24,7 @@ from sidecar.trail.entry import Entry
 from sidecar.trail.folder import Folder, Range
 from sidecar.trail.index import Query
 from sidecar.trail.reader import Logs
-from sidecar.trail.scratch import ScratchFile
+from sidecar.trail.scratch import no_room
 
 _FILE_BYTES: Final = 32 << 20
 _NO_INDEXED_EVENT: Final = Query(since=datetime(9000, 1, 1, tzinfo=UTC))
@@ -50,8 +53,7 @@ def entries_in(portions: Sequence[Portion]) -> Iterator[Entry]:
 
 
 def is_change(entry: Entry) -> bool:
-    is_refused = entry.failed and not entry.is_outcome_unknown
-    return entry.verb in WRITE_VERBS and not is_refused and dry_run(entry) is not DryRun.YES
+    return entry.verb in WRITE_VERBS and not entry.is_refused and dry_run(entry) is not DryRun.YES
 
 
 class Catalog:
@@ -78,9 +80,9 @@ class Catalog:
         for folder in self._folders:
             for name, index in read_indexes(folder, folder.sizes()).items():
                 holds_changes = not name.startswith(Series.READS)
-                for start, block in zip(index.block_starts, index.blocks, strict=False):
+                for number, block in enumerate(index.blocks):
                     if isfinite(block.earliest):
-                        place = Range(name, start, block.packed_bytes)
+                        place = index.block_range(number)
                         yield Portion(block.latest, block.earliest, block.lines, holds_changes, folder, place)
 
 
@@ -90,7 +92,8 @@ class _IndexedFolder(Folder):
     def __init__(self, entries: Iterable[Entry], store: Folder | None) -> None:
         self._store = store
         self._copies: dict[str, tuple[int, int]] = {}  # the start and size of each
-        self._file = ScratchFile()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as `self`
+        weakref.finalize(self, self._file.close)
         lines: dict[Series, list[bytes]] = {Series.CHANGES: [], Series.READS: []}
         held_bytes = 0
         for entry in entries:
@@ -114,7 +117,7 @@ class _IndexedFolder(Folder):
         if self._store and name not in self._copies:
             return self._store.read(name, start, length)
         offset, size = self._copies[name]
-        return self._file.read(offset + start, min(length, size - start))
+        return os.pread(self._file.fileno(), min(length, size - start), offset + start)
 
     def read_many(self, ranges: Iterable[Range]) -> Iterator[bytes]:
         ranges = list(ranges)
@@ -126,10 +129,13 @@ class _IndexedFolder(Folder):
     def _copy(self, lines: dict[Series, list[bytes]]) -> None:
         """Empties each list into a file."""
         for series, own_lines in lines.items():
-            writer = BlockWriter(packed := io.BytesIO())
-            for line in own_lines:
-                writer.add(line)
-            writer.finish()
+            start, writer = self._file.tell(), BlockWriter(self._file)
+            try:
+                for line in own_lines:
+                    writer.add(line)
+                writer.finish()
+                self._file.flush()
+            except OSError as error:
+                raise no_room(error.strerror) from None
             own_lines.clear()
-            name = f"{series}-copy-{len(self._copies)}{SUFFIX}"
-            self._copies[name] = self._file.append(packed.getvalue()), packed.tell()
+            self._copies[f"{series}-copy-{len(self._copies)}{SUFFIX}"] = start, self._file.tell() - start

@@ -8,8 +8,7 @@ from typing import Any, Final
 import msgspec
 from msgspec import UNSET
 
-from sidecar.history.objects.changes import Change
-from sidecar.history.objects.diffs import Diff, Outcome
+from sidecar.history.objects.model import Change, Diff, Outcome
 from sidecar.history.views.edits import TextEdit, edits, narrowed
 from sidecar.trail.console import Style
 
@@ -26,7 +25,7 @@ _encode: Final = msgspec.json.Encoder().encode
 
 def describe_diff(diff: Diff) -> list[str]:
     """Each line begins with its sign."""
-    lines = [f"({note})" for note in diff.notes] if diff.notes else []
+    lines = [f"({note})" for note in diff.notes]
     lines += _describe(diff.changes, " " if diff.outcome in _LISTINGS else "+")
     if diff.unattributed:
         lines += [f"? {line}" for line in _describe(diff.unattributed, "+")]
@@ -41,19 +40,17 @@ def style_of(line: str) -> Style:
 def _describe(changes: list[Change], sign_of_new: str) -> list[str]:
     lines: list[str] = []
     for change in changes:
-        path, colon = change.path, ": " if change.path else ""
-        if change.before is UNSET:
-            sign, value = sign_of_new, change.after
-        elif change.after is UNSET:
-            sign, value = "-", change.before
-        else:
-            lines += _replaced(path + colon, change.before, change.after)
+        path, before, after = change.path, change.before, change.after
+        label = f"{path}: " if path else ""
+        if before is not UNSET and after is not UNSET:
+            lines += _replaced(label, before, after)
             continue
-        if type(value) is str and "\n" in value and _has_lines(value):
-            lines.append(f"{sign} {path}{colon.rstrip()}")
+        sign, value = (sign_of_new, after) if before is UNSET else ("-", before)
+        if _has_lines(value):
+            lines.append(f"{sign} {label.rstrip()}")
             lines += [f"{_INDENT}{sign} {line}" for line in value.removesuffix("\n").split("\n")]
         else:
-            lines.append(f"{sign} {path}{colon}{_encode(value).decode()}")
+            lines.append(f"{sign} {label}{as_json(value)}")
     return lines
 
 

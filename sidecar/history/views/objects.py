@@ -10,8 +10,9 @@ from typing import Any, Final
 import msgspec
 
 from sidecar.gocompat.yaml_writing import dump_yaml
-from sidecar.history.objects.snapshots import Provenance, describe_request, object_as_it_was
-from sidecar.history.objects.states import ObjectKey, Presence
+from sidecar.history.objects.model import Presence, Provenance
+from sidecar.history.objects.snapshots import describe_request, object_as_it_was
+from sidecar.history.objects.states import ObjectKey
 from sidecar.history.reconstruction import Reconstruction
 from sidecar.support.diagnostics import printable
 from sidecar.trail.bodies import JsonObject

@@ -1,22 +1,23 @@
-"""Events as tables: CSV in which no cell can be taken for a formula, and counts."""
+"""Events as JSON, as CSV in which no cell can be taken for a formula, and as counts."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, Final
 
+import msgspec
 from msgspec import UNSET
 
 from sidecar.audit.annotations import POD
-from sidecar.history.objects.diffs import Diff
-from sidecar.history.tally import VolumeTally, tally_key
+from sidecar.history.listing import View
+from sidecar.history.objects.model import Diff
 from sidecar.history.views.change_text import as_json
 from sidecar.history.views.timeline import remarks
-from sidecar.history.views.view import View
 from sidecar.support.diagnostics import printable
 from sidecar.support.tables import table_lines
 from sidecar.trail.bodies import object_name
 from sidecar.trail.console import Console, Style, counted
-from sidecar.trail.entry import Entry, encode_members
+from sidecar.trail.entry import LONGEST_RESOURCE, Entry, encode_members, members_of
 
 _COLUMNS: Final = (
     "time,user,impersonatedUser,verb,code,resource,namespace,name,sourceIPs,userAgent,pod,auditID,notes"
@@ -38,7 +39,18 @@ def _inert(cell: str) -> str:
     return cell.replace('"', '""')
 
 
-class Spreadsheet(View[str]):
+class JsonLines(View):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def render(self, entry: Entry, diff: Diff | None) -> str:
+        return (encode_members({**members_of(entry.line), "diff": diff}) if diff else entry.line).decode()
+
+    def write(self, rendered: str) -> None:
+        self._console.print_json(rendered.encode())
+
+
+class Spreadsheet(View):
     """One row for each event. With diffs, one for each change."""
 
     def __init__(self, console: Console, with_diffs: bool) -> None:
@@ -77,38 +89,36 @@ class Spreadsheet(View[str]):
         rows = rows or [(diff.outcome if diff else "", "", "", "")]
         return "\n".join(f"{start},{_csv_line(cells)}" for cells in rows)
 
-    def write(self, rendered: list[str]) -> None:
-        self._console.print_lines(rendered)
+    def write(self, rendered: str) -> None:
+        self._console.print(rendered)
 
 
 def _cell(value: Any) -> str:
     return "" if value is UNSET else as_json(value)
 
 
-class Summary(View[Sequence[str]]):
+class Summary(View):
     """Counts of events by user, verb and resource."""
 
-    def __init__(self, console: Console, tally: VolumeTally, output: str) -> None:
-        self._console = console
-        self._tally = tally
-        self._output = output
+    def __init__(self) -> None:
+        self._counts: dict[str, Counter[str]] = {"user": Counter(), "verb": Counter(), "resource": Counter()}
 
-    def render(self, entry: Entry, diff: Diff | None) -> Sequence[str]:
-        return tally_key(entry)
+    def render(self, entry: Entry, diff: Diff | None) -> str:
+        return as_json((entry.user.username, entry.verb, entry.resource[:LONGEST_RESOURCE]))
 
-    def write(self, rendered: list[Sequence[str]]) -> None:
-        for key in rendered:
-            self._tally.add(tuple(key), size=0)
+    def write(self, rendered: str) -> None:
+        for shares, name in zip(self._counts.values(), msgspec.json.decode(rendered), strict=True):
+            shares[name] += 1
 
-    def finish(self) -> None:
-        console, total = self._console, self._tally.total().events
+    def print(self, output: str, console: Console) -> None:
+        total = self._counts["user"].total()
         counts = {
-            by: {key[by]: volume.events for key, volume in self._tally.largest(by, by="events", limit=0)}
-            for by in ("user", "verb", "resource")
+            by: dict(sorted(shares.items(), key=lambda share: (-share[1], share[0])))
+            for by, shares in self._counts.items()
         }
-        if self._output == "json":
+        if output == "json":
             console.print_json(encode_members({"events": total, "by": counts}))
-        elif self._output == "csv":
+        elif output == "csv":
             console.print("by,name,events")
             for by, shares in counts.items():
                 for name, count in shares.items():

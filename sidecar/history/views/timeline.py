@@ -1,7 +1,5 @@
 """Events and their diffs as text for people, one line for each request."""
 
-from functools import lru_cache
-from math import inf
 from typing import Final
 
 from sidecar.audit.annotations import (
@@ -19,9 +17,9 @@ from sidecar.audit.annotations import (
 )
 from sidecar.audit.levels import FINAL_STAGES, Stage
 from sidecar.audit.request_info import WRITE_VERBS
-from sidecar.history.objects.diffs import Diff
+from sidecar.history.listing import View
+from sidecar.history.objects.model import Diff
 from sidecar.history.views.change_text import describe_diff, shortened, style_of
-from sidecar.history.views.view import View
 from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
 from sidecar.trail.bodies import DryRun, dry_run, object_name
@@ -29,8 +27,6 @@ from sidecar.trail.console import Console, Style
 from sidecar.trail.entry import AMBIGUOUS, Entry
 
 _WIDEST_USER: Final = 32
-_PRINTABLE_ASCII: Final = bytes(range(0x20, 0x7F))
-_REMARKED: Final = frozenset({DAMAGED, CONTENT_MISSING, CONTENT_HIDDEN, REVEALED, READ_BACK, JOIN})
 _READ_BACKS: Final = {
     OTHER_VERSION: "read back after a later write",
     NOT_FOUND: "not found when read back",
@@ -38,11 +34,7 @@ _READ_BACKS: Final = {
 }
 
 
-# An event's time in seconds, its user, and the rest of its text.
-_Line = tuple[float, str, str]
-
-
-class Timeline(View[_Line]):
+class Timeline(View):
     """Lines may be printed as they come, so the column of users widens when it has to."""
 
     def __init__(self, console: Console, wide: bool) -> None:
@@ -50,48 +42,34 @@ class Timeline(View[_Line]):
         self._wide = wide
         self._user_width = 12
 
-    def render(self, entry: Entry, diff: Diff | None) -> _Line:
-        console, verb, user = self._console, entry.verb, entry.user.username or "(unknown)"
+    def render(self, entry: Entry, diff: Diff | None) -> str:
+        """The time, the user and the rest, with tabs between them."""
+        console, user = self._console, entry.user.username or "(unknown)"
         if entry.impersonated_user:
             user = f"{user} as {entry.impersonated_user.username}"
-        text = f"{verb.ljust(6)}  {_code_text(entry.code)}  {_target(entry)}"
-        if not (text.isprintable() and user.isprintable()):
-            text, user = printable(text), printable(user)
-        if console.is_coloured and verb in WRITE_VERBS:
+        code = str(entry.code or "-")
+        text = printable(f"{entry.verb.ljust(6)}  {code.ljust(3)}  {_target(entry)}")
+        if entry.verb in WRITE_VERBS:
             text = console.paint(text, Style.BOLD)
         if self._wide:
             origin = f"from={','.join(entry.source_ips) or '-'}  pod={entry.annotations.get(POD, '-')}"
             text += console.paint(printable(f"  {origin}  agent={entry.user_agent or '-'}"), Style.DIM)
         for remark in remarks(entry):
             text += "  " + console.paint(
-                printable(f"[{remark}]"),
-                Style.RED if entry.failed and not entry.is_outcome_unknown else Style.YELLOW,
+                printable(f"[{remark}]"), Style.RED if entry.is_refused else Style.YELLOW
             )
-        if diff and (lines := describe_diff(diff)):
-            if console.is_coloured or not _is_printable("".join(lines)):
+        if diff:
+            lines = describe_diff(diff)
+            if console.is_coloured or not "".join(lines).isprintable():
                 lines = [console.paint(printable(line), style_of(line)) for line in lines]
             text = "\n    ".join([text, *lines])
-        return entry.time.timestamp(), user, text
+        return f"{console.paint(whole_seconds(entry.time.timestamp()), Style.DIM)}\t{printable(user)}\t{text}"
 
-    def write(self, rendered: list[_Line]) -> None:
-        lines, width, second, clock = [], self._user_width, -inf, ""
-        for time, user, text in rendered:
-            if not second <= time < second + 1:
-                second, clock = time // 1, self._console.paint(whole_seconds(time), Style.DIM)
-            if width < len(user) <= _WIDEST_USER:
-                width = self._user_width = len(user)
-            lines.append(f"{clock}  {user.ljust(width)}  {text}")
-        self._console.print_lines(lines)
-
-
-@lru_cache(256)
-def _code_text(code: int) -> str:
-    return f"{code or '-':3}"
-
-
-def _is_printable(text: str) -> bool:
-    """As `str.isprintable`, which takes three times as long over a long text."""
-    return text.encode().translate(None, _PRINTABLE_ASCII).decode().isprintable()
+    def write(self, rendered: str) -> None:
+        clock, user, text = rendered.split("\t", 2)
+        if self._user_width < len(user) <= _WIDEST_USER:
+            self._user_width = len(user)
+        self._console.print(f"{clock}  {user.ljust(self._user_width)}  {text}")
 
 
 def _target(entry: Entry) -> str:
@@ -106,8 +84,6 @@ def remarks(entry: Entry) -> list[str]:
     """What a reader must know about an event, beyond who did what."""
     found = [progress] if (progress := _progress(entry)) else []
     annotations = entry.annotations
-    if _REMARKED.isdisjoint(annotations):
-        return found
     if DAMAGED in annotations:
         found.append(f"damaged: {annotations[DAMAGED]}")
     if CONTENT_MISSING in annotations:
