@@ -9,6 +9,7 @@ import platform
 import resource
 import sys
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -28,19 +29,32 @@ INTERPRETED_MODULES = [
     *("gocompat/yaml_writing.py", "support/tables.py"),  # of the other programs
     *(f"webhook/{name}.py" for name in ("client", "connecting", "destinations", "refusals")),  # once a batch
 ]
+# What the log tools run for each event is compiled too, as a second library, which `serve` never maps.
+LOG_TOOLS = {
+    "history": {"chronology", "gaps", "joining", "listing", "reconstruction", "selection"},
+    "history/budget": {"replay", "tally"},
+    "history/objects": {"changes", "diffs", "history", "missed", "secrets", "snapshots", "states", "writes"},
+    "history/views": {"change_text", "edits", "objects", "tables", "timeline"},
+    "trail": {"bodies", "console", "decoding", "merging", "pairing", "scratch", "stretches"},
+    "trail/formats": {"event"},
+}
 
 
-def _is_compiled(source):
+def _library_of(source):
+    """None if the module is not compiled."""
     # mypyc silently drops the options of a msgspec Struct, so Structs live in these modules.
     holds_structs = source.stem.rpartition("_")[2] == "model" or source == Path("sidecar/audit/event.py")
-    is_listed = source.parts[1] in INTERPRETED or any(map(source.match, INTERPRETED_MODULES))
-    return not (holds_structs or is_listed)
+    if holds_structs or any(map(source.match, INTERPRETED_MODULES)):
+        return None
+    if source.stem in LOG_TOOLS.get(source.parent.relative_to("sidecar").as_posix(), ()):
+        return "sidecar.compiled_log_tools"
+    return None if source.parts[1] in INTERPRETED else "sidecar.compiled"
 
 
 def compiled_sources(root):
     """The modules to compile, as paths relative to the checkout at `root`."""
     sources = (source.relative_to(root) for source in root.glob("sidecar/**/*.py"))
-    return sorted(filter(_is_compiled, sources))
+    return sorted(filter(_library_of, sources))
 
 
 def generate_c(sources, directory):
@@ -50,14 +64,17 @@ def generate_c(sources, directory):
     soft, hard = resource.getrlimit(resource.RLIMIT_AS)
     if soft == resource.RLIM_INFINITY or soft > MEMORY_LIMIT:
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_LIMIT, hard))
-    return mypycify(
-        # Which `type: ignore` comments are needed depends on the version of Python.
-        [f"--cache-dir={os.devnull}", "--no-warn-unused-ignores", *map(str, sources)],
-        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),  # 3 is larger, and no faster
-        debug_level="0",
-        target_dir=directory,
-        group_name="sidecar.compiled",
-    )
+    extensions = []
+    for library, own_sources in groupby(sorted(sources, key=_library_of), _library_of):
+        extensions += mypycify(
+            # Which `type: ignore` comments are needed depends on the version of Python.
+            [f"--cache-dir={os.devnull}", "--no-warn-unused-ignores", *map(str, own_sources)],
+            opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),  # 3 is larger, and no faster
+            debug_level="0",
+            target_dir=directory,
+            group_name=library,
+        )
+    return extensions
 
 
 def _mend_slices_of_bytes(directory):
@@ -105,7 +122,7 @@ class CompileHook(BuildHookInterface):
             extension.extra_link_args = [*extension.extra_link_args, *_linker_flags()]
         build = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
         build.build_lib, build.build_temp = f"{self._scratch.name}/lib", f"{self._scratch.name}/objects"
-        build.parallel = 2  # the one large library, beside the small module that stands for each source file
+        build.parallel = 2  # the large libraries, beside the small module that stands for each source file
         build.ensure_finalized()
         build.run()
         built = {path: os.path.relpath(path, build.build_lib) for path in build.get_outputs()}

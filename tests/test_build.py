@@ -46,6 +46,14 @@ def test_a_child_process_runs_the_same_build_and_says_which():
     assert said.startswith(f"audit-sidecar {version('audit-sidecar')} ({BUILD}, Python 3.")
 
 
+def test_the_sidecar_loads_nothing_of_the_log_tools():
+    code = "import sys, sidecar.cli.serve, sidecar.backends.webhook.setup; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert "sidecar.proxy.exchange" in modules
+    log_tools = ("sidecar.history", "sidecar.trail", "sidecar.compiled_log_tools")
+    assert [module for module in modules if module.startswith(log_tools)] == []
+
+
 def test_the_patch_to_mypyc_applies_or_stops_the_build():
     mended = mend_slices(Path(include_dir(), "bytes_ops.c").read_text())
     with pytest.raises(RuntimeError, match="does not apply"):

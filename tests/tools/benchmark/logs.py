@@ -195,7 +195,7 @@ def report(directory, args):
     for command in filter(re.compile(args.only).search, commands(args.events)):
         ours, ratios = [], []
         for _ in range(args.rounds):  # in turns, so that a busy machine slows both
-            ours.append(measure(ROOT, directory, command))
+            ours.append(measure(args.build, directory, command))
             if args.against:
                 ratios.append(measure(args.against, directory, command)[0] / ours[-1][0])
         seconds, mib = map(median, zip(*ours, strict=True))
@@ -210,6 +210,9 @@ def main():
     add("--events", type=int, default=1_000_000)
     add("--objects", type=int, help="how many there are (default: new ones keep coming)")
     add("--items", type=int, default=6, help="of 60 bytes, in each object")
+    add(
+        "--build", type=Path, default=ROOT, help="a folder with a compiled `sidecar`, to measure that instead"
+    )
     add("--against", type=Path, metavar="CHECKOUT", help="other source to run the same commands from")
     add("--only", default="", metavar="REGEX", help="run the commands that match")
     add("--rounds", type=int, default=1)
