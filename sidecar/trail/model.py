@@ -1,8 +1,8 @@
 """The parts of events and their bodies that readers decode by themselves, since that costs far less."""
 
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from sidecar.audit.event import NO_OBJECT
 
@@ -11,7 +11,7 @@ class ObjectMeta(Struct, rename="camel", frozen=True, gc=False):
     name: str | None = None
     uid: str | None = None
     resource_version: str | None = None
-    generation: int | None = None
+    generation: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None  # an int64, as in Go
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: float | None = None

@@ -236,6 +236,12 @@ def test_a_write_that_never_reached_the_server_has_failed(run, state):
     assert run("show", [echoed]).lines[0].endswith("[outcome unknown: it timed out]")
 
 
+def test_a_generation_that_no_server_can_give_stops_no_command(run, state):
+    log = [write(1, size=1), event("update", at=2, responseObject=cart(2, metadata={"generation": 2**70}))]
+    assert run("show", "--diff", "-ojson", log).values[1]["diff"]["outcome"] == "unknown"
+    assert state(2, log)[0] == "uncertain"
+
+
 def test_a_message_alone_does_not_prove_that_a_write_failed(state):
     """Release 0.2.0 has no annotation for it, and a server can answer with any words."""
     status = {"code": 503, "message": UNREACHABLE.message}
