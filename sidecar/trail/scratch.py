@@ -10,6 +10,7 @@ from sidecar.support.errors import ConfigError
 _CACHE_KIB = 4 * 1024
 _DISK_ERRORS: Final = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 _ROWS_AT_ONCE: Final = 16  # which halves the cost of inserting one
+_LARGE_BYTES: Final = 64 * 1024
 
 # Otherwise sqlite3 searches in vain for an adapter each time, which takes as long as inserting the row.
 sqlite3.register_adapter(bytes, bytes)
@@ -31,32 +32,35 @@ def scratch_database() -> Iterator[sqlite3.Connection]:
 
 
 class SortedTable:
-    """Rows that are added in any order, and then read once in `order`. Ties stay as they were added."""
+    """Rows that are added in any order, and then read once in `order`. Ties stay as they were added.
+
+    Only the last column may hold large values.
+    """
 
     def __init__(self, database: sqlite3.Connection, name: str, columns: str, order: str) -> None:
         database.execute(f"CREATE TABLE {name} ({columns})")
         self._database, self._name, self._order = database, name, order
-        self._values = f"({','.join('?' for _ in columns.split(','))})"
+        self._width = len(columns.split(","))
         self._pending: list[object] = []
         self.count = 0
 
     def add(self, *row: object) -> None:
         self._pending += row
         self.count += 1
-        if self.count % _ROWS_AT_ONCE == 0:
-            self._insert(_ROWS_AT_ONCE)
+        last = row[-1]
+        if self.count % _ROWS_AT_ONCE == 0 or (isinstance(last, (str, bytes)) and len(last) > _LARGE_BYTES):
+            self._insert()
 
     def select(self, columns: str) -> Iterator[Any]:
         if self._pending:
-            self._insert(self.count % _ROWS_AT_ONCE)
+            self._insert()
         # Without an index, SQLite would move whole rows about while it sorts.
         self._database.execute(f"CREATE INDEX {self._name}_in_order ON {self._name} ({self._order})")
         return self._database.execute(f"SELECT {columns} FROM {self._name} ORDER BY {self._order}, rowid")
 
-    def _insert(self, rows: int) -> None:
-        self._database.execute(
-            f"INSERT INTO {self._name} VALUES {','.join([self._values] * rows)}", self._pending
-        )
+    def _insert(self) -> None:
+        rows = ["(?" + ",?" * (self._width - 1) + ")"] * (len(self._pending) // self._width)
+        self._database.execute(f"INSERT INTO {self._name} VALUES {','.join(rows)}", self._pending)
         self._pending = []
 
 

@@ -91,6 +91,22 @@ print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1], file=
 """
 
 
+def peak_mib_of(command, log):
+    arguments = [sys.executable, "-c", PEAK_AFTER, *command, log]
+    result = subprocess.run(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
+    return int(result.stderr.split()[-1]) / 1024
+
+
+def test_large_events_do_not_wait_in_memory(tmp_path):
+    def peak_mib(count):
+        (log := tmp_path / "audit.log").write_bytes(
+            lines(*(event(requestObject="x" * 2**21) for _ in range(count)))
+        )
+        return peak_mib_of(["show", "-ojson"], log)
+
+    assert peak_mib(15) - peak_mib(4) < 10  # the difference is 22 MiB of log
+
+
 @pytest.mark.parametrize(
     "command", [["show", "--diff"], ["join", os.devnull], ["budget"]], ids=lambda c: c[0]
 )
@@ -101,8 +117,6 @@ def test_memory_does_not_grow_with_the_log(tmp_path, command):
             for n in range(count)
         )
         (log := tmp_path / "audit.log").write_bytes(lines(*events))
-        arguments = [sys.executable, "-c", PEAK_AFTER, *command, log]
-        result = subprocess.run(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
-        return int(result.stderr.split()[-1]) / 1024
+        return peak_mib_of(command, log)
 
     assert peak_mib(15_000) - peak_mib(3000) < 5  # the difference is 30 MiB of log
