@@ -48,7 +48,7 @@ class Reconstruction:
         gaps, at = self._source.gaps(), self._at.timestamp()
         for key, state in self._states.all():
             if self._is_selected(key, state):
-                row = self._at != _NEVER and self._next_write(key)
+                row = self._next_write(key) if self._at != _NEVER else None
                 if (doubt := row[0] if row else None) is None:
                     gap = gaps.between(state.body_time or state.origin.time, at)
                     doubt = f"a write may be missing from a gap in the log: {gap.describe()}" if gap else ""

@@ -5,11 +5,13 @@ import os
 import re
 import sys
 import time
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Self
 
 from sidecar.support.diagnostics import printable
 from sidecar.support.errors import ConfigError
+from sidecar.support.tables import table_lines
 
 _FIRST_PROGRESS_SECONDS = 1.0
 _PROGRESS_SECONDS = 0.2
@@ -46,6 +48,13 @@ class Console:
     def print(self, text: str = "") -> None:
         """Writes a line. Whatever `text` quotes from an event must have been through `printable`."""
         self._write(f"{text}\n".encode())
+
+    def print_table(self, rows: Iterable[Sequence[str]], numbers: int) -> None:
+        """The first `numbers` columns align to the right. An empty row is a gap, and a heading follows it."""
+        is_heading = False
+        for line in table_lines(rows, right_aligned=numbers):
+            self.print(self.paint(line, Style.DIM if is_heading else Style.PLAIN))
+            is_heading = not line
 
     def print_json(self, line: bytes) -> None:
         """Writes lines of JSON, with escapes for the characters that a terminal would act on."""

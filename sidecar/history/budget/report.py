@@ -7,7 +7,6 @@ from sidecar.audit.policy_model import GroupResources, PolicyRule
 from sidecar.history.budget.costs import DAY, Budget, Cost, Forecast, RuleCost, RuleStatus, Usage
 from sidecar.support.clock import whole_seconds
 from sidecar.support.diagnostics import printable
-from sidecar.support.tables import table_lines
 from sidecar.trail.console import Console, Style, counted, size
 
 _LONGEST_RULE: Final = 70
@@ -49,7 +48,7 @@ def _print_usage(usage: Usage, console: Console) -> None:
         rows += [(*_figures(s), f"{s.bytes / total.bytes:.1%}", s.name or "(none)") for s in shares]
         if rest := total.bytes - sum(share.bytes for share in shares):
             rows.append(("", "", f"{rest / total.bytes:.1%}", "(all others)"))
-    _print_table(rows, numbers=3, console=console)
+    console.print_table(rows, numbers=3)
 
 
 def _print_rules(
@@ -74,7 +73,7 @@ def _print_rules(
             rows.append((str(rule.index), *figures, rule.rule.level, _describe(rule.rule)))
         else:
             rows.append(("-", *figures, "None", "whatever matches no rule"))
-    _print_table(rows, numbers=5, console=console)
+    console.print_table(rows, numbers=5)
 
     console.print()
     for remark in _idle_rules(rules):
@@ -101,7 +100,7 @@ def _print_losses(forecast: Forecast, console: Console) -> None:
     rows += [(f"{each.events:,}", each.verb, each.resource, each.user) for each in forecast.lost_writes]
     if rest := forecast.lost_write_count - sum(each.events for each in forecast.lost_writes):
         rows.append((f"{rest:,}", "(all others)", "", ""))
-    _print_table(rows, numbers=1, console=console)
+    console.print_table(rows, numbers=1)
 
 
 def _idle_rules(rules: list[RuleCost]) -> Iterator[str]:
@@ -135,14 +134,6 @@ def _resource_names(entry: GroupResources) -> Iterator[str]:
     for spelling in entry.resources or ["*"]:
         resource, slash, subresource = spelling.partition("/")
         yield f"{resource}{'.' if entry.group else ''}{entry.group or ''}{slash}{subresource}{names}"
-
-
-def _print_table(rows: list[Sequence[str]], numbers: int, console: Console) -> None:
-    """The first `numbers` columns align to the right. An empty row is a gap, and a heading follows it."""
-    is_heading = False
-    for line in table_lines(rows, right_aligned=numbers):
-        console.print(console.paint(line, Style.DIM if is_heading else Style.PLAIN))
-        is_heading = not line
 
 
 def _headings(cost: Cost) -> tuple[str, str]:

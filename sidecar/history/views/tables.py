@@ -14,7 +14,6 @@ from sidecar.history.objects.model import Diff
 from sidecar.history.views.change_text import as_json
 from sidecar.history.views.timeline import remarks
 from sidecar.support.diagnostics import printable
-from sidecar.support.tables import table_lines
 from sidecar.trail.bodies import object_name
 from sidecar.trail.console import Console, Style, counted
 from sidecar.trail.entry import LONGEST_RESOURCE, Entry, encode_members, members_of
@@ -127,5 +126,4 @@ class Summary(View):
             console.print(console.paint(counted(total, "event"), Style.BOLD))
             for by, shares in counts.items():
                 rows = [(f"{count:,}", name or "(unknown)") for name, count in shares.items()]
-                heading, *lines = table_lines([("EVENTS", by.upper()), *rows], right_aligned=1)
-                console.print("\n".join(["", console.paint(heading, Style.DIM), *lines]))
+                console.print_table([(), ("EVENTS", by.upper()), *rows], numbers=1)
