@@ -47,10 +47,6 @@ class Backups:
         when = max([datetime.now(UTC), *(taken + timedelta(milliseconds=1) for taken in self._list())])
         return Path(f"{self._path}.{when.strftime(_STAMP)[:-3]}")
 
-    def paths(self) -> list[Path]:
-        """One whole file for each rotation, oldest first."""
-        return [files[-1] for files in reversed(self._list().values()) if files[-1].suffix != ".partial"]
-
     def tidy(self) -> None:
         """Deletes what breaks a limit now, and compresses the rest in the background."""
         try:

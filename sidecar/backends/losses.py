@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 from typing import Final
 
 import prometheus_client
@@ -31,28 +30,26 @@ def explain(error: Exception) -> str:
     return f"an internal error ({type(error).__name__})"
 
 
-class Unreported:
-    """The losses that one output has yet to write a `loss` event for. Its chain keeps their number."""
-
-    def __init__(self, output: str, chain: ChainWriter | None) -> None:
-        self.output, self.chain = output, chain
-        self.by_cause: Counter[str] = Counter()
-        self.replaced: list[str] = []  # as in the annotation REPLACED
-        if chain and (events := chain.unreported_losses()):
-            self.by_cause["an earlier run ended before it could say why"] = events
-
-
 class Losses:
-    """Tells every output of a loss. The collector writes no events of its own, so it has none to tell."""
+    """The losses that each output has yet to write a `loss` event for. Its chain keeps their number.
 
-    def __init__(self, outputs: Sequence[Unreported] = ()) -> None:
-        self._outputs = outputs
+    `chains` has each output's chain, by its name. The collector writes no events of its own, and gives none.
+    """
 
-    def add(self, cause: str, events: int) -> None:
-        for output in self._outputs:
-            output.by_cause[cause] += events
-            if output.chain:
-                output.chain.add_unreported_losses(events)
+    def __init__(self, chains: dict[str, ChainWriter | None]) -> None:
+        self.chains = chains
+        self.by_cause: dict[str, Counter[str]] = {output: Counter() for output in chains}
+        self.replaced: dict[str, list[str]] = {output: [] for output in chains}  # as in REPLACED
+        for output, chain in chains.items():
+            if chain and (events := chain.unreported_losses()):
+                self.by_cause[output]["an earlier run ended before it could say why"] = events
+
+    def add(self, cause: str, events: int = 1) -> None:
+        """Has the trail of every output mention them. `cause` never quotes a request."""
+        for output, chain in self.chains.items():
+            self.by_cause[output][cause] += events
+            if chain:
+                chain.add_unreported_losses(events)
 
     def lose(self, output: str, cause: str, events: int = 1, plugin: str = "") -> None:
         count_lost(plugin or output, cause, events)
@@ -61,7 +58,6 @@ class Losses:
     def replace(self, line: bytes, substitute: bytes | None) -> None:
         """The receiver refused a line that is in the chain, so `verify` needs its digest to get past it."""
         is_own = f'"{SEAL}":'.encode() in line[-500:]  # reporting those would feed on itself
-        link = link_of(line)
-        for output in self._outputs:
-            if link and not is_own and output.output == "webhook":
-                output.replaced.append(f"{link}/{digest(line)}/{digest(substitute) if substitute else ''}")
+        if (link := link_of(line)) and not is_own and "webhook" in self.replaced:
+            sent = digest(substitute) if substitute else ""
+            self.replaced["webhook"].append(f"{link}/{digest(line)}/{sent}")

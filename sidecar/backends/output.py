@@ -102,15 +102,13 @@ class Output:
         name: str,
         settings: OutputSettings,
         store: LineStore,
-        *,
         clock: Clock,
         worker: Jobs,
         memory: Account,
         losses: Losses,
-        chain: ChainWriter | None = None,
         reader: StoreReader | None = None,
     ) -> None:
-        self.name, self.store, self.chain = name, store, chain
+        self.name, self.store, self.chain = name, store, losses.chains.get(name)
         self.bit = OUTPUT_BITS[name]
         self.strict = settings.mode == "blocking-strict"
         self.legacy = settings.format == "legacy"

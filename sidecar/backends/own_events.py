@@ -15,7 +15,7 @@ from sidecar.audit.annotations import (
 from sidecar.audit.chain import IDLE_CHECKPOINT_SECONDS
 from sidecar.audit.event import API_VERSION, Event, ResponseStatus, User
 from sidecar.audit.levels import Level, Stage
-from sidecar.backends.losses import Unreported
+from sidecar.backends.losses import Losses
 from sidecar.backends.output import Output
 from sidecar.config.reloading import Reloading
 from sidecar.support.clock import Clock, now
@@ -56,10 +56,8 @@ def settings_annotations(policy: Reloading[Any], redaction: Reloading[Any]) -> d
 class OwnEvents:
     """Writes the sidecar's own events to one output. One that cannot be stored is tried again later."""
 
-    def __init__(
-        self, clock: Clock, output: Output, unreported: Unreported, annotations: dict[str, str]
-    ) -> None:
-        self._clock, self._output, self._unreported = clock, output, unreported
+    def __init__(self, clock: Clock, output: Output, losses: Losses, annotations: dict[str, str]) -> None:
+        self._clock, self._output, self._losses = clock, output, losses
         self._annotations = annotations
         self._to_retry: list[tuple[Event, int]] = []
         self._outstanding = 0
@@ -98,7 +96,8 @@ class OwnEvents:
         return bool(failed)
 
     def _report_losses(self) -> None:
-        by_cause, replaced = self._unreported.by_cause, self._unreported.replaced
+        by_cause = self._losses.by_cause[self._output.name]
+        replaced = self._losses.replaced[self._output.name]
         for cause, events in by_cause.items():
             self.write("loss", f"{events} event(s) lost: {cause}", {LOST_EVENTS: str(events)}, events)
         for start in range(0, len(replaced), _REPLACED_PER_EVENT):

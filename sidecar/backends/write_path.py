@@ -70,7 +70,7 @@ class WritePath:
     ) -> None:
         self.strict = any(output.strict for output in outputs)
         self._clock, self._at_end_of_turn, self._outputs = clock, at_end_of_turn, list(outputs)
-        self._journal, self._losses, self._own_events = journal, losses, list(own_events)
+        self._journal, self.losses, self._own_events = journal, losses, list(own_events)
         self._annotations = annotations
         self._bits = sum(output.bit for output in outputs)
         self._flush_is_due = self._flush_is_timed = False
@@ -144,10 +144,6 @@ class WritePath:
         self._flush_soon()
         if not countdown.remaining:
             self._clock.callLater(0, decide)
-
-    def report_loss(self, cause: str, events: int = 1) -> None:
-        """Has the trail mention events that were dropped before they came here. `cause` is a constant."""
-        self._losses.add(cause, events)
 
     def announce(self, kind: str, message: str, annotations: dict[str, str]) -> None:
         """Writes one of the sidecar's own events, ahead of every event that is recorded from now on."""

@@ -15,7 +15,7 @@ from typing import Final
 from twisted.internet.defer import Deferred
 
 from sidecar.admin.port import serve_admin
-from sidecar.backends.setup import open_log, open_webhook
+from sidecar.backends.setup import open_alone
 from sidecar.backends.webhook.setup import build_client
 from sidecar.collector.announcing import AnchorKeeper, address_data, keep_config_map
 from sidecar.collector.forwarding import Forwarder, HeldBatches
@@ -194,18 +194,18 @@ def _open_logs(settings: CollectSettings, reactor: Reactor, api: ApiClient | Non
         ours = SignedLog(reactor, store)
         _monitor(store, file.parent, settings, reactor, api)
     elif settings.log:
-        ours = PlainLog(open_log(settings.log, reactor), file)
+        ours = PlainLog(open_alone(settings.log, reactor), file)
 
     others, theirs = ours, settings.kube_apiserver_log
     if theirs and other_file and _is_verbatim(theirs) and not beside:  # a store needs a folder of its own
         key_dir = settings.pki_dir / "kube-apiserver"
         others = SignedLog(reactor, open_store(theirs, other_file, key_dir, _KUBE_APISERVER_PART))
     elif theirs:
-        others = PlainLog(open_log(theirs, reactor), other_file)
+        others = PlainLog(open_alone(theirs, reactor), other_file)
 
     forwarder = None
     if settings.webhook:
-        webhook, held = open_webhook(settings.webhook, reactor), HeldBatches(settings.webhook.spool_dir)
+        webhook, held = open_alone(settings.webhook, reactor), HeldBatches(settings.webhook.spool_dir)
         forwarder = Forwarder(reactor, webhook, held, only_copy=settings.log is None)
     return LogStorage(ours, others, forwarder)
 

@@ -237,5 +237,5 @@ class Recorder:
         if self._anonymous.try_take(time.monotonic(), len(encode_line(event))):
             return True
         _DROPPED[()] += 1
-        self.backends.report_loss("callers without credentials are over their allowance")
+        self.backends.losses.add("callers without credentials are over their allowance")
         return False

@@ -255,7 +255,7 @@ class RequestAudit(Audit):
                 self._recorder.backends.record(event, None, self._take_journal_entry())
         except Exception:
             log_bug("recording a request that had failed")
-            self._recorder.backends.report_loss("an internal error in the sidecar")
+            self._recorder.backends.losses.add("an internal error in the sidecar")
         if unused := self._take_journal_entry():
             unused.release()
 

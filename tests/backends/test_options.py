@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from sidecar.audit.key import load_audit_key
 from sidecar.support.errors import ConfigError
 from tests.rig.receiver import HANG
 from tests.rig.sinks import admit, event, no_room_past, numbers
@@ -118,9 +119,9 @@ def test_flags_that_cannot_work_are_refused(both, log, flags, complaint):
         both(*(flag.format(log=log) for flag in flags.split()))
 
 
-def test_some_backend_is_required(rig):
+def test_some_backend_is_required(rig, tmp_path):
     with pytest.raises(ConfigError, match="events have nowhere to go"):
-        rig.build()
+        rig.build_whole([], pki_dir=tmp_path, key=load_audit_key(None, tmp_path), annotations={})
 
 
 def test_a_log_alone_does_not_import_the_http_client():

@@ -54,7 +54,7 @@ def store():
 def output(rig, store):
     settings = OutputSettings("blocking-strict", "json", batch_buffer_size=5, max_event_bytes=0)
     worker, memory = Worker("log", rig.loop), Account(Ledger(6 << 20))
-    return Output("log", settings, store, clock=rig.reactor, worker=worker, memory=memory, losses=Losses())
+    return Output("log", settings, store, clock=rig.reactor, worker=worker, memory=memory, losses=Losses({}))
 
 
 @pytest.fixture
@@ -169,7 +169,7 @@ def test_files_are_synced_in_the_background_and_before_they_are_closed(tmp_path,
 def test_closing_succeeds_if_it_is_the_write_timer_that_finds_the_last_job_done(rig, store):
     clock, worker, closed = Clock(), Worker("log", rig.loop), threading.Event()
     settings, memory = OutputSettings("blocking", "json", 5, 0), Account(Ledger(1 << 20))
-    output = Output("log", settings, store, clock=clock, worker=worker, memory=memory, losses=Losses())
+    output = Output("log", settings, store, clock=clock, worker=worker, memory=memory, losses=Losses({}))
     store.close = partial(closed.wait, 30)
     output.put(event(), b"line\n")
     output.flush()

@@ -6,7 +6,7 @@ from twisted.internet.task import Clock
 
 from sidecar.audit.event import User
 from sidecar.backends.journal import Journal
-from sidecar.backends.losses import Losses, Unreported
+from sidecar.backends.losses import Losses
 from sidecar.backends.output import TRANSITIONS, WRITE_TIMEOUT_SECONDS, Output
 from sidecar.backends.output import OutputInput as Input
 from sidecar.backends.output import OutputState as State
@@ -20,11 +20,11 @@ class Scene:
     """An output, with this object as its store and as its worker, whose jobs run when `work` is called."""
 
     def __init__(self, memory=1000):
-        self.clock, self.memory, self.unreported = Clock(), Account(Ledger(memory)), Unreported("log", None)
+        self.clock, self.memory, self.losses = Clock(), Account(Ledger(memory)), Losses({"log": None})
         self.jobs, self.lines, self.told, self.refused, self.synced = [], [], [], set(), 0
-        settings, losses = OutputSettings("blocking", "json", 100, 0), Losses([self.unreported])
+        settings = OutputSettings("blocking", "json", 100, 0)
         self.output = Output(
-            "log", settings, self, clock=self.clock, worker=self, memory=self.memory, losses=losses
+            "log", settings, self, clock=self.clock, worker=self, memory=self.memory, losses=self.losses
         )
 
     def append(self, lines):
@@ -82,11 +82,11 @@ class Scene:
             self.clock.advance(5)
         assert self.output.state is state
         self.told.clear()
-        self.unreported.by_cause.clear()
+        self.losses.by_cause["log"].clear()
         return self
 
     def lost(self):
-        return self.unreported.by_cause.total()
+        return self.losses.by_cause["log"].total()
 
 
 A, B = b"a", b"b"
@@ -183,7 +183,7 @@ def test_a_bug_in_closing_one_output_is_logged_and_the_other_still_drains(tmp_pa
     broken, slow = Scene(), Scene().reach(State.WRITING)
     broken.stop = lambda: 1 / 0
     outputs, journal = [broken.output, slow.output], Journal(tmp_path / "journal")
-    closed = slow.start(WritePath(slow.clock, print, outputs, journal, Losses(), [], {}).close(5))
+    closed = slow.start(WritePath(slow.clock, print, outputs, journal, Losses({}), [], {}).close(5))
     slow.clock.advance(1)
     while broken.jobs:
         broken.work()

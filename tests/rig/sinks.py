@@ -23,7 +23,7 @@ from sidecar.audit.event import API_VERSION, Event, ObjectRef, ResponseStatus, U
 from sidecar.audit.levels import Level, Stage
 from sidecar.backends.journal import Journal
 from sidecar.backends.losses import Losses
-from sidecar.backends.setup import OutputOpener, open_write_path
+from sidecar.backends.setup import open_output, open_write_path
 from sidecar.backends.write_path import WritePath
 from sidecar.cli.shared_flags import add_output_flags, log_settings, webhook_settings
 from sidecar.net.event_loop import EventLoop
@@ -169,13 +169,14 @@ class Rig:
 
     def build(self, *flags):
         """A write path that stores the given events as they are: no chain, and no events of its own."""
-        opener = OutputOpener(self.reactor, self.loop, self.memory, Losses(), {})
-        self._open.append(self.around(opener.open_all(*self.settings(flags))))
+        given = filter(None, self.settings(flags))
+        outputs = [open_output(each, self.reactor, self.loop, self.memory, Losses({})) for each in given]
+        self._open.append(self.around(outputs))
         return self._open[-1]
 
     def around(self, outputs):
         journal = Journal(Path(tempfile.mkdtemp(dir=self.directory), "journal"))
-        return WritePath(self.reactor, self.loop.before_flush, outputs, journal, Losses(), [], {})
+        return WritePath(self.reactor, self.loop.before_flush, outputs, journal, Losses({}), [], {})
 
     def build_whole(self, flags, **trail):
         """The write path of `serve`, not yet started."""

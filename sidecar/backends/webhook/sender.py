@@ -1,6 +1,5 @@
 """The webhook's sender: one loop that reads the spool, and POSTs its events in order."""
 
-import contextlib
 import gc
 import logging
 import math
@@ -118,22 +117,19 @@ class WebhookSender(StoreReader):
         return self._unsent() >= self._max_events or self._spool.has_full_segment()
 
     async def _send(self) -> None:
-        with contextlib.suppress(CancelledError):
-            await self._send_until_closed()
-
-    async def _send_until_closed(self) -> None:
         while not self._closed and (self._unsent() or not self._last_lines_stored):
-            if (wait := self._next_attempt() - self._clock.seconds()) > 0:
-                await self._sleep(min(wait, _IDLE_SECONDS))
-                continue
+            wait = self._next_attempt() - self._clock.seconds()
             try:
-                await self._send_batch()
+                if wait > 0:
+                    await self._sleep(min(wait, _IDLE_SECONDS))
+                else:
+                    await self._send_batch()
             except Outage as outage:
                 cause = str(outage)  # the exception itself holds the batch
                 log.warning("the webhook is failing, with %d events queued: %s", self._unsent(), cause)
                 self._back_off(outage.retry_after)
             except CancelledError:
-                raise
+                return
             except Exception:
                 log_bug("sending from the spool")
                 self._back_off(0.0)

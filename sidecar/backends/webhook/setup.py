@@ -55,20 +55,18 @@ def build_client(
     candidates: Sequence[Announcement] = (COLLECTOR, STANDBY),
 ) -> WebhookClient:
     formats = {"eventlist": EventListFormat(), "ndjson": WebhookFormat(), "otlp": OtlpFormat()}
-    receiver = settings.receiver
+    receiver, path = settings.receiver, settings.headers_file
+    source: DestinationSource
     if isinstance(receiver, Path):
-        source, timeout = _kubeconfig(receiver, reactor), TIMEOUT_SECONDS
+        destination = load_kubeconfig(receiver)
+        destination.follow(reactor)
+        source, timeout = FromKubeconfig(destination), TIMEOUT_SECONDS
     else:
         source, timeout = _collector(receiver, reactor, on_key, candidates), COLLECTOR_TIMEOUT_SECONDS
-    headers = _headers(settings.headers_file)
+    paths = [path] if path else []
+    headers = Reloading("webhook-headers", paths, lambda data=b"": parse_headers(data, str(path)))
     headers.follow(reactor)
     return WebhookClient(reactor, source, formats[settings.output.format], headers, timeout)
-
-
-def _kubeconfig(path: Path, reactor: Reactor) -> DestinationSource:
-    destination = load_kubeconfig(path)
-    destination.follow(reactor)
-    return FromKubeconfig(destination)
 
 
 def _collector(
@@ -86,12 +84,6 @@ def _collector(
     authorization = Reloading("collector-token", [token_file], lambda data: bearer(data, str(token_file)))
     authorization.follow(reactor)
     return FromCollector(reactor, api, collector.name, authorization, on_key, candidates)
-
-
-def _headers(path: Path | None) -> Reloading[dict[bytes, bytes]]:
-    if path is None:
-        return Reloading("webhook-headers", [], dict)
-    return Reloading("webhook-headers", [path], lambda data: parse_headers(data, str(path)))
 
 
 def parse_headers(data: bytes, source: str) -> dict[bytes, bytes]:
