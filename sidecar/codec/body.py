@@ -10,9 +10,9 @@ from sidecar.codec.cpu_budget import (
     EXPANDING,
     PER_VALUE,
     SKIMMING,
+    Cause,
     CpuBudget,
-    Invalid,
-    TooLarge,
+    Problem,
     Unreadable,
     count_values,
 )
@@ -28,7 +28,6 @@ from sidecar.support.patterns import compile_pattern
 MAX_BODY_BYTES: Final = 20 << 20
 # How much of a larger body is kept, to name the object from.
 BEGINNING_BYTES: Final = 64 << 10
-
 
 TOO_MANY_ALIASES: Final = "its aliases expand to too much"
 
@@ -85,14 +84,17 @@ def read(
         if body.content_encoding and data.startswith(_GZIP_MAGIC):
             data = gunzip(data, budget, BEGINNING_BYTES if body.cut else limit, body.cut)
         if body.cut or len(data) > limit:
-            raise TooLarge(larger_than(limit))
+            raise Unreadable(larger_than(limit), Cause.TOO_LARGE)
         _load(document, data, _ENCODINGS.get(body.content_type), limit, default_kind, known)
         return document
+    except zlib.error:
+        problem = Problem("not valid gzip", Cause.INVALID)
     except (Unreadable, MemoryError) as error:
-        unread = BodyDocument(document.reader)
-        unread.problem = problem_of(error)
-        unread.beginning = b"" if unread.invalid else data[:BEGINNING_BYTES]
-        return unread
+        problem = problem_of(error)
+    unread = BodyDocument(document.reader)
+    unread.problem = problem
+    unread.beginning = b"" if unread.invalid else data[:BEGINNING_BYTES]
+    return unread
 
 
 def read_beginning(document: BodyDocument) -> None:
@@ -136,7 +138,8 @@ def _load(
     except RecursionError:
         raise Unreadable(TOO_DEEP) from None  # CBOR, of which a server takes only 64 levels
     except ValueError:
-        raise Invalid(f"not a valid object in {encoding or 'JSON, YAML, CBOR or protobuf'}") from None
+        expected = encoding or "JSON, YAML, CBOR or protobuf"
+        raise Unreadable(f"not a valid object in {expected}", Cause.INVALID) from None
 
 
 def _load_yaml(document: BodyDocument, data: bytes, limit: int) -> None:
@@ -156,23 +159,20 @@ def _load_yaml(document: BodyDocument, data: bytes, limit: int) -> None:
 
 
 def gunzip(packed: bytes, budget: CpuBudget, limit: int, is_beginning: bool) -> bytes:
-    """The content of all members, or more than `limit` bytes of it. Raises Invalid."""
+    """The content of all members, or more than `limit` bytes of it. Raises zlib.error."""
     pieces: list[bytes] = []
     size = 0
     stream = zlib.decompressobj(_GZIP_FORMAT)
-    try:
-        while size <= limit:
-            piece = stream.decompress(packed, min(_GZIP_STEP_BYTES, limit + 1 - size))
-            pieces.append(piece)
-            size += len(piece)
-            packed = stream.unused_data if stream.eof else stream.unconsumed_tail
-            budget.spend((len(piece) + len(packed) // 8) * SKIMMING + PER_VALUE)
-            if stream.eof and packed:
-                stream = zlib.decompressobj(_GZIP_FORMAT)
-            elif stream.eof or (is_beginning and not piece):
-                break
-            elif not piece:
-                raise Invalid("not valid gzip")
-    except zlib.error:
-        raise Invalid("not valid gzip") from None
+    while size <= limit:
+        piece = stream.decompress(packed, min(_GZIP_STEP_BYTES, limit + 1 - size))
+        pieces.append(piece)
+        size += len(piece)
+        packed = stream.unused_data if stream.eof else stream.unconsumed_tail
+        budget.spend((len(piece) + len(packed) // 8) * SKIMMING + PER_VALUE)
+        if stream.eof and packed:
+            stream = zlib.decompressobj(_GZIP_FORMAT)
+        elif stream.eof or (is_beginning and not piece):
+            break
+        elif not piece:
+            raise zlib.error("the stream ends early")
     return b"".join(pieces)

@@ -4,6 +4,7 @@ A call into a C library cannot be interrupted, so each step is paid for beforeha
 """
 
 import math
+from enum import IntEnum, auto
 from typing import Final
 
 # Nanoseconds for each byte.
@@ -16,16 +17,27 @@ CONVERTING: Final = 250  # any other encoding
 PER_VALUE: Final = 1000
 
 
+class Cause(IntEnum):
+    INVALID = auto()  # not an API object at all, so the server did not read one from it either
+    TOO_LARGE = auto()  # for the limit that it was read with
+    OUT_OF_MEMORY = auto()  # a decoder with more might succeed
+    OTHER = auto()
+
+
+class Problem:
+    """Why a body is left out of an event. Code goes by the `cause`, and the event says the `text`."""
+
+    def __init__(self, text: str = "", cause: Cause = Cause.OTHER) -> None:  # pickling needs the defaults
+        self.text = text
+        self.cause = cause
+
+
 class Unreadable(Exception):
-    """The body is left out. The message goes into the event, so it never quotes the body."""
+    """The body is left out. The text goes into the event, so it never quotes the body."""
 
-
-class Invalid(Unreadable):
-    """The body is not an API object at all, so the server did not read one from it either."""
-
-
-class TooLarge(Unreadable):
-    """The body is over the limit that it was read with."""
+    def __init__(self, text: str, cause: Cause = Cause.OTHER) -> None:
+        super().__init__(text)
+        self.problem = Problem(text, cause)
 
 
 class OverBudget(Exception):

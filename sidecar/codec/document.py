@@ -1,20 +1,11 @@
 """A decoded body: one line of JSON with its metadata at hand, be it one object, a list or a Table."""
 
-from enum import IntEnum, auto
 from typing import Any, Final
 
 import msgspec
 from msgspec import Raw
 
-from sidecar.codec.cpu_budget import (
-    PER_VALUE,
-    SKIMMING,
-    CpuBudget,
-    Invalid,
-    TooLarge,
-    Unreadable,
-    count_values,
-)
+from sidecar.codec.cpu_budget import PER_VALUE, SKIMMING, Cause, CpuBudget, Problem, Unreadable, count_values
 from sidecar.codec.json_text import (
     MAX_DEPTH,
     JsonReader,
@@ -41,32 +32,16 @@ _decode_common: Final[Any] = msgspec.json.Decoder(CommonObject).decode
 
 _STATUS_VERSIONS: Final = ("", "v1", "meta.k8s.io/v1")
 _MANAGED_FIELDS: Final = "managedFields"
-
-
-class Cause(IntEnum):
-    INVALID = auto()  # the server refuses such a body too
-    TOO_LARGE = auto()
-    OUT_OF_MEMORY = auto()  # a decoder with more might succeed
-    OTHER = auto()
-
-
-class Problem:
-    """Why a body is left out of an event. Code goes by the `cause`, and the event says the `text`."""
-
-    def __init__(self, text: str = "", cause: Cause = Cause.OTHER) -> None:  # pickling needs the defaults
-        self.text = text
-        self.cause = cause
-
+# The members that list objects, and the path from each element to its metadata.
+_LISTED_METADATA: Final = [("items", ["metadata"]), ("rows", ["object", "metadata"])]
 
 FAILURES: Final = (Unreadable, RecursionError, MemoryError, ValueError)
 
 
 def problem_of(failure: BaseException) -> Problem:
     """For one of FAILURES. Never the message of a library, which may quote the body."""
-    if isinstance(failure, Invalid):
-        return Problem(str(failure), Cause.INVALID)
     if isinstance(failure, Unreadable):
-        return Problem(str(failure), Cause.TOO_LARGE if isinstance(failure, TooLarge) else Cause.OTHER)
+        return failure.problem
     if isinstance(failure, MemoryError):
         return Problem("needs too much memory to decode", Cause.OUT_OF_MEMORY)
     return Problem(TOO_DEEP if isinstance(failure, RecursionError) else "could not be redacted")
@@ -279,16 +254,13 @@ def drop_managed_fields(document: BodyDocument) -> None:
     """From the object, from a list's items and from a Table's rows, as the server's own audit log does."""
     members, reader = document.members, document.reader
     changed = document.metadata().pop(_MANAGED_FIELDS, None) is not None
-    if "items" in members and _may_list_managed_fields(members["items"]):
-        members["items"] = Raw(
-            encode([_object_without(each, reader) for each in reader.elements(members["items"])])
-        )
-        changed = True
-    if "rows" in members and document.kind() == "Table" and _may_list_managed_fields(members["rows"]):
-        members["rows"] = Raw(
-            encode([_row_without(each, reader) for each in reader.elements(members["rows"])])
-        )
-        changed = True
+    for key, path in _LISTED_METADATA:
+        is_listing = key in members and (key == "items" or document.kind() == "Table")
+        if is_listing and _may_list_managed_fields(members[key]):
+            members[key] = Raw(
+                encode([_without(each, path, reader) for each in reader.elements(members[key])])
+            )
+            changed = True
     if changed:
         document.replace(members)
 
@@ -307,15 +279,13 @@ def _may_list_managed_fields(text: Raw) -> bool:
     return array.startswith(b"[") and (_MANAGED_FIELDS.encode() in array or b"\\u00" in array)
 
 
-def _object_without(text: Raw, reader: JsonReader) -> Raw:
+def _without(text: Raw, path: list[str], reader: JsonReader) -> Raw:
+    """`text` without the managed fields of the metadata to which `path` leads."""
     members = reader.members(text) if opens_with(text, b"{") else {}
-    if not opens_with(members.get("metadata"), b"{"):
+    if not path:
+        members.pop(_MANAGED_FIELDS, None)
+    elif opens_with(members.get(path[0]), b"{"):
+        members[path[0]] = _without(members[path[0]], path[1:], reader)
+    else:
         return text
-    metadata = reader.members(members["metadata"])
-    metadata.pop(_MANAGED_FIELDS, None)
-    return Raw(encode(members | {"metadata": metadata}))
-
-
-def _row_without(text: Raw, reader: JsonReader) -> Raw:
-    row = reader.members(text) if opens_with(text, b"{") else {}
-    return Raw(encode(row | {"object": _object_without(row["object"], reader)})) if "object" in row else text
+    return Raw(encode(members))

@@ -3,7 +3,7 @@
 from typing import Final, Protocol
 
 from sidecar.codec.body import BEGINNING_BYTES, Body, larger_than
-from sidecar.codec.document import Cause, Problem
+from sidecar.codec.cpu_budget import Cause, Problem
 from sidecar.recording.body_memory import BodyMemory, Reservation
 
 # A body this small needs no reservation, since its request has been charged for it.

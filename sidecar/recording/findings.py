@@ -29,11 +29,10 @@ from sidecar.audit.escrow import Original, differences
 from sidecar.audit.event import NO_OBJECT, ObjectRef, ResponseStatus
 from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo, asks_for_dry_run, object_ref_of
 from sidecar.codec.body import MAX_BODY_BYTES, Body, read, read_beginning
-from sidecar.codec.cpu_budget import SEARCHING, CpuBudget
+from sidecar.codec.cpu_budget import SEARCHING, CpuBudget, Problem
 from sidecar.codec.document import (
     FAILURES,
     BodyDocument,
-    Problem,
     described_metadata,
     drop_managed_fields,
     is_status,

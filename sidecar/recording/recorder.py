@@ -16,7 +16,7 @@ from sidecar.authn.callers import Caller
 from sidecar.backends.forms import smaller_forms
 from sidecar.backends.write_path import WritePath
 from sidecar.codec.body import MAX_BODY_BYTES, larger_than
-from sidecar.codec.document import Cause, Problem
+from sidecar.codec.cpu_budget import Cause, Problem
 from sidecar.codec.json_text import encode
 from sidecar.config.memory import MemoryAccounts
 from sidecar.config.reloading import Reloading

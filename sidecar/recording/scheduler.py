@@ -16,8 +16,7 @@ from typing import Final, Generic, TypeVar
 
 from twisted.python.failure import Failure
 
-from sidecar.codec.cpu_budget import CpuBudget, OverBudget
-from sidecar.codec.document import Cause, Problem
+from sidecar.codec.cpu_budget import Cause, CpuBudget, OverBudget, Problem
 from sidecar.config.reloading import Reloading
 from sidecar.net.reactor import Reactor
 from sidecar.recording.decoder_process import DecoderProcess

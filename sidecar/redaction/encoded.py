@@ -1,11 +1,12 @@
 """Text in percent-encoding, and in base64, which is told from digests and binary data by its letters."""
 
 import binascii
+import zlib
 from bisect import bisect_left
 from typing import Final
 
 from sidecar.codec.body import gunzip
-from sidecar.codec.cpu_budget import CpuBudget, Invalid
+from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.redaction.hidden import Span
 from sidecar.support.patterns import compile_pattern
 
@@ -77,7 +78,7 @@ def base64_runs(text: bytes, budget: CpuBudget, may_unpack: bool) -> list[Base64
         if is_packed:
             try:
                 decoded = gunzip(decoded, budget, room, False)
-            except Invalid:
+            except zlib.error:
                 continue
             if len(decoded) > room:
                 room = 0
