@@ -104,7 +104,7 @@ def with_seal_and_link(line: bytes, link: bytes, key: AuditKey) -> bytes:
 def is_sealed(line: bytes, seal: str, public_key: str) -> bool:
     """Whether the seal is the line's own. Its signature is checked unless `public_key` is empty."""
     found = _SEAL.fullmatch(seal)
-    if not found or digest(without_seal(line, seal)) != found[1]:
+    if not found or digest(line.replace(_seal_member(seal), b"", 1)) != found[1]:
         return False
     if not public_key:
         return True
@@ -124,10 +124,6 @@ def is_signature(signature: str, message: bytes, public_key: str) -> bool:
 
 def _decode_key(text: str) -> Ed25519PublicKey:
     return Ed25519PublicKey.from_public_bytes(base64.b64decode(text, validate=True))
-
-
-def without_seal(line: bytes, seal: str) -> bytes:
-    return line.replace(_seal_member(seal), b"", 1)
 
 
 def signed_message(unsealed_digest: str) -> bytes:

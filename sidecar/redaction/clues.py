@@ -57,9 +57,10 @@ class Scanner:
             return found
         return found
 
-    def finds(self, data: bytes, matters: Callable[[bytes, int, int], bool], limit: int) -> bool:
-        """Whether there are `limit` matches, or one for which `matters(data, pattern, end)` holds."""
-        search = _Search(data, matters, limit)
+    def finds(self, data: bytes, matters: Callable[[bytes, int, int], bool]) -> bool:
+        """Whether there are many matches, or one for which `matters(data, pattern, end)` holds."""
+        # Where clues are denser than this, it is quicker to decode the text than to rule each one out.
+        search = _Search(data, matters, 64 + len(data) // 128)
         try:
             self._scan(data, _judge, 0, search)
         except hyperscan.ScanTerminated:
@@ -156,7 +157,7 @@ def clues_in(text: bytes, budget: CpuBudget) -> list[Hit]:
 
 def may_need_redaction(json: bytes, scope: Scope) -> bool:
     """False only if no rule would find anything in this JSON text, which can then pass undecoded."""
-    if _SCANNER.finds(json, _is_clue_to_a_secret, _most_worth_checking(json)):
+    if _SCANNER.finds(json, _is_clue_to_a_secret):
         return True
     if scope.path_words and any(map(json.lower().__contains__, scope.path_words)):
         return True
@@ -172,7 +173,7 @@ def _is_clue_to_a_secret(json: bytes, clue: int, end: int) -> bool:
 
 def _is_other_clue(json: bytes, clue: int, end: int) -> bool:
     if clue == _HAS_LONG_WORD:
-        return _LONG_WORDS.finds(json, _is_other_clue, _most_worth_checking(json))
+        return _LONG_WORDS.finds(json, _is_other_clue)
     if clue != WORD:
         return clue != SECRET_KIND
     start, end = word_before(json, end)
@@ -184,18 +185,13 @@ def _is_other_clue(json: bytes, clue: int, end: int) -> bool:
 
 def may_hold_secrets_in_strings(json: bytes) -> bool:
     """False if each clue is a name that is a whole string, so that no string needs a search of its own."""
-    return _SCANNER.finds(json, _is_clue_within_a_string, _most_worth_checking(json))
+    return _SCANNER.finds(json, _is_clue_within_a_string)
 
 
 def _is_clue_within_a_string(json: bytes, clue: int, end: int) -> bool:
     if clue != NAME:
         return _is_other_clue(json, clue, end)
     return not _WHOLE_STRING_BACKWARDS.match(json[max(0, end - _LONGEST_NAME) : end][::-1])
-
-
-def _most_worth_checking(json: bytes) -> int:
-    """Where clues are denser than this, it is quicker to decode the text than to rule each one out."""
-    return 64 + len(json) // 128
 
 
 def mentions_secrets(data: bytes) -> bool:

@@ -1,16 +1,15 @@
 """The stretches of a text that are to be hidden, and what a body has lost."""
 
 import base64
-from collections.abc import Callable
 from typing import Final
 
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
 from sidecar.audit.fingerprint_model import MARKER, Fingerprints
-from sidecar.audit.object_paths import spell_step
 from sidecar.codec.json_text import encode
 from sidecar.redaction.model import FingerprintKey
+from sidecar.support.cache import Cache
 
 # A start and an end, in bytes.
 Span = tuple[int, int]
@@ -88,22 +87,9 @@ class Places:
         return len(self.first) + self.further
 
 
-class PathSpeller:
-    """Spells the places of one event. A key on the way may itself hold a secret, which `hide` takes out."""
-
-    def __init__(self, hide: Callable[[str], str]) -> None:
-        self._hide = hide
-        self._spelled: dict[str | int, str] = {}
-
-    def after_root(self, path: tuple[Step, ...]) -> str:
-        """As in `.spec.users[0].token`."""
-        return "".join([self._step(step[0] if isinstance(step, tuple) else step) for step in path])
-
-    def _step(self, step: str | int) -> str:
-        spelled = self._spelled.get(step)
-        if spelled is None:
-            spelled = self._spelled[step] = spell_step(self._hide(step) if isinstance(step, str) else step)
-        return spelled
+def spell_place(path: tuple[Step, ...], steps: Cache[str | int, str]) -> str:
+    """As in `.spec.users[0].token`. `steps` spells each one, since a key may itself hold a secret."""
+    return "".join([steps.get(step[0] if isinstance(step, tuple) else step) for step in path])
 
 
 class HiddenValues:
@@ -133,14 +119,14 @@ class HiddenValues:
                 self.in_doubt.add(path, values)
         self.in_doubt.further = max(self.in_doubt.further, self.all.further)
 
-    def fingerprints(self, key: FingerprintKey, owner: list[str], speller: PathSpeller) -> str:
+    def fingerprints(self, key: FingerprintKey, owner: list[str], steps: Cache[str | int, str]) -> str:
         """The annotation. Each fingerprint is bound to `owner` and its path, so it equals no other one."""
         values: dict[str, str] = {}
         bound_to: set[bytes] = set()
         room = _MOST_FINGERPRINT_BYTES
         keyed = HMAC(key.secret, SHA256())
         for path, secrets in self.all.first.items():
-            spelled = speller.after_root(path).removeprefix(".")
+            spelled = spell_place(path, steps).removeprefix(".")
             room -= len(spelled) + _FINGERPRINT_DIGITS + 10
             if room < 0:
                 break

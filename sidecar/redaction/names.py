@@ -10,7 +10,7 @@ from sidecar.support.patterns import compile_pattern
 
 
 class NameKind(Enum):
-    """What may stand under a name. `values.is_secret` has the test for each."""
+    """What may stand under a name. `is_secret` has the test for each."""
 
     ORDINARY = "ordinary"
     PASSWORD = "a password, which may be any word or number"

@@ -1,13 +1,16 @@
 """The way in to redaction: `Redactor` for what a request's head says, and `EventRedactor` for its bodies."""
 
 from enum import Enum, auto
+from functools import partial
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from sidecar.audit.annotations import CONTENT_HIDDEN, REDACTED
 from sidecar.audit.event import User
 from sidecar.audit.fingerprint_model import MARKER
+from sidecar.audit.object_paths import spell_step
 from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo
 from sidecar.codec.cpu_budget import CpuBudget, OverBudget
 from sidecar.codec.document import BodyDocument, OmittedOnFailure
@@ -15,7 +18,7 @@ from sidecar.codec.json_text import encode
 from sidecar.redaction.body import BodyRedactor, RedactedSpec, hide_unnamed_values
 from sidecar.redaction.clues import may_need_redaction, mentions_secrets
 from sidecar.redaction.finder import Finder, RuleFinder
-from sidecar.redaction.hidden import HiddenValues, PathSpeller, Places, hide_spans
+from sidecar.redaction.hidden import HiddenValues, Places, hide_spans, spell_place
 from sidecar.redaction.model import FingerprintKey, Redaction, Scope
 from sidecar.redaction.names import is_secret, kind_of
 from sidecar.redaction.repeats import RepeatFinder
@@ -28,10 +31,10 @@ _MOST_PATHS: Final = 50
 _LONGEST_PATH: Final = 200
 # A head is searched on the loop, for any caller. Past this much time, a value with a clue is hidden whole.
 _HEAD_NANOSECONDS: Final = 10_000_000
-_REMEMBERED_USER_BYTES: Final = 1 << 18
 
 # The text as the event has it, and the secrets that it has lost.
 Redacted = tuple[str, tuple[bytes, ...]]
+_Extra = dict[str, list[str]]
 
 
 class Redactor:
@@ -42,9 +45,7 @@ class Redactor:
         self._everywhere = scope_of(rules, UNKNOWN_REQUEST)
         self._queries: Cache[str, Redacted] = Cache(self._query, 1 << 16)
         self._agents: Cache[str, Redacted] = Cache(self._agent, 1 << 16)
-        # One object serves all the requests of a caller. It is kept, so that its id is not given out again.
-        self._users: dict[int, tuple[User, User]] = {}
-        self._user_bytes = 0
+        self._extras: Cache[bytes, _Extra] = Cache(self._extra, 1 << 18)  # by their JSON
 
     def uri(self, target: str, info: RequestInfo) -> Redacted:
         if info.is_resource and not info.subresource and "?" not in target:
@@ -62,21 +63,13 @@ class Redactor:
         return self._agents.get(agent)
 
     def user(self, user: User) -> User:
-        """The same object, unless its extras hold a secret, as they do when Clusternet passes one on."""
-        if not user.extra:
-            return user
-        known = self._users.get(id(user))
-        if known is None:
-            if self._user_bytes > _REMEMBERED_USER_BYTES:
-                self._users, self._user_bytes = {}, 0
-            self._user_bytes += 500 + len(encode(user))
-            finder = RuleFinder(self._everywhere, CpuBudget(_HEAD_NANOSECONDS))
-            extra = {
-                key: [_extra(key, each, finder) for each in values] for key, values in user.extra.items()
-            }
-            known = user, user if extra == user.extra else msgspec.structs.replace(user, extra=extra)
-            self._users[id(user)] = known
-        return known[1]
+        """Its extras may hold a secret, as they do when Clusternet passes one on."""
+        return replace(user, extra=self._extras.get(encode(user.extra))) if user.extra else user
+
+    def _extra(self, json: bytes) -> _Extra:
+        finder = RuleFinder(self._everywhere, CpuBudget(_HEAD_NANOSECONDS))
+        extra: _Extra = msgspec.json.decode(json)
+        return {key: [_extra_value(key, each, finder) for each in values] for key, values in extra.items()}
 
     def _query(self, query: str, scope: Scope | None = None) -> Redacted:
         parts = UriRedactor(self.rules, RuleFinder(scope or self._everywhere, CpuBudget(_HEAD_NANOSECONDS)))
@@ -88,7 +81,7 @@ class Redactor:
         return hide_spans(text, found.spans), tuple(found.secrets)
 
 
-def _extra(key: str, value: str, finder: RuleFinder) -> str:
+def _extra_value(key: str, value: str, finder: RuleFinder) -> str:
     if is_secret(kind_of(key), value):
         return MARKER
     try:
@@ -96,6 +89,10 @@ def _extra(key: str, value: str, finder: RuleFinder) -> str:
     except OverBudget:
         return MARKER
     return hide_spans(value.encode(), spans) if spans else value
+
+
+def _spell_step(repeats: RepeatFinder, step: str | int) -> str:
+    return spell_step(repeats.hide(step) if isinstance(step, str) else step)
 
 
 def may_hold_secrets(json: bytes, rules: Redaction, info: RequestInfo) -> bool:
@@ -130,7 +127,7 @@ class EventRedactor:
         self._budget = budget
         self._finder = RuleFinder(self._scope, budget)
         self._repeats = RepeatFinder([], self._finder, budget)
-        self._speller = PathSpeller(self._repeats.hide)
+        self._steps: Cache[str | int, str] = Cache(partial(_spell_step, self._repeats))
         self._request = HiddenValues()
         self._status = HiddenValues()
         self._status_object = HiddenValues()
@@ -220,7 +217,7 @@ class EventRedactor:
             return ""
         # A resource that only echoes what it is sent would otherwise fingerprint guesses under any uid.
         owner = [self._info.api_group, self._info.resource, uid]
-        return self._response.fingerprints(key, owner, self._speller)
+        return self._response.fingerprints(key, owner, self._steps)
 
     def _list_paths(self, request: Places, status: Places, response: Places) -> str:
         paths: list[str] = []
@@ -230,7 +227,7 @@ class EventRedactor:
             ("responseObject", response),
         ):
             for path in list(places.first)[: _MOST_PATHS - len(paths)]:
-                paths.append((name + self._speller.after_root(path))[:_LONGEST_PATH])
+                paths.append((name + spell_place(path, self._steps))[:_LONGEST_PATH])
         more = request.count() + status.count() + response.count() - len(paths)
         return ", ".join([*paths, f"and {more} more"] if more else paths)
 

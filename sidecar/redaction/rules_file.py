@@ -19,8 +19,6 @@ from sidecar.redaction.model import (
 from sidecar.redaction.paths import parse_path
 from sidecar.support.errors import ConfigError
 
-__all__ = ["DEFAULT_REDACTION", "Redaction", "parse_redaction"]
-
 
 def parse_redaction(data: bytes, source: str) -> Redaction:
     return _add_file(DEFAULT_REDACTION.rules, data, source)

@@ -4,7 +4,6 @@ import re
 from typing import Any, Final
 
 from sidecar.audit.event import ResponseStatus
-from sidecar.audit.fingerprint_model import MARKER
 from sidecar.codec.cpu_budget import CpuBudget
 from sidecar.codec.json_text import JsonReader
 from sidecar.redaction.clues import mentions_secrets
@@ -93,7 +92,7 @@ class MessageRedactor:
         if value is None:
             by_name = kind in (NameKind.PASSWORD, NameKind.SECRET)
         else:
-            by_name = is_secret(kind, value.decode()) and value.decode() != MARKER
+            by_name = is_secret(kind, value.decode())
         return any(place.action is Action.REDACT or (place.action is None and by_name) for place in places)
 
     def _may_hold_secrets(self, printed: bytes) -> bool:

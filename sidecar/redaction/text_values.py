@@ -180,13 +180,6 @@ _BEFORE_KEY: Final = re.compile(rb"(?:\xef\xbb\xbf)?( *+(?:- ++)?)[\"']?")
 _IN_BRACKETS: Final = -1
 
 
-class _Mapping:
-    """What has been seen of the object whose keys stand in one column. `kind` may come after `data`."""
-
-    def __init__(self) -> None:
-        self.is_secret = False
-
-
 def secret_data(text: bytes) -> list[Span]:
     spans: list[Span] = []
     read_until = 0
@@ -200,8 +193,10 @@ def secret_data(text: bytes) -> list[Span]:
 
 def _data_fields(text: bytes) -> list[tuple[int, int]]:
     """Where the value of each Secret's `data` and `stringData` starts, and the column of that key."""
-    fields: list[tuple[int, int, _Mapping]] = []
-    current: dict[int, _Mapping] = {}
+    # A mapping is known by the position of its first landmark. Its `kind` may come after its `data`.
+    fields: list[tuple[int, int, int]] = []
+    current: dict[int, int] = {}  # by the column of its keys
+    secrets: set[int] = set()
     has_list = False  # whose items need not say what they are
     for mark in _LANDMARK.finditer(text):
         if mark["document"]:
@@ -211,9 +206,10 @@ def _data_fields(text: bytes) -> list[tuple[int, int]]:
         elif not text[mark.start() - 1 : mark.start()].isalpha():
             before = _BEFORE_KEY.fullmatch(line_before(text, mark.start()))
             column = len(before[1]) if before else _IN_BRACKETS
-            mapping = current.setdefault(column, _Mapping())
+            mapping = current.setdefault(column, mark.start())
             if mark["kind"]:
-                mapping.is_secret, has_list = True, has_list or mark["kind"].endswith(b"List")
+                secrets.add(mapping)
+                has_list = has_list or mark["kind"].endswith(b"List")
             else:
                 fields.append((mark.end(), column, mapping))
-    return [(start, column) for start, column, mapping in fields if mapping.is_secret or has_list]
+    return [(start, column) for start, column, mapping in fields if mapping in secrets or has_list]
