@@ -7,7 +7,6 @@ from msgspec import Raw
 
 from sidecar.audit.fingerprint_model import MARKER
 from sidecar.audit.object_paths import LAST_APPLIED
-from sidecar.codec.document import BodyDocument
 from sidecar.codec.json_text import MAX_DEPTH, JsonReader, TooWide, encode, opens_with, string
 from sidecar.redaction.finder import Finder, RuleFinder
 from sidecar.redaction.formats import secrets_in_arguments
@@ -73,14 +72,8 @@ class BodyRedactor:
         self._is_body = True  # false for JSON in a string, unless it is kubectl's copy of the object
         self._in_doubt = False  # in a part that is hidden only because a member beside it calls it a Secret
 
-    def redact(self, document: BodyDocument, earlier: RedactedSpec | None = None) -> bytes:
+    def redact(self, top: dict[str, Raw] | list[Raw], earlier: RedactedSpec | None) -> bytes:
         """Pass the same `earlier` for both bodies, and a `spec` that is the same in both is walked once."""
-        text = document.text
-        if len(text) <= _LARGEST_SEARCHED_TREE and not text.startswith(b"["):
-            self._searching = self._finder.may_find_in_strings(text)
-        return self._document(document.top_level(), earlier)
-
-    def _document(self, top: dict[str, Raw] | list[Raw], earlier: RedactedSpec | None) -> bytes:
         root = self._scope.root
         if isinstance(top, list):  # a JSON Patch, whose paths have no clue that could be relied on
             operations = [self._reader.tree(each) for each in top]
@@ -94,7 +87,6 @@ class BodyRedactor:
         if top["spec"] != earlier.sent or earlier.had_duplicates:
             earlier.sent, earlier.hidden = Raw(), HiddenValues()
             alone = BodyRedactor(self._reader, self._scope, self._finder, earlier.hidden)
-            alone._searching = self._searching
             earlier.redacted = alone._object({"spec": top["spec"]}, "", root)["spec"]
             earlier.sent, earlier.had_duplicates = top["spec"], self._reader.saw_duplicates
         result = self._object(members | {"spec": None}, "", root)
@@ -283,7 +275,7 @@ class BodyRedactor:
         inner._depth_left = self._depth_left - len(self._path) - 4
         inner._is_body = name == LAST_APPLIED
         try:
-            copy = inner._document(reader.document(text), None)
+            copy = inner.redact(reader.document(text), None)
         except (RecursionError, TooWide):
             return self._hide_whole(text, True)
         except ValueError:

@@ -209,7 +209,7 @@ def may_hold_base64(text: bytes) -> bool:
 
 
 def _may_name_a_secret(json: bytes, end: int) -> bool:
-    """Spares a body the decoding for members such as `"topologyKey":"zone"` or `"usePassword":true`."""
+    """Spares a body the decoding for members such as `"key":"zone"` or `"usePassword":true`."""
     kind = name_before(json, end)[1]
     simple = _SIMPLE_VALUE.match(json, end)
     if simple is None:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Final
 
 import msgspec
-from msgspec.structs import replace
 
 from sidecar.audit.annotations import CONTENT_HIDDEN, REDACTED
 from sidecar.audit.event import User
@@ -34,7 +33,6 @@ _HEAD_NANOSECONDS: Final = 10_000_000
 
 # The text as the event has it, and the secrets that it has lost.
 Redacted = tuple[str, tuple[bytes, ...]]
-_Extra = dict[str, list[str]]
 
 
 class Redactor:
@@ -45,7 +43,7 @@ class Redactor:
         self._everywhere = scope_of(rules, UNKNOWN_REQUEST)
         self._queries: Cache[str, Redacted] = Cache(self._query, 1 << 16)
         self._agents: Cache[str, Redacted] = Cache(self._agent, 1 << 16)
-        self._extras: Cache[bytes, _Extra] = Cache(self._extra, 1 << 18)  # by their JSON
+        self._extras: Cache[bytes, bytes] = Cache(self._extra, 1 << 18)  # in JSON, since a dict is no key
 
     def uri(self, target: str, info: RequestInfo) -> Redacted:
         if info.is_resource and not info.subresource and "?" not in target:
@@ -63,13 +61,17 @@ class Redactor:
         return self._agents.get(agent)
 
     def user(self, user: User) -> User:
-        """Its extras may hold a secret, as they do when Clusternet passes one on."""
-        return replace(user, extra=self._extras.get(encode(user.extra))) if user.extra else user
+        """The same object, unless its extras hold a secret, as they do when Clusternet passes one on."""
+        if not user.extra:
+            return user
+        sent = encode(user.extra)
+        shown = self._extras.get(sent)
+        return user if shown == sent else msgspec.structs.replace(user, extra=msgspec.json.decode(shown))
 
-    def _extra(self, json: bytes) -> _Extra:
+    def _extra(self, json: bytes) -> bytes:
         finder = RuleFinder(self._everywhere, CpuBudget(_HEAD_NANOSECONDS))
-        extra: _Extra = msgspec.json.decode(json)
-        return {key: [_extra_value(key, each, finder) for each in values] for key, values in extra.items()}
+        extra: dict[str, list[str]] = msgspec.json.decode(json)
+        return encode({key: [_extra_value(key, each, finder) for each in extra[key]] for key in extra})
 
     def _query(self, query: str, scope: Scope | None = None) -> Redacted:
         parts = UriRedactor(self.rules, RuleFinder(scope or self._everywhere, CpuBudget(_HEAD_NANOSECONDS)))
@@ -239,4 +241,4 @@ class EventRedactor:
         if (finder is self._finder and document.text.startswith(b"[")) or finder.may_find(document.text):
             with OmittedOnFailure(document):
                 redactor = BodyRedactor(document.reader, self._scope, finder, hidden)
-                document.text = redactor.redact(document, spec)
+                document.text = redactor.redact(document.top_level(), spec)
