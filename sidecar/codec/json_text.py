@@ -24,7 +24,6 @@ MAX_DEPTH: Final = 200
 CUT_MARKER: Final = "[CUT]"
 QUOTED_CUT_MARKER: Final = f'"{CUT_MARKER}"'.encode()
 
-_SHORT: Final = 4096  # text this short rarely has MAX_DEPTH brackets in all
 _SQUARE: Final = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_BRACKETS_AND_QUOTES: Final = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING: Final = rb'"(?:[^"\\]++|\\.)*+"?'
@@ -58,8 +57,6 @@ TOO_WIDE: Final = f"more than {MAX_WIDTH:,} values side by side"
 def may_be_too_deep(text: bytes) -> bool:
     """False only if valid JSON is at most MAX_DEPTH levels deep. Far quicker than `cut_below`."""
     if len(text) <= 2 * MAX_DEPTH:
-        return False
-    if len(text) <= _SHORT and text.count(b"{") + text.count(b"[") <= MAX_DEPTH:
         return False
     if 0x5C in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -146,7 +143,7 @@ class JsonReader:
             members = _decode_members(text)
             self.budget.spend(len(members) * PER_VALUE)
             # Only spaces, escapes and a repeated key make the text longer than what was read from it.
-            if _compact_length(members) == len(text):
+            if len(encode(members)) == len(text):
                 return members
         try:
             return self._members_one_by_one(text)
@@ -249,12 +246,6 @@ def string(value: Raw | None) -> str:
         return "" if value is None else _decode_string(value)
     except msgspec.ValidationError:
         return ""
-
-
-def _compact_length(members: dict[str, Raw]) -> int:
-    """Each member adds two quotes, a colon, and a comma or the closing brace."""
-    keys = "".join(members).encode()
-    return sum(map(len, members.values()), len(keys) + 4 * len(members) + 1) if members else 2
 
 
 def _overlay(earlier: Any, later: Any) -> Any:
