@@ -87,6 +87,8 @@ def load(envelope: bytes, default_kind: str, budget: CpuBudget) -> tuple[dict[st
 def _value(message: Any) -> Any:
     if isinstance(message, bytes):
         return as_text(message)
+    if isinstance(message, bool):  # as an int, it would become 0 or 1 in compiled code
+        return message
     if isinstance(message, int):
         return message
     match message.DESCRIPTOR.name:

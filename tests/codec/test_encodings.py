@@ -187,6 +187,7 @@ def test_protobuf_gives_kind_and_metadata_and_says_that_it_is_partial():
             "managedFields": [{"manager": "kubectl", "fieldsV1": {"f:spec": {}}}],
         },
     }
+    assert b'"controller":false' in outcome.text  # above, 0 would pass for it
     assert outcome.identity == ("x", "u", "3")
     assert outcome.notes["body-partial"] == "response"
 
