@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Final
+from typing import Final
 
 import msgspec
 
@@ -24,6 +24,7 @@ CLOCK_SKEW_SECONDS: Final = 5
 
 _LINE_OF: Final = "(SELECT line FROM events WHERE rowid = {})"
 
+_PACKED: Final = itemgetter(1)
 _pack: Final = msgspec.msgpack.Encoder().encode
 _unpack: Final = msgspec.msgpack.Decoder(JoinRow).decode
 
@@ -52,30 +53,28 @@ def joined_lines(
 
         order = "time, stage, identity, own"
         plan = SortedTable(database, "plan", f"{order}, partner, is_ambiguous", order)
-        rows = _with_progress(events.select("key, packed"), "matching", events.count, console)
-        _pair(rows, skew, plan, counts)
+        for _, look_alikes in groupby(events.select("key, packed"), itemgetter(0)):
+            _pair(map(_unpack, map(_PACKED, look_alikes)), skew, plan, counts)
+            console.progress("matching", plan.count + counts["pairs"], events.count)
         counts["repeats"] = events.count - plan.count - counts["pairs"]
 
         steps = plan.select(f"{_LINE_OF.format('own')}, {_LINE_OF.format('partner')}, is_ambiguous")
-        for line, partner, is_ambiguous in _with_progress(steps, "joining", plan.count, console):
+        for done, (line, partner, is_ambiguous) in enumerate(steps):
+            console.progress("joining", done + 1, plan.count)
             yield merged(partner, line) if partner else marked_ambiguous(line) if is_ambiguous else line
 
 
-def _pair(rows: Iterable[Any], skew: float, plan: SortedTable, counts: Counter[str]) -> None:
+def _pair(look_alikes: Iterable[JoinRow], skew: float, plan: SortedTable, counts: Counter[str]) -> None:
     """Plans each event to write: its place in time, its number and its partner's, and whether several fit."""
-    for _, look_alikes in groupby(rows, itemgetter(0)):
-        for row, partner in pair_rows(map(_unpack, map(itemgetter(1), look_alikes)), skew):
+    for row, partner in pair_rows(look_alikes, skew):
+        if isinstance(partner, JoinRow):
+            plan.add(row.time, row.stage, row.identity, row.number, partner.number, 0)
+            counts["pairs"] += 1
+        else:
             is_ambiguous = int(partner is Unmatched.AMBIGUOUS)
-            other = partner.number if isinstance(partner, JoinRow) else 0
-            plan.add(row.time, row.stage, row.identity, row.number, other, is_ambiguous)
-            counts["pairs" if other else "lone sidecar" if row.at_sidecar else "lone front"] += 1
+            plan.add(row.time, row.stage, row.identity, row.number, 0, is_ambiguous)
+            counts["lone sidecar" if row.at_sidecar else "lone front"] += 1
             counts["ambiguous"] += is_ambiguous
-
-
-def _with_progress(rows: Iterable[Any], doing: str, total: int, console: Console) -> Iterator[Any]:
-    for done, row in enumerate(rows, start=1):
-        console.progress(doing, done, total)
-        yield row
 
 
 def _summary(counts: Counter[str]) -> Iterator[str]:

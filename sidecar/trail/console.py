@@ -58,7 +58,7 @@ class Console:
 
     def print_json(self, line: bytes) -> None:
         """Writes lines of JSON, with escapes for the characters that a terminal would act on."""
-        if not line.isascii() or b"\x7f" in line:
+        if not line.isascii() or 0x7F in line:
             line = _BEYOND_ASCII.sub(_escape_unprintable, line.decode()).encode()
         self._write(line.replace(b"\r", b""))  # which JSON allows only as blank space
 
