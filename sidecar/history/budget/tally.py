@@ -69,16 +69,14 @@ class UniqueRequests:
     def among(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         execute = self._database.execute
         execute("CREATE TABLE seen (identity INTEGER PRIMARY KEY)")
+        look_up = "SELECT 1 FROM seen WHERE identity = ?"
         recent: set[int] = set()
         stored_until = self.last  # a repeat has the time of its original, so a later event needs no look-up
         for entry in entries:
             identity, time = entry.identity, entry.time
             if not entry.is_request or identity in recent:
                 continue
-            if (
-                time <= stored_until
-                and execute("SELECT 1 FROM seen WHERE identity = ?", (identity,)).fetchone()
-            ):
+            if time <= stored_until and execute(look_up, (identity,)).fetchone():
                 continue
             self.first, self.last = min(self.first, time), max(self.last, time)
             recent.add(identity)

@@ -66,12 +66,10 @@ def _is_same(one: Any, other: Any) -> bool:
     """Python alone finds 1 equal to true."""
     if one != other:
         return False
-    return (
-        one is other
-        or isinstance(one, str)
-        or _encode(one) == _encode(other)
-        or _canonical(one) == _canonical(other)
-    )
+    if one is other or isinstance(one, str):
+        return True
+    # Keys are seldom in another order, so they are sorted only if the texts differ.
+    return _encode(one) == _encode(other) or _canonical(one) == _canonical(other)
 
 
 def _differing_items(before: list[Any], after: list[Any]) -> Iterator[tuple[str, Any, Any]]:

@@ -12,6 +12,7 @@ from msgspec import Raw
 from sidecar.audit.annotations import DAMAGED
 from sidecar.audit.event import API_VERSION, NO_OBJECT, Event
 from sidecar.audit.levels import Level
+from sidecar.codec.json_text import MAX_DEPTH
 from sidecar.support.cache import Cache
 from sidecar.trail.entry import Entry, encode_members
 
@@ -120,10 +121,10 @@ def _unquoted(value: Raw) -> Raw:
     return value
 
 
-def _without_nulls(value: Any) -> Any:
-    if not isinstance(value, dict):
+def _without_nulls(value: Any, depth: int = 0) -> Any:
+    if not isinstance(value, dict) or depth == MAX_DEPTH:
         return value
-    return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+    return {key: _without_nulls(member, depth + 1) for key, member in value.items() if member is not None}
 
 
 def _level(event: dict[str, Any], members: dict[str, Raw]) -> Raw | Level:
