@@ -29,7 +29,7 @@ from sidecar.config.memory import MemoryAccounts
 from sidecar.config.reloading import Reloading
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener, bind
-from sidecar.net.reactor import Reactor, install_reactor
+from sidecar.net.reactor import install_reactor
 from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.proxy import Proxy
 from sidecar.proxy.relay import Relay
@@ -50,11 +50,7 @@ def run(args: argparse.Namespace) -> int:
     diagnostics.log_to_stderr()
     globalLogBeginner.beginLoggingTo([STDLibLogObserver()], redirectStandardIO=False)
     _allow_many_connections()
-    _serve(args, install_reactor())
-    return 0
-
-
-def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
+    reactor = install_reactor()
     manage_heap(reactor)
     tolerant = args.tolerate_invalid_config
     policy = _from_file(
@@ -128,6 +124,7 @@ def _serve(args: argparse.Namespace, reactor: Reactor) -> None:
     serve_admin(reactor, admin, lambda: None if authentication.trust.current.ready else _NO_TRUST, server)
     gc.freeze()  # what has been made so far lasts, and need not be searched for cycles again
     loop.run()
+    return 0
 
 
 def _from_file(

@@ -22,7 +22,6 @@ class Refusal:
     def __init__(self, cause: str, code: int, message: str) -> None:
         self.cause = cause
         self.code = code
-        self.message = message
         status = {
             "kind": "Status",
             "apiVersion": "v1",

@@ -35,9 +35,8 @@ MAX_ANONYMOUS: Final = 256
 MAX_DIRECT_CALLERS: Final = 512
 MAX_FRONT_PROXY: Final = 4096
 
-_FREE_INPUT_BYTES: Final = (
-    12 * 1024
-)  # enough for any usual handshake or head, and part of a connection's charge
+# Enough for any usual handshake or head, and part of a connection's charge.
+_FREE_INPUT_BYTES: Final = 12 * 1024
 _FRONT_PROXY: Final = "the front proxy"
 
 _EXCHANGE_BYTES: Final = 5 * 1024  # the objects of one request, in Python and in nghttp2
@@ -79,26 +78,11 @@ class Peer:
         pass
 
 
-class ConnectionLimits:
-    """A limit for each kind of caller, so that no other kind can use up the aggregator's connections."""
-
-    def __init__(self) -> None:
-        self.handshakes = ConnectionLimiter(MAX_HANDSHAKES)
-        self.anonymous = ConnectionLimiter(MAX_ANONYMOUS)  # those that have shown no credentials
-        self.direct_callers = ConnectionLimiter(MAX_DIRECT_CALLERS)
-        self.front_proxy = ConnectionLimiter(MAX_FRONT_PROXY)
-
-
 class RemotePeer(Peer):
     """A caller on the public port. Its priority and its limit follow what it has proved so far."""
 
     def __init__(
-        self,
-        connection: TlsConnection,
-        address: str,
-        trust: LiveTrust,
-        limits: ConnectionLimits,
-        heads: Account,
+        self, connection: TlsConnection, address: str, trust: LiveTrust, admission: "Admission"
     ) -> None:
         super().__init__()
         self.address = address.partition("%")[0].encode()
@@ -106,13 +90,13 @@ class RemotePeer(Peer):
         self.watches = 0
         self._connection = connection
         self._live_trust = trust
-        self._limits = limits
+        self._admission = admission
         self._chain: PresentedChain = ()
         self._checked_with: Trust | None = None
         self._username = ""  # the first that it has proved
-        self._held = Charge(heads, "")
-        self._limiter: ConnectionLimiter | None = limits.handshakes
-        limits.handshakes.add(self.address, self._evict)
+        self._held = Charge(admission.memory.heads, "")
+        self._limiter: ConnectionLimiter | None = admission.handshakes
+        admission.handshakes.add(self.address, self._evict)
 
     def on_handshake(self, session: SSL.Connection) -> None:
         self._held.release()
@@ -173,9 +157,9 @@ class RemotePeer(Peer):
         if self.watches or self._connection.closed:
             limiter = None
         elif self.certificate.front_proxy:
-            limiter = self._limits.front_proxy
+            limiter = self._admission.front_proxy
         else:
-            limiter = self._limits.anonymous if self.is_anonymous() else self._limits.direct_callers
+            limiter = self._admission.anonymous if self.is_anonymous() else self._admission.direct_callers
         if limiter is not self._limiter:
             if self._limiter is not None:
                 self._limiter.remove(self.address, self._evict)
@@ -211,53 +195,47 @@ def most_held_by(request: Request, prepared: PreparedRequest) -> int:
 
 
 class RequestSlot(Slot):
-    """What one admitted request is charged."""
+    """What one admitted request is charged. `is_watch` stands for any that is long-running."""
 
-    def __init__(self, charge: Charge, buffers: Account, peer: Peer) -> None:
-        self._charge = charge
-        self._buffers = buffers
-        self._buffer: Charge | None = None
-        self._peer = peer
+    def __init__(
+        self, account: Account, owner: str, size: int, buffers: Account, peer: Peer, is_watch: bool = False
+    ) -> None:
+        self._account, self._owner, self._size = account, owner, size
+        self._buffers, self._buffer_bytes = buffers, 0
+        # Watches keep their buffers for long, so all of them together get the share of one user.
+        self._buffer_owner = "watches" if is_watch else owner
+        self._peer, self._is_watch = peer, is_watch
+        account.charge(owner, size)
         peer.requests += 1
-
-    def _buffer_owner(self) -> str:
-        return self._charge.owner
+        if is_watch:
+            _WATCHES.inc()
+            peer.count_watches(1)
 
     def try_add_buffer(self, size: int) -> bool:
-        buffer = self._buffer or Charge(self._buffers, self._buffer_owner())
-        if not buffer.try_resize(buffer.size + size):
+        if not self._buffers.has_room(self._buffer_owner, size):
             return False
-        self._buffer = buffer
+        self._buffers.charge(self._buffer_owner, size)
+        self._buffer_bytes += size
         return True
 
     def release(self) -> None:
         self._peer.requests -= 1
-        self._charge.release()
-        if self._buffer is not None:
-            self._buffer.release()
-
-
-class WatchSlot(RequestSlot):
-    """The same for a watch or another long-running request."""
-
-    def __init__(self, charge: Charge, buffers: Account, peer: Peer) -> None:
-        super().__init__(charge, buffers, peer)
-        _WATCHES.inc()
-        peer.count_watches(1)
-
-    def _buffer_owner(self) -> str:
-        """They keep their buffers for long, so all of them together get the share of one user."""
-        return "watches"
-
-    def release(self) -> None:
-        super().release()
-        _WATCHES.dec()
-        self._peer.count_watches(-1)
+        self._account.charge(self._owner, -self._size)
+        if self._buffer_bytes:
+            self._buffers.charge(self._buffer_owner, -self._buffer_bytes)
+        if self._is_watch:
+            _WATCHES.dec()
+            self._peer.count_watches(-1)
 
 
 class Admission:
     def __init__(self, memory: MemoryAccounts) -> None:
-        self._memory = memory
+        self.memory = memory
+        # A limit for each kind of caller, so that no other kind can use up the aggregator's connections.
+        self.handshakes = ConnectionLimiter(MAX_HANDSHAKES)
+        self.anonymous = ConnectionLimiter(MAX_ANONYMOUS)  # those that have shown no credentials
+        self.direct_callers = ConnectionLimiter(MAX_DIRECT_CALLERS)
+        self.front_proxy = ConnectionLimiter(MAX_FRONT_PROXY)
         _WATCH_CAPACITY.set_function(lambda: _used_ratio(memory.watches))
         _FREE.set_function(lambda: memory.ledger.free)
         for use, account in memory.by_name().items():
@@ -266,24 +244,24 @@ class Admission:
     def admit(
         self, request: Request, prepared: PreparedRequest, peer: Peer, caller: Caller
     ) -> Slot | Refusal:
-        memory, size, user = self._memory, most_held_by(request, prepared), caller.user.username
+        memory, size, user = self.memory, most_held_by(request, prepared), caller.user.username
         if not caller.authenticated:
             # The kubelet's probes have no credentials, and each has a connection of its own.
             is_like_probe = size <= _LARGEST_PROBE and peer.is_anonymous() and not peer.requests
             if is_like_probe or memory.anonymous.has_room("", size):
-                return RequestSlot(Charge(memory.anonymous, "", size), memory.buffers, peer)
+                return RequestSlot(memory.anonymous, "", size, memory.buffers, peer)
         elif prepared.info.long_running or prepared.upgrade:
             if not memory.watches.has_room(user, size):
                 return TOO_MANY_WATCHES
-            return WatchSlot(Charge(memory.watches, user, size), memory.buffers, peer)
+            return RequestSlot(memory.watches, user, size, memory.buffers, peer, is_watch=True)
         elif memory.requests.has_room(user, size):
-            return RequestSlot(Charge(memory.requests, user, size), memory.buffers, peer)
+            return RequestSlot(memory.requests, user, size, memory.buffers, peer)
         return NO_MEMORY
 
     def admit_for_review(self, request: Request, path: str) -> Charge | None:
         """For a request that waits for its token's review, while more of its body may come."""
         size = 3 * request.held_bytes() + 2 * _bytes_of(path) + (0 if request.complete else DEFAULT_WINDOW)
-        charge = Charge(self._memory.anonymous, "tokens under review")
+        charge = Charge(self.memory.anonymous, "tokens under review")
         return charge if charge.try_resize(_EXCHANGE_BYTES + size) else None
 
 

@@ -17,7 +17,6 @@ from typing import Final
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from sidecar.audit.request_info import UNKNOWN_REQUEST
 from sidecar.http.refusals import DRAINING, INTERNAL_ERROR, TOO_SLOW, UNANSWERED, UNREACHABLE, Refusal
 from sidecar.http.requests import Request
 from sidecar.http.responses import ResponseHead, refusal_head
@@ -25,7 +24,8 @@ from sidecar.net.event_loop import NEVER
 from sidecar.net.tls_connection import STREAM_BYTES
 from sidecar.net.tls_socket import BATCH_BYTES
 from sidecar.proxy.interfaces import CallerSide, Input, InputHandler, PreparedRequest, ServerSide
-from sidecar.recording.capture import FREE_BYTES, BodyFlow
+from sidecar.recording.body_memory import BodyFlow
+from sidecar.recording.capture import FREE_BYTES
 from sidecar.recording.request_audit import CALLER_LEFT_CODE
 from sidecar.support.clock import Clock, repeat
 from sidecar.support.diagnostics import log_bug
@@ -65,7 +65,7 @@ class State(IntEnum):
     DONE = auto()
 
 
-_UNPREPARED: Final = PreparedRequest(UNKNOWN_REQUEST, writes=False, refusal=None)
+_UNPREPARED: Final = PreparedRequest()
 
 
 class Exchange(InputHandler, BodyFlow):

@@ -6,7 +6,7 @@ An implementation names its interface as a base class, which lets mypyc call its
 from enum import IntEnum, auto
 from typing import Protocol
 
-from sidecar.audit.request_info import RequestInfo
+from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo
 from sidecar.http.layout import RequestLayout
 from sidecar.http.refusals import Refusal
 from sidecar.http.requests import Request
@@ -104,13 +104,16 @@ class Slot(Protocol):
     def try_add_buffer(self, size: int) -> bool:
         """Adds that much if it can be spared."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Must be called exactly once."""
 
 
 class PreparedRequest:
     """A request with everything decided: it is either refused, or sent to `upstream` with this `head`."""
 
-    def __init__(self, info: RequestInfo, writes: bool, refusal: Refusal | None) -> None:
+    def __init__(
+        self, info: RequestInfo = UNKNOWN_REQUEST, writes: bool = False, refusal: Refusal | None = None
+    ) -> None:
         self.info = info
         self.writes = writes
         self.refusal = refusal

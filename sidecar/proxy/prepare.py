@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred
 
 from sidecar.audit.event import User
 from sidecar.audit.levels import Level
-from sidecar.audit.request_info import UNKNOWN_REQUEST, RequestInfo, UnparsableRequest, parse_request
+from sidecar.audit.request_info import RequestInfo, UnparsableRequest, parse_request
 from sidecar.authn.callers import Caller, Claims, asserts_identity, identify, read_claims, without_token
 from sidecar.authn.setup import Authentication
 from sidecar.authn.trust import Trust
@@ -23,7 +23,7 @@ from sidecar.proxy.http2_upstream import Http2Pool
 from sidecar.proxy.interfaces import PreparedRequest, Upstream
 from sidecar.proxy.read_back import ReadBack
 from sidecar.recording.recorder import Recorder
-from sidecar.recording.request_audit import RequestAudit, RequestOrigin, source_ips, user_agent
+from sidecar.recording.request_audit import RequestAudit, source_ips, user_agent
 from sidecar.support.cache import Cache
 from sidecar.support.clock import Clock, timestamp
 from sidecar.support.ledger import Charge
@@ -76,12 +76,10 @@ class HeaderRules:
         self.layouts: Cache[bytes, RequestLayout] = Cache(
             lambda names: RequestLayout(names, lambda name: asserts_identity(name, trust)), capacity=1 << 18
         )
+        read = partial(read_claims, trust=trust)
         # The front proxy has a cache of its own, which has room for users in thousands of groups.
-        self.front_proxy_claims: Cache[bytes, Claims] = Cache(self._read_claims, capacity=5 << 20)
-        self.other_claims: Cache[bytes, Claims] = Cache(self._read_claims, capacity=1 << 18)
-
-    def _read_claims(self, lines: bytes) -> Claims:
-        return read_claims(lines, self.trust)
+        self.front_proxy_claims: Cache[bytes, Claims] = Cache(read, capacity=5 << 20)
+        self.other_claims: Cache[bytes, Claims] = Cache(read, capacity=1 << 18)
 
 
 class Preparer:
@@ -110,15 +108,16 @@ class Preparer:
         trust = peer.check_certificate(now)
         if self._rules.trust is not trust:
             self._rules = HeaderRules(trust)
+        # A request that is refused here is too malformed to have an event.
         if request.fault is not None:
-            return _refused(request.fault)
+            return PreparedRequest(refusal=request.fault)
         layout = self._rules.layouts.get(request.names)
         if (refusal := request.check(layout)) is not None:
-            return _refused(refusal)
+            return PreparedRequest(refusal=refusal)
         try:
             target, info = _REQUEST_LINES.get(b" ".join((request.method, request.target)))
         except UnparsableRequest as error:
-            return _refused(malformed(str(error)))
+            return PreparedRequest(refusal=malformed(str(error)))
 
         cache = self._rules.front_proxy_claims if peer.certificate.front_proxy else self._rules.other_claims
         claims = cache.get(layout.claimed % request.values)
@@ -130,7 +129,7 @@ class Preparer:
             return self._prepare_for(caller, claims.impersonated, peer, request, layout, info, target, now)
         charge = self._admission.admit_for_review(request, info.path)
         if charge is None:
-            return _refused(NO_MEMORY)
+            return PreparedRequest(refusal=NO_MEMORY)
         caller.addBoth(_release, charge)
         return caller.addCallback(
             self._prepare_for, claims.impersonated, peer, request, layout, info, target, now
@@ -177,18 +176,22 @@ class Preparer:
 
         if decision.level is Level.NONE:
             return prepared
-        origin = RequestOrigin(
-            prepared.audit_id.decode("utf-8", "replace"),
-            target,
-            source_ips(values[layout.forwarded_for], values[layout.real_ip], peer.address),
-            user_agent(values[layout.user_agent]),
-            timestamp(now),
-        )
         read_back = None
         if prepared.writes and records_response and caller.authenticated:
             read_back = partial(ReadBack, self._clock, upstream, prepared.head)
         audit = RequestAudit(
-            self._recorder, decision, info, prepared.writes, caller, impersonated, origin, read_back
+            self._recorder,
+            decision,
+            info,
+            prepared.writes,
+            caller,
+            impersonated,
+            audit_id=prepared.audit_id.decode("utf-8", "replace"),
+            target=target,
+            sources=source_ips(values[layout.forwarded_for], values[layout.real_ip], peer.address),
+            agent=user_agent(values[layout.user_agent]),
+            received_at=timestamp(now),
+            read_object=read_back,
         )
         if prepared.slot is None or not self._recorder.backends.strict:
             audit.record_arrival()
@@ -222,8 +225,3 @@ def _begin(
 def _release(outcome: T, charge: Charge) -> T:
     charge.release()
     return outcome
-
-
-def _refused(refusal: Refusal) -> PreparedRequest:
-    """A request that is too malformed to have an event."""
-    return PreparedRequest(UNKNOWN_REQUEST, writes=False, refusal=refusal)

@@ -10,7 +10,7 @@ from sidecar.config.memory import MemoryAccounts
 from sidecar.net.event_loop import EventLoop
 from sidecar.net.listener import Listener
 from sidecar.net.tls_connection import TlsConnection
-from sidecar.proxy.admission import Admission, ConnectionLimits, RemotePeer
+from sidecar.proxy.admission import Admission, RemotePeer
 from sidecar.proxy.exchange import OpenExchanges
 from sidecar.proxy.front import Handshake
 from sidecar.proxy.interfaces import Input
@@ -38,10 +38,9 @@ class Proxy:
         self._authentication = authentication
         self._recorder = recorder
         self._exchanges = exchanges
-        self._heads = memory.heads
-        self._limits = ConnectionLimits()
+        self._admission = Admission(memory)
         upstreams = Upstreams(loop, server_address, authentication)
-        self._preparer = Preparer(authentication, recorder, upstreams, Admission(memory), loop.reactor)
+        self._preparer = Preparer(authentication, recorder, upstreams, self._admission, loop.reactor)
         self._listener = Listener(loop.reactor, sock, self._accept)
 
     def drain(self) -> None:
@@ -69,7 +68,7 @@ class Proxy:
 
     def _accept(self, sock: socket.socket, address: Any) -> None:
         connection = TlsConnection(self._loop, sock, self._authentication.serving.current, is_client=False)
-        peer = RemotePeer(connection, address[0], self._authentication.trust, self._limits, self._heads)
+        peer = RemotePeer(connection, address[0], self._authentication.trust, self._admission)
         connection.handler = Handshake(
             connection, peer, partial(self._preparer.prepare, peer), self._exchanges
         )

@@ -8,7 +8,6 @@ from typing import Final
 from urllib.parse import quote
 
 from sidecar.audit.event import ObjectRef
-from sidecar.audit.request_info import UNKNOWN_REQUEST
 from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.http.refusals import Refusal
 from sidecar.proxy.interfaces import Input, InputHandler, PreparedRequest, ServerSide, Upstream
@@ -59,7 +58,7 @@ class ReadBack(InputHandler):
         self._captures = captures
         self._done: Callable[[int, Body | None], None] | None = done
         self._server: ServerSide | None = None
-        self._request = PreparedRequest(UNKNOWN_REQUEST, writes=False, refusal=None)
+        self._request = PreparedRequest()
         self._request.head = head_for(ref, write_head) or b""
         self._timer = clock.callLater(TIMEOUT_SECONDS, self.handle, Input.TIMEOUT)
         clock.callLater(SETTLING_SECONDS if may_be_storing else 0, self.handle, Input.PREPARED)

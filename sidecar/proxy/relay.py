@@ -11,7 +11,7 @@ from typing import Final
 
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from sidecar.audit.request_info import UNKNOWN_REQUEST, UnparsableRequest, parse_request
+from sidecar.audit.request_info import UnparsableRequest, parse_request
 from sidecar.config.memory import MemoryAccounts
 from sidecar.config.settings import AuthenticationSettings
 from sidecar.http.layout import ABSENT, RequestLayout
@@ -102,20 +102,20 @@ class Relay:
     def _prepare(self, request: Request) -> PreparedRequest:
         layout = _LAYOUTS.get(request.names)
         if (refusal := request.fault or request.check(layout)) is not None:
-            return PreparedRequest(UNKNOWN_REQUEST, False, refusal)
+            return PreparedRequest(refusal=refusal)
         try:
             info = parse_request(request.method.decode(), request.target.decode())
         except UnparsableRequest as error:
-            return PreparedRequest(UNKNOWN_REQUEST, False, malformed(str(error)))
+            return PreparedRequest(refusal=malformed(str(error)))
 
-        prepared = PreparedRequest(info, request.writes(), None)
+        prepared = PreparedRequest(info, request.writes())
         added = self._host_header
         if layout.authorization != ABSENT:
             added += b"Authorization: %b\r\n" % request.values[layout.authorization]
         rewriter = None
         if may_return_configmap(info):
             if request.upgrade:
-                return PreparedRequest(info, False, _CANNOT_REWRITE)
+                return PreparedRequest(info, refusal=_CANNOT_REWRITE)
             added += b"Accept: %b\r\n" % as_json(request.values[layout.accept])
             layout = _JSON_LAYOUTS.get(request.names)
             rewriter = ConfigMapRewriter(self._replacements, is_watch=info.verb == "watch")
@@ -128,6 +128,6 @@ class Relay:
             prepared.upstream = self._pool
         prepared.set_head(request, layout, added)
         # Never refused: the server cannot authorize anybody without these, and the pool limits their number.
-        charge = Charge(self._memory.requests, _OWNER, most_held_by(request, prepared))
-        prepared.slot = RequestSlot(charge, self._memory.buffers, self._peer)
+        size = most_held_by(request, prepared)
+        prepared.slot = RequestSlot(self._memory.requests, _OWNER, size, self._memory.buffers, self._peer)
         return prepared

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Final, Protocol
 
 from sidecar.support.clock import Clock, repeat
-from sidecar.support.ledger import Account
+from sidecar.support.ledger import Account, Charge
 from sidecar.support.metrics import Tally
 
 CHECK_SECONDS: Final = 0.5
@@ -27,22 +27,28 @@ HUNG_AFTER_SECONDS: Final = 10.0
 _WAITS: Final = Tally("audit_sidecar_body_waits", "Times that a body had to wait for memory.").counts
 
 
-class Holder(Protocol):
-    """The request that a reservation is for."""
+class BodyFlow(Protocol):
+    """What can be asked of the request whose bodies are copied."""
 
-    def filled(self) -> int: ...
-    def waits_for_caller(self) -> bool: ...
-    def resume(self) -> None: ...
-    def evict(self) -> None: ...
+    def waits_for_caller(self) -> bool:
+        """Whether it is the caller, and not the server or the sidecar, that the request is waiting for."""
+
+    def resume(self) -> None:
+        """Goes on reading a body that was held back."""
+
+    def evict(self) -> None:
+        """Drops the caller. An unfinished upload is cancelled, and a response is read to its end."""
 
 
-class Reservation:
-    """One request's share of a BodyMemory."""
+class Reservation(Charge):
+    """One request's share of a BodyMemory. `filled` measures its copies, and `evict` makes it give way."""
 
-    def __init__(self, user: str, holder: Holder) -> None:
-        self.user = user
-        self.holder = holder
-        self.size = 0
+    def __init__(
+        self, bodies: Account, user: str, filled: Callable[[], int], evict: Callable[[], None]
+    ) -> None:
+        super().__init__(bodies, user)
+        self.filled, self.evict = filled, evict
+        self.flow: BodyFlow | None = None  # while the bodies are on their way
         self.was_slow = False  # then it should ask only for what it is about to fill
         self.filled_at_check = -1
         self.slow_checks = 0
@@ -54,7 +60,7 @@ class BodyMemory:
     def __init__(
         self, bodies: Account, events: Account, is_stalled: Callable[[], bool], clock: Clock
     ) -> None:
-        self._bodies = bodies
+        self.bodies = bodies
         self._events = events
         self._is_stalled = is_stalled  # whether an output is
         self._clock = clock
@@ -77,7 +83,7 @@ class BodyMemory:
         return True
 
     def reserve(self, reservation: Reservation, size: int) -> bool:
-        """The same, but after False the holder is resumed as soon as it has the room."""
+        """The same, but after False its flow is resumed as soon as it has the room."""
         self._running.discard(reservation)
         self._slow.discard(reservation)
         if self._fits(reservation, size) or self._would_deadlock(reservation, size):
@@ -99,7 +105,8 @@ class BodyMemory:
         self._running.discard(reservation)
         self._slow.discard(reservation)
         self._waiting.pop(reservation, None)
-        self._resize(reservation, 0)
+        reservation.flow = None
+        reservation.release()
         self._serve_waiting()
 
     def _queued_by(self, user: str) -> int:
@@ -107,35 +114,31 @@ class BodyMemory:
         return 0 if self.disk_hangs() else self._events.held_by(user)
 
     def _fits(self, reservation: Reservation, size: int) -> bool:
-        user, more = reservation.user, size - reservation.size
-        return self._bodies.has_room(user, more, held_elsewhere=self._queued_by(user) - reservation.size)
+        user, more = reservation.owner, size - reservation.size
+        return self.bodies.has_room(user, more, held_elsewhere=self._queued_by(user) - reservation.size)
 
     def _would_deadlock(self, reservation: Reservation, size: int) -> bool:
         """True if nothing that stands in its way is moving."""
-        if self._queued_by(reservation.user):
+        if self._queued_by(reservation.owner):
             return False
-        is_full = size - reservation.size > self._bodies.available()
+        is_full = size - reservation.size > self.bodies.available()
         for other in self._running:
-            if is_full or other.user == reservation.user:
+            if is_full or other.owner == reservation.owner:
                 return False
         # Only one may go over the limit, or each would hold part of a body and none could finish.
         for other in self._waiting:
-            if other.size > reservation.size and (is_full or other.user == reservation.user):
+            if other.size > reservation.size and (is_full or other.owner == reservation.owner):
                 return False
         return not self._slow_hold_too_much()
 
     def _slow_hold_too_much(self) -> bool:
-        return sum(each.size for each in self._slow) > (self._bodies.held + self._bodies.ledger.free) // 4
+        return sum(each.size for each in self._slow) > (self.bodies.held + self.bodies.ledger.free) // 4
 
     def _grant(self, reservation: Reservation, size: int) -> None:
         self._waiting.pop(reservation, None)
         if reservation not in self._slow:
             self._running.add(reservation)
-        self._resize(reservation, size)
-
-    def _resize(self, reservation: Reservation, size: int) -> None:
-        self._bodies.charge(reservation.user, size - reservation.size)
-        reservation.size = size
+        reservation.resize(size)
 
     def _serve_waiting(self) -> None:
         """Those that hold most go first, since they are nearest to giving it back."""
@@ -149,7 +152,8 @@ class BodyMemory:
                 self._last_served_at = self._clock.seconds()
                 served.append(reservation)
         for reservation in served:
-            reservation.holder.resume()
+            if reservation.flow is not None:
+                reservation.flow.resume()
 
     def _check(self) -> None:
         self._stalled_seconds = self._stalled_seconds + CHECK_SECONDS if self._is_stalled() else 0.0
@@ -166,19 +170,19 @@ class BodyMemory:
             if is_overdue and self._waiting and reservation in self._slow and self._slow_hold_too_much():
                 self._slow.remove(reservation)
                 self._running.add(reservation)  # on its way to an event
-                reservation.holder.evict()
+                reservation.evict()
         self._serve_waiting()
 
     def _measure(self, reservation: Reservation) -> None:
-        filled, before = reservation.holder.filled(), reservation.filled_at_check
+        filled, before = reservation.filled(), reservation.filled_at_check
         reservation.filled_at_check = filled
         too_little = before >= 0 and filled - before < SLOW_BYTES_PER_SECOND * CHECK_SECONDS
-        if too_little and reservation.holder.waits_for_caller():
+        if too_little and reservation.flow is not None and reservation.flow.waits_for_caller():
             reservation.was_slow = True
             reservation.slow_checks += 1
             self._running.discard(reservation)
             self._slow.add(reservation)
-            self._resize(reservation, filled)
+            reservation.resize(filled)
         else:
             reservation.slow_checks = 0
             self._slow.discard(reservation)

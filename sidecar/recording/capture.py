@@ -1,10 +1,10 @@
 """Copies of one request's bodies, taken as they pass."""
 
-from typing import Final, Protocol
+from typing import Final
 
 from sidecar.codec.body import BEGINNING_BYTES, Body, larger_than
 from sidecar.codec.cpu_budget import Cause, Problem
-from sidecar.recording.body_memory import BodyMemory, Reservation
+from sidecar.recording.body_memory import BodyFlow, BodyMemory, Reservation
 
 # A body this small needs no reservation, since its request has been charged for it.
 FREE_BYTES: Final = 16 << 10
@@ -14,19 +14,6 @@ _LARGEST_EXPECTED: Final = 4 << 20
 _LARGEST_STEP: Final = 1 << 20
 _SMALLEST_PIECE: Final = 1024
 _NO_MEMORY: Final = Problem("no memory left to hold it")
-
-
-class BodyFlow(Protocol):
-    """What a capture can ask of the request whose bodies it copies."""
-
-    def waits_for_caller(self) -> bool:
-        """Whether it is the caller, and not the server or the sidecar, that the request is waiting for."""
-
-    def resume(self) -> None:
-        """Goes on reading a body that was held back."""
-
-    def evict(self) -> None:
-        """Drops the caller. An unfinished upload is cancelled, and a response is read to its end."""
 
 
 class Capture:
@@ -88,7 +75,6 @@ class Captures:
         self._user = user
         self._may_wait = may_wait
         self._reservation: Reservation | None = None
-        self._flow: BodyFlow | None = None  # while the bodies are on their way
         self.request: Capture | None = None
         self.response: Capture | None = None
         self.read_back: Capture | None = None
@@ -100,9 +86,8 @@ class Captures:
         capture.add(piece)
         if capture.kept <= FREE_BYTES and not (capture.shortfall and self._reservation is not None):
             return True
-        if self._reservation is None:
-            self._reservation, self._flow = Reservation(self._user, self), flow
-        reservation, filled = self._reservation, self.filled()
+        reservation, filled = self._reserved(), self.filled()
+        reservation.flow = flow
         if capture.shortfall:
             if reservation.size != filled:
                 self._memory.settle(reservation, filled)
@@ -121,15 +106,14 @@ class Captures:
         """Reserves what `read_back` has grown to, if there is room now."""
         if self.read_back is None or self.read_back.kept <= FREE_BYTES:
             return True
-        self._reservation = self._reservation or Reservation(self._user, self)
-        return self._memory.try_reserve(self._reservation, self.filled())
+        return self._memory.try_reserve(self._reserved(), self.filled())
 
     def take(self, request_whole: bool, response_whole: bool) -> tuple[Body | None, Body | None]:
         """Both bodies, which stay reserved until `release`."""
         request = None if self.request is None else self.request.take(request_whole)
         response = None if self.response is None else self.response.take(response_whole)
-        self._flow = None
         if self._reservation is not None:
+            self._reservation.flow = None
             self._memory.settle(self._reservation, self.filled())
         return request, response
 
@@ -138,7 +122,7 @@ class Captures:
         return self._may_wait and self._reservation is not None and not self._memory.disk_hangs()
 
     def release(self) -> None:
-        reservation, self._reservation, self._flow = self._reservation, None, None
+        reservation, self._reservation = self._reservation, None
         if reservation is not None:
             self._memory.release(reservation)
 
@@ -149,7 +133,10 @@ class Captures:
             return (0 if request is None else request.kept) + min(response.length, _LARGEST_EXPECTED)
         return 0 if request is None else 2 * min(request.length, _LARGEST_EXPECTED) + FREE_BYTES
 
-    # What BodyMemory asks of the holder of a reservation.
+    def _reserved(self) -> Reservation:
+        if self._reservation is None:
+            self._reservation = Reservation(self._memory.bodies, self._user, self.filled, self._evict)
+        return self._reservation
 
     def filled(self) -> int:
         filled = 0
@@ -157,16 +144,9 @@ class Captures:
             filled += 0 if capture is None else capture.kept
         return filled
 
-    def waits_for_caller(self) -> bool:
-        return self._flow is not None and self._flow.waits_for_caller()
-
-    def resume(self) -> None:
-        if self._flow is not None:
-            self._flow.resume()
-
-    def evict(self) -> None:
-        if self._may_wait and self._flow is not None:
-            self._flow.evict()
+    def _evict(self) -> None:
+        if self._may_wait and (flow := self._reserved().flow) is not None:
+            flow.evict()
         elif self.response is not None:
             self.response.cut(_NO_MEMORY)
             self.release()

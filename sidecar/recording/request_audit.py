@@ -42,7 +42,8 @@ from sidecar.backends.journal import JournalEntry
 from sidecar.codec.body import MAX_BODY_BYTES, Body
 from sidecar.codec.json_text import encode
 from sidecar.http.responses import ResponseHead
-from sidecar.recording.capture import FREE_BYTES, BodyFlow, Capture, Captures
+from sidecar.recording.body_memory import BodyFlow
+from sidecar.recording.capture import FREE_BYTES, Capture, Captures
 from sidecar.recording.findings import Findings, Job, Priority, name_in_json, ref_from_url
 from sidecar.recording.recorder import Recorder, annotate_omissions, priority_of, withhold_bodies
 from sidecar.support.cache import Cache
@@ -62,19 +63,6 @@ MAX_FORWARDED_ADDRESSES: Final = 256
 
 _MAX_USER_AGENT_BYTES: Final = 1024
 _IPV4: Final = re.compile(r"\.".join(["0*([0-9]{1,3})"] * 4))
-
-
-class RequestOrigin:
-    """The fields that all events of a request share, apart from the user."""
-
-    def __init__(
-        self, audit_id: str, target: str, source_ips: tuple[str, ...], user_agent: str, received_at: str
-    ) -> None:
-        self.audit_id = audit_id
-        self.target = target  # the path and query as sent, not yet redacted
-        self.source_ips = source_ips
-        self.user_agent = user_agent
-        self.received_at = received_at
 
 
 class Audit(Protocol):
@@ -99,7 +87,11 @@ class RequestAudit(Audit):
         writes: bool,
         caller: Caller,
         impersonated: User | None,
-        origin: RequestOrigin,
+        audit_id: str,
+        target: str,
+        sources: tuple[str, ...],
+        agent: str,
+        received_at: str,
         read_object: ReadObject | None = None,
     ) -> None:
         self._recorder = recorder
@@ -108,11 +100,12 @@ class RequestAudit(Audit):
         self._writes = writes
         self._caller = caller
         self._impersonated = impersonated
-        self._origin = origin
+        self._audit_id, self._source_ips, self._received_at = audit_id, sources, received_at
+        self._target_as_sent, self._user_agent_as_sent = target, agent  # not redacted
         self._read_object = read_object
         self._redactor = redactor = recorder.redactor()
-        self._uri, in_uri = redactor.uri(origin.target, info)
-        self._user_agent, in_user_agent = redactor.user_agent(origin.user_agent)
+        self._uri, in_uri = redactor.uri(target, info)
+        self._user_agent, in_user_agent = redactor.user_agent(agent)
         self._user = redactor.user(caller.user)
         self._secrets = in_uri + in_user_agent
         self._captures = Captures(recorder.body_memory, caller.user.username, writes)
@@ -379,8 +372,8 @@ class RequestAudit(Audit):
 
     def _lost_from_head(self, event: Event) -> list[Original]:
         fields: list[tuple[str, object, object]] = [
-            ("requestURI", self._origin.target, event.request_uri),
-            ("userAgent", self._origin.user_agent, event.user_agent),
+            ("requestURI", self._target_as_sent, event.request_uri),
+            ("userAgent", self._user_agent_as_sent, event.user_agent),
             ("user", self._caller.user, event.user),
             ("impersonatedUser", self._impersonated, event.impersonated_user),
         ]
@@ -388,24 +381,23 @@ class RequestAudit(Audit):
 
     def _as_received(self, stage: Stage, ref: ObjectRef | None, annotations: dict[str, str]) -> Event:
         """An event with what was known when the request came."""
-        origin = self._origin
         if self._caller.unknown_user_reason:
             annotations[USER_UNKNOWN] = self._caller.unknown_user_reason
         return Event(
             kind="Event",
             api_version=API_VERSION,
             level=self._decision.level,
-            audit_id=origin.audit_id,
+            audit_id=self._audit_id,
             stage=stage,
             request_uri=self._uri,
             verb=self._info.verb,
             user=self._user,
             impersonated_user=None if self._impersonated is None else self._redactor.user(self._impersonated),
-            source_ips=origin.source_ips,
+            source_ips=self._source_ips,
             user_agent=self._user_agent,
             object_ref=ref,
-            request_received_timestamp=origin.received_at,
-            stage_timestamp=origin.received_at,
+            request_received_timestamp=self._received_at,
+            stage_timestamp=self._received_at,
             annotations=annotations,
         )
 

@@ -11,6 +11,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Final, Generic, TypeVar
 
@@ -29,7 +30,7 @@ from sidecar.recording.findings import (
     writes_one_object,
 )
 from sidecar.redaction.model import Redaction
-from sidecar.support.clock import Clock, Timer
+from sidecar.support.clock import Timer
 from sidecar.support.diagnostics import log_bug
 from sidecar.support.ledger import Account, Charge
 from sidecar.support.threads import in_thread
@@ -83,33 +84,24 @@ class FairQueue(Generic[T]):
         return None
 
 
+@dataclass(eq=False)
 class _Task:
     """A job that needs a decoder. It ends once, and at its deadline at the latest."""
 
-    def __init__(
-        self,
-        job: Job,
-        priority: Priority,
-        charge: Charge,
-        done: Callable[[Findings], None],
-        clock: Clock,
-        expire: Callable[["_Task"], None],
-    ) -> None:
-        self.job = job
-        self.user = charge.owner
-        self.priority = priority
-        self.ended = False
-        self._charge = charge
-        self._done = done
-        self._deadline = clock.callLater(DEADLINE_SECONDS, expire, self)
+    job: Job
+    priority: Priority
+    charge: Charge  # whose owner is the user
+    done: Callable[[Findings], None]
+    deadline: Timer
+    ended: bool = False
 
     def end(self, found: Findings) -> None:
         if not self.ended:
             self.ended = True
-            if self._deadline.active():
-                self._deadline.cancel()
-            self._charge.release()
-            self._done(found)
+            if self.deadline.active():
+                self.deadline.cancel()
+            self.charge.release()
+            self.done(found)
 
 
 class _Lane:
@@ -148,7 +140,7 @@ class DecodeScheduler:
             done(Findings(job))
             return
         try:
-            found = self._decode_here(job, priority, _STOPPED if self._closed else "")
+            found = self._decode_here(job, _STOPPED if self._closed else "")
         except OverBudget:
             self._submit(job, user, priority, done)
         else:
@@ -160,15 +152,17 @@ class DecodeScheduler:
         # A write's request lasts until its event, and is charged for these. Any other may have ended by then.
         if writes or charge.try_resize(_TASK_BYTES + _COPIES_OF_TARGET * len(job.target)):
             lane = self._quick if writes and job.size() <= _QUICK_JOB_BYTES else self._slow
-            lane.queue.put(priority, user, _Task(job, priority, charge, done, self._reactor, self._expire))
+            deadline = self._reactor.callLater(DEADLINE_SECONDS, lambda: self._expire(task))
+            task: _Task = _Task(job, priority, charge, done, deadline)
+            lane.queue.put(priority, user, task)
             self._start_next(lane)
         else:
-            done(self._decode_here(job, priority, "too many bodies are waiting to be decoded"))
+            done(self._decode_here(job, "too many bodies are waiting to be decoded"))
 
     def _expire(self, task: _Task) -> None:
         for lane in self._quick, self._slow:
-            lane.queue.remove(task.priority, task.user, task)
-        task.end(self._decode_here(task.job, task.priority, "it waited too long for a decoder"))
+            lane.queue.remove(task.priority, task.charge.owner, task)
+        task.end(self._decode_here(task.job, "it waited too long for a decoder"))
 
     def close(self) -> None:
         """Jobs that still need a decoder end now, without their costly bodies."""
@@ -180,10 +174,10 @@ class DecodeScheduler:
             lane.process.close()
             task, lane.task = lane.task, None
             while task is not None:
-                task.end(self._decode_here(task.job, task.priority, _STOPPED))
+                task.end(self._decode_here(task.job, _STOPPED))
                 task = lane.queue.take()
 
-    def _decode_here(self, job: Job, priority: Priority, omission_reason: str) -> Findings:
+    def _decode_here(self, job: Job, omission_reason: str) -> Findings:
         """With an `omission_reason`, what takes too long is left out. Without one, that raises OverBudget."""
         base = _LOOP_NANOSECONDS_IF_FAILED if job.code >= 400 else _LOOP_NANOSECONDS
         budget = CpuBudget(float(base + _LOOP_NANOSECONDS_PER_BYTE * job.size()), omission_reason)
@@ -220,12 +214,12 @@ class DecodeScheduler:
         if isinstance(outcome, Findings) and not (lane is self._quick and _ran_out_of_memory(outcome)):
             task.end(outcome)
         elif lane is self._quick:
-            self._slow.queue.put(task.priority, task.user, task)
+            self._slow.queue.put(task.priority, task.charge.owner, task)
             self._start_next(self._slow)
         else:
             cause = outcome.value if isinstance(outcome, Failure) else "it ran out of time"
             log.warning("the process that decodes large bodies stopped: %s", cause)
-            task.end(self._decode_here(task.job, task.priority, _STOPPED))
+            task.end(self._decode_here(task.job, _STOPPED))
 
 
 def _ran_out_of_memory(found: Findings) -> bool:

@@ -12,7 +12,7 @@ from sidecar.config.memory import MemoryAccounts, MemoryBudget
 from sidecar.config.reloading import Reloading
 from sidecar.proxy.interfaces import Input
 from sidecar.recording.recorder import Recorder
-from sidecar.recording.request_audit import RequestAudit, RequestOrigin
+from sidecar.recording.request_audit import RequestAudit
 from sidecar.redaction.rules_file import DEFAULT_REDACTION
 from sidecar.support.clock import timestamp
 from tests.proxy.fakes import Scene, head
@@ -32,8 +32,8 @@ def begin_write(rig, log):
         read_event_bytes=1 << 18,
     )
     scene, caller = Scene(target=f"{FLUNDERS}/a/scale"), vouch_for(User("ana"))
-    info, origin = scene.prepared.info, RequestOrigin("id", FLUNDERS, (), "", timestamp(0.0))
-    audit = RequestAudit(recorder, recorder.decide(caller, info, True), info, True, caller, None, origin)
+    info, origin = scene.prepared.info, ("id", FLUNDERS, (), "", timestamp(0.0))
+    audit = RequestAudit(recorder, recorder.decide(caller, info, True), info, True, caller, None, *origin)
     audit.begin(b"", b"", -1)
     scene.prepared.audit = audit
     return scene, memory
