@@ -98,7 +98,7 @@ def test_only_a_loop_with_many_requests_in_progress_lets_input_gather(loop, load
 def test_a_connection_that_never_rests_holds_up_no_socket_timer_or_thread_of_the_reactor(reactor_class):
     reactor, seen = reactor_class(), []
     reactor.startRunning = partial(reactor.startRunning, installSignalHandlers=False)
-    reactor.run = lambda: (reactor.startRunning(), reactor.mainLoop())
+    reactor.run = lambda: reactor.startRunning() or reactor.mainLoop()  # compiled code checks for None
     loop = EventLoop(reactor, Account(Ledger(1 << 20)), lambda: False)
     talker = Talker(loop, [], 0, lambda: talker.sockets[1].send(b"x"))
     ours, theirs = socket.socketpair()
