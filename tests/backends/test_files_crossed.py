@@ -45,7 +45,7 @@ def test_a_create_crosses_at_most_forty_files_from_its_socket_to_the_disk(tmp_pa
         for number in range(10):
             assert client.request("POST", FLUNDERS, flunder()).status == 201
             pod.sidecar.process.send_signal(signal.SIGUSR1)
-            each_time.append(set(pod.sidecar.wait_for_stderr(f"crossed {number}: (.*)")[1].split()))
+            each_time.append(set(pod.sidecar.wait_for_stderr(f"crossed {number}: (.*)\n")[1].split()))
     finally:
         pod.close()
     crossed = set.intersection(*each_time)  # without the timers that happened to fire
