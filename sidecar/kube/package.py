@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
@@ -25,7 +26,7 @@ from sidecar.tls.chains import server_problem
 
 # Their `__init__` files only import.
 _EAGER_PACKAGES: Final = ("kubernetes", "kubernetes.client", "kubernetes.config", "kubernetes.utils")
-_READER: Final = "kubernetes.config.kube_config"
+_READER: Final = "config.kube_config"
 _importing: Final = threading.Lock()  # the package's circular imports can deadlock two threads
 
 
@@ -38,14 +39,13 @@ def kubernetes_module(name: str) -> Any:
             configuration = import_module("kubernetes.client.configuration").Configuration
             api_client = _imported_when_called("kubernetes.client.api_client", "ApiClient")
             vars(sys.modules["kubernetes.client"]).update(Configuration=configuration, ApiClient=api_client)
-        if f"kubernetes.{name}" == _READER and _READER not in sys.modules:
-            sys.modules[_READER] = _load_reader()
-        return import_module(f"kubernetes.{name}")
+        return _own_reader() if name == _READER else import_module(f"kubernetes.{name}")
 
 
-def _load_reader() -> Any:
-    """The reader of kubeconfigs, without the 7 MiB of libraries that it needs only for an OIDC refresh."""
-    reader = _empty_module(_READER)
+@cache
+def _own_reader() -> Any:
+    """A private copy of the kubeconfig reader, without 7 MiB of libraries that only an OIDC refresh needs."""
+    reader = _empty_module(f"kubernetes.{_READER}")
 
     def oauth_session(**options: Any) -> Any:
         reader.oauthlib = import_module("oauthlib")  # for the error that a refresh may raise
