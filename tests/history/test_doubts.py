@@ -1,5 +1,6 @@
 """No answer says more than the log knows: gaps, writes that were left out, and what the sidecar hid."""
 
+import json
 import random
 
 import pytest
@@ -228,9 +229,9 @@ def test_a_write_that_may_have_been_stored_is_not_called_failed(run, state, verb
 
 
 def test_a_write_that_never_reached_the_server_has_failed(run, state):
-    status = {"code": 503, "message": UNREACHABLE.message}
+    status = {"code": 503, "message": json.loads(UNREACHABLE.status)["message"]}
     log = [write(1, size=1), event("update", at=2, responseStatus=status, annotations={NEVER_SENT: "true"})]
-    assert run("show", log).lines[1].endswith(f"[failed: {UNREACHABLE.message}]")
+    assert run("show", log).lines[1].endswith(f"[failed: {json.loads(UNREACHABLE.status)['message']}]")
     assert state(2, log) == ("exact", {"size": 1})
     echoed = event("update", responseStatus=status, annotations={OUTCOME_UNKNOWN: "it timed out"})
     assert run("show", [echoed]).lines[0].endswith("[outcome unknown: it timed out]")
@@ -244,7 +245,7 @@ def test_a_generation_that_no_server_can_give_stops_no_command(run, state):
 
 def test_a_message_alone_does_not_prove_that_a_write_failed(state):
     """Release 0.2.0 has no annotation for it, and a server can answer with any words."""
-    status = {"code": 503, "message": UNREACHABLE.message}
+    status = {"code": 503, "message": json.loads(UNREACHABLE.status)["message"]}
     assert state(2, [write(1, size=1), event("update", at=2, responseStatus=status)])[0] == "uncertain"
 
 

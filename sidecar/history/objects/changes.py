@@ -27,11 +27,13 @@ def changes(before: Any, after: Any, path: str = "") -> list[Change]:
     found: list[Change] = []
     if not _is_same(before, after):
         _collect(before, after, path, 0, found)
+    for change in found:
+        change.path = change.path.removeprefix(".")
     return found
 
 
 def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]) -> None:
-    """For two values that differ. `path` has no leading dot."""
+    """For two values that differ."""
     if before is UNSET:
         _add_leaves(after, path, depth, found)
     elif after is UNSET:
@@ -42,7 +44,7 @@ def _collect(before: Any, after: Any, path: str, depth: int, found: list[Change]
         for key in before | after:
             one, other = before.get(key, UNSET), after.get(key, UNSET)
             if not _is_same(one, other):
-                _collect(one, other, _member_path(path, key), depth + 1, found)
+                _collect(one, other, path + key_step(key), depth + 1, found)
     elif isinstance(before, list) and isinstance(after, list) and depth < DEEPEST:
         for step, one, other in _differing_items(before, after):
             _collect(one, other, path + step, depth + 1, found)
@@ -54,7 +56,10 @@ def _add_leaves(value: Any, path: str, depth: int, found: list[Change]) -> None:
     """Adds each part of a new value. A list of plain values stays whole."""
     if isinstance(value, dict) and value and depth < DEEPEST:
         for key, member in value.items():
-            _add_leaves(member, _member_path(path, key), depth + 1, found)
+            if isinstance(member, (dict, list)):
+                _add_leaves(member, path + key_step(key), depth + 1, found)
+            else:  # a leaf, as most members are
+                found.append(Change(path + key_step(key), UNSET, member))
     elif isinstance(value, list) and depth < DEEPEST and any(isinstance(item, dict) for item in value):
         for step, item in zip(item_steps(value), value, strict=True):
             _add_leaves(item, path + step, depth + 1, found)
@@ -112,10 +117,6 @@ def _by_key(items: list[Any], key: str) -> dict[str, Any] | None:
             return None
         named[name] = item
     return named
-
-
-def _member_path(path: str, key: str) -> str:
-    return path + key_step(key) if path else key_step(key).removeprefix(".")
 
 
 def _clip(step: str) -> str:

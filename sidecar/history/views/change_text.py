@@ -46,11 +46,11 @@ def _describe(changes: list[Change], sign_of_new: str) -> list[str]:
             lines += _replaced(label, before, after)
             continue
         sign, value = (sign_of_new, after) if before is UNSET else ("-", before)
-        if _has_lines(value):
+        if isinstance(value, str) and _has_lines(value):
             lines.append(f"{sign} {label.rstrip()}")
             lines += [f"{_INDENT}{sign} {line}" for line in value.removesuffix("\n").split("\n")]
         else:
-            lines.append(f"{sign} {label}{as_json(value)}")
+            lines.append(f"{sign} {label}{_encode(value).decode()}")
     return lines
 
 
@@ -73,8 +73,8 @@ def shortened(text: str) -> str:
     return f"{text[:_LONG_TEXT]}… ({len(text) - _LONG_TEXT:,} more characters)"
 
 
-def _has_lines(value: Any) -> bool:
-    return isinstance(value, str) and "\n" in value.removesuffix("\n")
+def _has_lines(text: str) -> bool:
+    return "\n" in text.removesuffix("\n")
 
 
 def _changed_lines(old: list[str], new: list[str]) -> Iterator[str]:
