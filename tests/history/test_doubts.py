@@ -49,6 +49,9 @@ def state(run):
     return at
 
 
+UNREACHABLE_MESSAGE = json.loads(UNREACHABLE.status)["message"]
+
+
 def stored(version, verb="update", generation=None, **fields):
     spec = fields.pop("spec")
     metadata = {"generation": generation} if generation else {}
@@ -229,7 +232,7 @@ def test_a_write_that_may_have_been_stored_is_not_called_failed(run, state, verb
 
 
 def test_a_write_that_never_reached_the_server_has_failed(run, state):
-    status = {"code": 503, "message": json.loads(UNREACHABLE.status)["message"]}
+    status = {"code": 503, "message": UNREACHABLE_MESSAGE}
     log = [write(1, size=1), event("update", at=2, responseStatus=status, annotations={NEVER_SENT: "true"})]
     assert run("show", log).lines[1].endswith(f"[failed: {json.loads(UNREACHABLE.status)['message']}]")
     assert state(2, log) == ("exact", {"size": 1})
@@ -245,7 +248,7 @@ def test_a_generation_that_no_server_can_give_stops_no_command(run, state):
 
 def test_a_message_alone_does_not_prove_that_a_write_failed(state):
     """Release 0.2.0 has no annotation for it, and a server can answer with any words."""
-    status = {"code": 503, "message": json.loads(UNREACHABLE.status)["message"]}
+    status = {"code": 503, "message": UNREACHABLE_MESSAGE}
     assert state(2, [write(1, size=1), event("update", at=2, responseStatus=status)])[0] == "uncertain"
 
 
