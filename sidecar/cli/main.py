@@ -9,7 +9,6 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from difflib import get_close_matches
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -48,6 +47,8 @@ class _Parser(argparse.ArgumentParser):
         return parsed, rest
 
     def _describe_unknown(self, flag: str) -> str:
+        from difflib import get_close_matches  # here, so that a running sidecar does not hold it
+
         close = get_close_matches(flag.replace("_", "-"), self._option_string_actions, n=1, cutoff=0.85)
         return f"unknown flag {flag}" + "".join(f" (did you mean {known}?)" for known in close)
 

@@ -6,7 +6,6 @@ refuses surrogate pairs, long keys, and objects that follow one another as `jq` 
 
 import json
 import re
-from difflib import get_close_matches
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -133,6 +132,8 @@ def _reword(complaint: str, choices: list[str]) -> str:
 
 
 def _hint(word: str, choices: list[str]) -> str:
+    from difflib import get_close_matches  # here, so that a running sidecar does not hold it
+
     spellings = {choice.lower(): choice for choice in choices}
     if close := get_close_matches(word.lower(), spellings, n=1, cutoff=0.75):
         return f"; did you mean {spellings[close[0]]!r}?"
