@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client import REGISTRY
 
+from sidecar.collector import volume
 from sidecar.collector.announcing import address_data
 from sidecar.collector.monitoring import GapAlarm, expected_retention
 from sidecar.collector.store import Status
@@ -13,11 +14,11 @@ from sidecar.collector.volume import ClaimSize, room_for_log
 from sidecar.config.memory import MIB
 from sidecar.kube.client import ApiClient
 from sidecar.kube.collector import STANDBY
+from sidecar.support.errors import ConfigError
 from sidecar.trail.digests import Anchor
 from tests.authn.test_tokens import Reactor
 from tests.rig.server import Response
 from tests.rig.store import DAY, HOUR, ChainedPod, Claim
-from tests.rig.waiting import wait_until
 
 
 def test_a_silent_sender_is_counted_once_and_its_event_is_posted_until_the_api_takes_it(api, tmp_path):
@@ -63,9 +64,15 @@ def test_the_standby_announces_its_own_port_of_an_ipv6_service():
     assert announced == {"standby-server": "https://[fd00::9]:2", "standby-ca.crt": "PEM"}
 
 
-def test_a_claim_is_read_again_until_it_has_a_size(api):
-    claims = [{}, {"status": {"capacity": {"storage": "2Mi"}}}]
-    api.handler, reactor = lambda _: Response(200, claims.pop(0)), Reactor()
-    claim = ClaimSize(reactor, ApiClient(str(api.kubeconfig)), "audit/log")
-    reactor.advance(0)
-    assert wait_until(lambda: claim.bytes, "the claim's size") == 2 * MIB
+def test_a_claim_without_a_size_is_a_failure_to_read_it(api, monkeypatch):
+    claims, attempts = [{}, {"status": {"capacity": {"storage": "2Mi"}}}], []
+    api.handler = lambda _: Response(200, claims.pop(0))
+    # The real thread never ends, and would go on calling a port that a later test may have.
+    monkeypatch.setattr(volume, "poll", lambda _clock, _seconds, attempt, _action: attempts.append(attempt))
+    claim = ClaimSize(Reactor(), ApiClient(str(api.kubeconfig)), "audit/log")
+    [read] = attempts
+    with pytest.raises(ConfigError, match="it has none yet"):
+        read()
+    assert claim.bytes == 0
+    read()
+    assert claim.bytes == 2 * MIB
