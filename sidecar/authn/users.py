@@ -8,11 +8,11 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 from msgspec.structs import replace
 
-from sidecar.audit.event import ResponseStatus, User
+from sidecar.audit.event import SERVICE_ACCOUNT_PREFIX, ResponseStatus, User
 from sidecar.tls.certificates import read_certificate
 
 _UID: Final = x509.ObjectIdentifier("1.3.6.1.4.1.57683.2")
-_SERVICE_ACCOUNT: Final = re.compile("system:serviceaccount:([-a-z0-9]+):[-a-z0-9.]+")
+_SERVICE_ACCOUNT: Final = re.compile(f"{SERVICE_ACCOUNT_PREFIX}([-a-z0-9]+):[-a-z0-9.]+")
 
 NOBODY: Final = User()
 ANONYMOUS: Final = User("system:anonymous", groups=("system:unauthenticated",))

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from sidecar.audit.event import SERVICE_ACCOUNT_PREFIX
 from sidecar.install.command_line import Flags
 from sidecar.install.forms import admission
 from sidecar.install.model import (
@@ -98,7 +99,7 @@ class Installation:
 
     def account_may(self, attributes: Json, groups: bool = True) -> bool:
         """Whether RBAC allows the pod's account what a SubjectAccessReview's `attributes` describe."""
-        spec = attributes | {"user": f"system:serviceaccount:{self.namespace}:{self.server.pod.account}"}
+        spec = attributes | {"user": f"{SERVICE_ACCOUNT_PREFIX}{self.namespace}:{self.server.pod.account}"}
         if groups:
             accounts = "system:serviceaccounts"
             spec["groups"] = [accounts, f"{accounts}:{self.namespace}", "system:authenticated"]
